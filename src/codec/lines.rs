@@ -1,0 +1,115 @@
+//! The JSON lines of the stdout and file sinks.
+
+use serde::Serialize;
+
+use crate::model::{Checkpoint, Event, RawRecord, SequenceNumber, Subtask};
+
+/// Writes records as JSON objects, without a line end.
+pub(crate) struct RecordWriter {
+    /// What all records of one shard begin with.
+    head: Vec<u8>,
+}
+
+impl RecordWriter {
+    pub fn for_shard_of(record: RawRecord<'_>) -> Self {
+        let mut head = br#"{"type":"record","stream":"#.to_vec();
+        put_text(&mut head, record.shard().stream());
+        head.extend_from_slice(br#","shard":"#);
+        put_text(&mut head, record.shard().id());
+        head.extend_from_slice(br#","sequence":""#);
+        Self { head }
+    }
+
+    pub fn write(&self, out: &mut Vec<u8>, record: RawRecord<'_>) {
+        out.extend_from_slice(&self.head);
+        out.extend_from_slice(record.sequence().as_bytes());
+        out.extend_from_slice(br#"","subsequence":"#);
+        put_number(out, record.subsequence());
+        out.extend_from_slice(br#","offset":"#);
+        put_number(out, record.offset());
+        out.extend_from_slice(br#","key":"#);
+        match record.key() {
+            Some(key) => put_text(out, key),
+            None => out.extend_from_slice(b"null"),
+        }
+        out.extend_from_slice(br#","timestamp":"#);
+        put_number(out, record.entry().timestamp);
+        if let Ok(text) = simdutf8::basic::from_utf8(record.data()) {
+            out.extend_from_slice(br#","data":"#);
+            put_text(out, text);
+        } else {
+            out.extend_from_slice(br#","data_base64":""#);
+            base64_simd::STANDARD.encode_append(record.data(), out);
+            out.push(b'"');
+        }
+        out.push(b'}');
+    }
+}
+
+pub(crate) fn write_record(out: &mut Vec<u8>, record: RawRecord<'_>) {
+    RecordWriter::for_shard_of(record).write(out, record);
+}
+
+fn put_text(out: &mut Vec<u8>, text: &str) {
+    json_escape_simd::escape_into(text, out);
+}
+
+fn put_number(out: &mut Vec<u8>, number: impl itoa::Integer) {
+    out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
+}
+
+/// A shard as the snapshot line and `state show` give it.
+#[derive(Serialize)]
+pub(crate) struct ShardLine<'a> {
+    stream: &'a str,
+    shard: &'a str,
+    sequence: Option<&'a SequenceNumber>,
+    subsequence: u32,
+    ended: bool,
+}
+
+impl<'a> From<&'a Checkpoint> for ShardLine<'a> {
+    fn from(checkpoint: &'a Checkpoint) -> Self {
+        Self {
+            stream: checkpoint.stream(),
+            shard: checkpoint.shard(),
+            sequence: checkpoint.sequence(),
+            subsequence: checkpoint.subsequence(),
+            ended: checkpoint.is_ended(),
+        }
+    }
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename_all = "lowercase")]
+enum EventLine<'a> {
+    Watermark {
+        #[serde(flatten)]
+        subtask: Subtask,
+        timestamp: i64,
+    },
+    Idle(Subtask),
+    Snapshot {
+        #[serde(flatten)]
+        subtask: Subtask,
+        generation: u64,
+        id: u64,
+        shards: Vec<ShardLine<'a>>,
+    },
+}
+
+pub(crate) fn event_line(event: &Event) -> Vec<u8> {
+    let line = match event {
+        &Event::Watermark { subtask, timestamp } => EventLine::Watermark { subtask, timestamp },
+        &Event::Idle { subtask } => EventLine::Idle(subtask),
+        Event::Snapshot(snapshot) => EventLine::Snapshot {
+            subtask: snapshot.subtask(),
+            generation: snapshot.generation(),
+            id: snapshot.id(),
+            shards: snapshot.shards().map(ShardLine::from).collect(),
+        },
+    };
+    let mut out = serde_json::to_vec(&line).expect("a line holds only text and numbers");
+    out.push(b'\n');
+    out
+}

@@ -1,0 +1,11 @@
+//! go-dmux's batch encodings and durations, for the receivers of the HTTP sink.
+
+mod batch;
+pub(crate) mod kpl;
+pub(crate) mod lines;
+pub(crate) mod pointer;
+pub(crate) mod reply;
+
+pub use batch::{DecodeError, Payload, decode, decode_payload, decode_v2, encode, encode_payload, encode_v2};
+
+pub use crate::model::duration::{format as format_duration, parse as parse_duration};

@@ -1,0 +1,69 @@
+//! The body of a GetRecords reply or a SubscribeToShard event, decoded straight into a page's buffers.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use serde::Deserialize;
+use serde::de::{Deserializer, Error as _, IgnoredAny, SeqAccess, Visitor};
+
+use crate::model::{Records, is_sequence, time};
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub(crate) struct Reply {
+    /// Required, so that a stray `{}` is not taken for a shard's end.
+    #[serde(deserialize_with = "records")]
+    pub records: Records,
+    pub next_shard_iterator: Option<String>,
+    pub continuation_sequence_number: Option<String>,
+    pub millis_behind_latest: Option<i64>,
+    pub child_shards: Option<Vec<IgnoredAny>>,
+}
+
+pub(crate) fn decode(body: &[u8]) -> Result<Reply, serde_json::Error> {
+    serde_json::from_slice(body)
+}
+
+#[derive(Deserialize)]
+struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct WireRecord<'a> {
+    #[serde(borrow)]
+    sequence_number: Text<'a>,
+    #[serde(borrow)]
+    partition_key: Option<Text<'a>>,
+    #[serde(borrow)]
+    data: Text<'a>,
+    approximate_arrival_timestamp: Option<f64>,
+}
+
+fn records<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Records, D::Error> {
+    struct Collect;
+
+    impl<'de> Visitor<'de> for Collect {
+        type Value = Records;
+
+        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str("a list of records")
+        }
+
+        fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Records, A::Error> {
+            let mut records = Records::default();
+            while let Some(record) = list.next_element::<WireRecord<'de>>()? {
+                if !is_sequence(&record.sequence_number.0) {
+                    return Err(A::Error::custom("a sequence number is not a decimal"));
+                }
+                let arrival = record.approximate_arrival_timestamp.map_or_else(time::local_now, time::from_seconds);
+                let key = record.partition_key.as_ref().map(|key| &*key.0);
+                records
+                    .push_base64(&record.sequence_number.0, key, record.data.0.as_bytes(), arrival)
+                    .map_err(|_| A::Error::custom("a record's data is not base64"))?;
+            }
+            Ok(records)
+        }
+    }
+
+    deserializer.deserialize_seq(Collect)
+}

@@ -1,0 +1,75 @@
+//! What a failure means for a delivery: try again, split it, or park it.
+
+use super::gate::Ticket;
+use super::{Failure, Verdict};
+
+/// An outage that lasts may yet be one record's doing, so the batch is split after this many failures.
+const FAILURES_BEFORE_SPLIT: u32 = 5;
+
+#[derive(Clone, Debug)]
+pub(super) struct Delivery {
+    pub tickets: Vec<Ticket>,
+    /// The number of its latest start, among all starts of the stage.
+    pub start: u64,
+    /// In a row, of any kind; it sets the wait.
+    pub failures: u32,
+    pub attempts: u32,
+    /// The failures that count towards parking.
+    strikes: u32,
+    /// Successes that started after this start show that the sink works.
+    witness_after: Option<u64>,
+}
+
+pub(super) enum Next {
+    Retry,
+    Split,
+    Park,
+}
+
+impl Delivery {
+    pub fn new(tickets: Vec<Ticket>) -> Self {
+        Self { tickets, start: 0, failures: 0, attempts: 0, strikes: 0, witness_after: None }
+    }
+
+    pub fn split_off(&mut self, at: usize) -> Self {
+        Self { tickets: self.tickets.split_off(at), attempts: self.attempts, ..Self::new(Vec::new()) }
+    }
+
+    /// `retries` is the sideline's setting, if there is a sideline.
+    pub fn judge(&mut self, failure: &Failure, retries: Option<u32>, history: &History) -> Next {
+        let others_succeed = history.latest_success > self.witness_after.unwrap_or(self.start);
+        self.witness_after = Some(history.starts);
+        (self.failures, self.attempts) = (self.failures.saturating_add(1), self.attempts.saturating_add(1));
+        let counts = match failure.verdict {
+            Verdict::Outage => false,
+            Verdict::Timeout => others_succeed,
+            Verdict::Retry | Verdict::Reject | Verdict::Fatal => true,
+        };
+        if self.tickets.len() > 1 {
+            let is_suspect = counts || (others_succeed && self.failures > 1) || self.failures >= FAILURES_BEFORE_SPLIT;
+            return if is_suspect { Next::Split } else { Next::Retry };
+        }
+        self.strikes = self.strikes.saturating_add(counts.into());
+        match retries {
+            Some(_) if failure.verdict == Verdict::Reject => Next::Park,
+            Some(retries) if counts && retries > 0 && self.strikes > retries => Next::Park,
+            _ => Next::Retry,
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct History {
+    pub starts: u64,
+    /// The highest start that has succeeded.
+    pub latest_success: u64,
+    /// Deliveries that have failed for the first time since the last success.
+    pub fresh_failures: usize,
+}
+
+impl History {
+    /// Retries wait without a worker, so a sink that is down would be tried with every key at full speed.
+    pub fn sink_seems_down(&self, size: usize) -> bool {
+        self.fresh_failures > 2 * size + 8
+    }
+}

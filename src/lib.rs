@@ -1,0 +1,4 @@
+pub mod codec;
+pub mod dmux;
+mod model;
+mod state;

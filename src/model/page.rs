@@ -1,0 +1,156 @@
+//! A page keeps its records in two buffers and an index, so a record costs no allocation.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::time::Moment;
+use super::{RawRecord, Shard};
+
+#[derive(Clone, Copy, Debug)]
+struct Span {
+    start: u32,
+    end: u32,
+}
+
+impl Span {
+    const NONE: Self = Self { start: u32::MAX, end: u32::MAX };
+
+    fn new(start: usize, end: usize) -> Self {
+        let narrow = |at: usize| u32::try_from(at).expect("a page is smaller than 4 GiB");
+        Self { start: narrow(start), end: narrow(end) }
+    }
+
+    fn range(self) -> Range<usize> {
+        self.start as usize..self.end as usize
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Entry {
+    sequence: Span,
+    key: Span,
+    data: Span,
+    pub subsequence: u32,
+    /// False for all but the last part of an aggregate.
+    pub is_last_part: bool,
+    /// Takes an offset but is not delivered.
+    pub is_dropped: bool,
+    pub arrival: i64,
+    pub timestamp: i64,
+    /// The shard's watermark once this record and all before it are settled; `i64::MIN` for none.
+    pub watermark: i64,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Records {
+    text: String,
+    data: Vec<u8>,
+    pub entries: Vec<Entry>,
+}
+
+impl Records {
+    pub fn with_capacity(records: usize, text: usize, data: usize) -> Self {
+        Self { text: String::with_capacity(text), data: Vec::with_capacity(data), entries: Vec::with_capacity(records) }
+    }
+
+    pub fn push(&mut self, sequence: &str, key: Option<&str>, data: &[u8], arrival: i64) -> &mut Entry {
+        let start = self.data.len();
+        self.data.extend_from_slice(data);
+        self.index(sequence, key, start, arrival)
+    }
+
+    pub fn push_base64(
+        &mut self,
+        sequence: &str,
+        key: Option<&str>,
+        data: &[u8],
+        arrival: i64,
+    ) -> Result<(), base64_simd::Error> {
+        let start = self.data.len();
+        base64_simd::STANDARD.decode_append(data, &mut self.data)?;
+        self.index(sequence, key, start, arrival);
+        Ok(())
+    }
+
+    fn index(&mut self, sequence: &str, key: Option<&str>, data_start: usize, arrival: i64) -> &mut Entry {
+        let entry = Entry {
+            sequence: self.push_text(sequence),
+            key: key.map_or(Span::NONE, |key| self.push_text(key)),
+            data: Span::new(data_start, self.data.len()),
+            subsequence: 0,
+            is_last_part: true,
+            is_dropped: false,
+            arrival,
+            timestamp: arrival,
+            watermark: i64::MIN,
+        };
+        self.entries.push_mut(entry)
+    }
+
+    fn push_text(&mut self, text: &str) -> Span {
+        let start = self.text.len();
+        self.text.push_str(text);
+        Span::new(start, self.text.len())
+    }
+
+    pub fn sequence(&self, entry: &Entry) -> &str {
+        &self.text[entry.sequence.range()]
+    }
+
+    pub fn key(&self, entry: &Entry) -> Option<&str> {
+        (entry.key.start != Span::NONE.start).then(|| &self.text[entry.key.range()])
+    }
+
+    pub fn data(&self, entry: &Entry) -> &[u8] {
+        &self.data[entry.data.range()]
+    }
+
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    pub fn data_bytes(&self) -> usize {
+        self.data.len()
+    }
+
+    /// The memory that the two buffers take.
+    pub fn buffer_bytes(&self) -> usize {
+        self.text.capacity() + self.data.capacity()
+    }
+
+    pub fn shrink(&mut self) {
+        // Copies, since an allocator may keep the slack of a block that is shrunk in place.
+        *self = self.clone();
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Page {
+    pub shard: Arc<Shard>,
+    pub generation: u64,
+    pub first_offset: u64,
+    /// When this process began to read the shard.
+    pub read_since: Moment,
+    pub records: Records,
+}
+
+impl Page {
+    pub fn record(&self, index: usize) -> RawRecord<'_> {
+        RawRecord { page: self, index }
+    }
+
+    pub fn offsets(&self) -> Range<u64> {
+        self.first_offset..self.first_offset + self.records.len() as u64
+    }
+}
+
+/// Neighbouring records of a page, for sinks that write them in order as one piece.
+#[derive(Debug)]
+pub(crate) struct Run {
+    pub page: Arc<Page>,
+    pub range: Range<usize>,
+}

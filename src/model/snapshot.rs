@@ -1,0 +1,96 @@
+use serde::{Deserialize, Serialize};
+
+use super::{Activity, Checkpoint, Progress, Subtask};
+
+/// What one subtask had settled at one time.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Snapshot {
+    #[serde(flatten)]
+    pub(crate) subtask: Subtask,
+    pub(crate) assigner: String,
+    pub(crate) generation: u64,
+    pub(crate) id: u64,
+    /// Tells the writing process from others with the same index.
+    pub(crate) writer: String,
+    /// By the stream service's clock.
+    pub(crate) time: i64,
+    pub(crate) interval_ms: i64,
+    pub(crate) stopped: bool,
+    /// The writers with another parallelism to whom this one leaves their shards.
+    pub(crate) defers_to: Vec<String>,
+    pub(crate) watermark: Option<i64>,
+    pub(crate) idle: bool,
+    pub(crate) alignment: Progress,
+    pub(crate) shards: Vec<ShardEntry>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct ShardEntry {
+    #[serde(flatten)]
+    pub checkpoint: Checkpoint,
+    /// None where the entry is only kept for the shard's next owner.
+    pub owned: Option<Holding>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Holding {
+    #[serde(flatten)]
+    pub activity: Activity,
+    pub lag_ms: Option<i64>,
+}
+
+impl Snapshot {
+    pub(crate) fn empty(subtask: Subtask, time: i64) -> Self {
+        Self {
+            subtask,
+            assigner: String::new(),
+            generation: 0,
+            id: 0,
+            writer: format!("{:032x}", fastrand::u128(..)),
+            time,
+            interval_ms: 0,
+            stopped: true,
+            defers_to: Vec::new(),
+            watermark: None,
+            idle: false,
+            alignment: Progress::Unknown,
+            shards: Vec::new(),
+        }
+    }
+
+    /// Who wrote it.
+    pub fn subtask(&self) -> Subtask {
+        self.subtask
+    }
+
+    /// The number of resets and imports before it.
+    pub fn generation(&self) -> u64 {
+        self.generation
+    }
+
+    /// Its number, which rises with each snapshot of the same index.
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+
+    /// The subtask's watermark in epoch milliseconds.
+    pub fn watermark(&self) -> Option<i64> {
+        self.watermark
+    }
+
+    /// The positions of the subtask's shards.
+    pub fn shards(&self) -> impl Iterator<Item = &Checkpoint> {
+        self.shards.iter().filter(|entry| entry.owned.is_some()).map(|entry| &entry.checkpoint)
+    }
+
+    /// How long its writer may go without a snapshot and still count as live.
+    pub(crate) fn patience_ms(&self) -> i64 {
+        const SLOW_WRITE_MS: i64 = 1000;
+        self.interval_ms.saturating_mul(3).saturating_add(SLOW_WRITE_MS)
+    }
+
+    pub(crate) fn is_live_at(&self, now: i64) -> bool {
+        // The service's clock is read to the second.
+        !self.stopped && now.saturating_sub(self.time) <= self.patience_ms().saturating_add(1000)
+    }
+}

@@ -1,0 +1,48 @@
+//! Times are epoch milliseconds throughout.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+pub(crate) fn millis(duration: Duration) -> i64 {
+    duration.as_millis().try_into().unwrap_or(i64::MAX)
+}
+
+/// The time from `earlier` to `later`, or zero.
+pub(crate) fn between(earlier: i64, later: i64) -> Duration {
+    Duration::from_millis(later.saturating_sub(earlier).try_into().unwrap_or(0))
+}
+
+/// Rounds, since half of all millisecond times lie just below their value as floats.
+pub(crate) fn from_seconds(seconds: f64) -> i64 {
+    (seconds * 1000.0).round() as i64
+}
+
+pub(crate) fn parse(rfc3339: &str) -> Option<i64> {
+    rfc3339.parse::<Timestamp>().ok().map(Timestamp::as_millisecond)
+}
+
+pub(crate) fn format(time: i64) -> String {
+    Timestamp::from_millisecond(time).map_or_else(|_| time.to_string(), |time| time.to_string())
+}
+
+pub(crate) fn local_now() -> i64 {
+    Timestamp::now().as_millisecond()
+}
+
+/// Orders happenings within the process, where two clock readings could be equal.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Moment(u64);
+
+impl Moment {
+    pub fn now() -> Self {
+        static LAST: AtomicU64 = AtomicU64::new(1);
+        Self(LAST.fetch_add(1, Ordering::SeqCst))
+    }
+}
+
+/// A wait too long for the clock ends in some decades instead.
+pub(crate) fn after(wait: Duration) -> tokio::time::Instant {
+    tokio::time::Instant::now() + wait.min(Duration::from_secs(1 << 30))
+}

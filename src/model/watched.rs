@@ -1,0 +1,32 @@
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+/// A value that tasks wait on. Unlike tokio's `watch` it wakes them in a fixed order, so seeded tests replay.
+#[derive(Debug, Default)]
+pub(crate) struct Watched<T> {
+    value: Mutex<T>,
+    changed: Notify,
+}
+
+impl<T> Watched<T> {
+    pub fn read<R>(&self, look: impl FnOnce(&T) -> R) -> R {
+        look(&self.value.lock())
+    }
+
+    pub fn update<R>(&self, change: impl FnOnce(&mut T) -> R) -> R {
+        let result = change(&mut self.value.lock());
+        self.changed.notify_waiters();
+        result
+    }
+
+    /// Waits until `take` gives something. What it changes wakes nobody.
+    pub async fn until<R>(&self, mut take: impl FnMut(&mut T) -> Option<R>) -> R {
+        loop {
+            let changed = self.changed.notified();
+            if let Some(result) = take(&mut self.value.lock()) {
+                return result;
+            }
+            changed.await;
+        }
+    }
+}

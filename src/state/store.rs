@@ -1,0 +1,155 @@
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use crate::model::{Error, ErrorKind, Result};
+
+const FORMAT: u32 = 1;
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
+
+/// Named, immutable objects. Reads and listings must show every write that has returned.
+///
+/// Names are paths with `/` between their parts. A failed call is tried again, and may have taken effect.
+#[async_trait]
+pub trait Storage: Send + Sync + 'static {
+    /// Stores a whole object durably. Gives false, and changes nothing, if the name is taken.
+    async fn create(&self, name: &str, body: Vec<u8>) -> anyhow::Result<bool>;
+
+    /// The object, if there is one.
+    async fn read(&self, name: &str) -> anyhow::Result<Option<Vec<u8>>>;
+
+    /// The full names of all objects at any depth under `folder`, in any order.
+    async fn list(&self, folder: &str) -> anyhow::Result<Vec<String>>;
+
+    /// Removes an object. A missing one is no error.
+    async fn delete(&self, name: &str) -> anyhow::Result<()>;
+}
+
+/// Where a job keeps its state. All subtasks of the job use the same place.
+#[derive(Clone)]
+pub struct StateStore {
+    storage: Arc<dyn Storage>,
+    location: Arc<str>,
+}
+
+#[derive(Serialize)]
+struct Versioned<'a, T> {
+    format: u32,
+    #[serde(flatten)]
+    content: &'a T,
+}
+
+#[derive(Deserialize)]
+struct Version {
+    format: u32,
+}
+
+impl StateStore {
+    /// A store on storage of your own. `location` names it in messages.
+    pub fn new(location: &str, storage: impl Storage) -> Self {
+        Self { storage: Arc::new(storage), location: location.into() }
+    }
+
+    async fn request<T>(&self, verb: &str, name: &str, call: impl Future<Output = anyhow::Result<T>>) -> Result<T> {
+        let outcome = tokio::time::timeout(REQUEST_TIMEOUT, call).await;
+        outcome.unwrap_or_else(|_| Err(anyhow::anyhow!("no answer in {REQUEST_TIMEOUT:?}"))).map_err(|cause| {
+            let cause = crate::model::chain(cause.as_ref());
+            let advice = "check that the place in `state` exists and may be read and written";
+            Error::new(ErrorKind::Store, format_args!("cannot {verb} {self}/{name}: {cause}; {advice}"))
+        })
+    }
+
+    pub(crate) async fn create<T: Serialize>(&self, name: &str, content: &T) -> Result<bool> {
+        let body = serde_json::to_vec_pretty(&Versioned { format: FORMAT, content });
+        let mut body = body.expect("state holds only text and numbers");
+        body.push(b'\n');
+        self.request("write", name, self.storage.create(name, body)).await
+    }
+
+    pub(crate) async fn read<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
+        let Some(body) = self.request("read", name, self.storage.read(name)).await? else { return Ok(None) };
+        let Version { format } = serde_json::from_slice(&body).map_err(|cause| self.damaged(name, cause))?;
+        if format > FORMAT {
+            let problem = format!("{self}/{name} has format {format}, which is newer than this release's {FORMAT}");
+            return Err(Error::new(ErrorKind::State, format_args!("{problem}; upgrade shardmux")));
+        }
+        serde_json::from_slice(&body).map(Some).map_err(|cause| self.damaged(name, cause))
+    }
+
+    pub(crate) fn damaged(&self, name: &str, cause: impl fmt::Display) -> Error {
+        let advice = "restore it from a backup, or move the state away and start again with `shardmux state import`";
+        Error::new(ErrorKind::State, format_args!("{self}/{name} is unreadable ({cause}); {advice}"))
+    }
+
+    pub(crate) async fn list(&self, folder: &str) -> Result<Vec<String>> {
+        let mut names = self.request("list", folder, self.storage.list(folder)).await?;
+        names.sort();
+        Ok(names)
+    }
+
+    /// The numbers of the objects directly in `folder`, ascending.
+    pub(crate) async fn numbers(&self, folder: &str) -> Result<Vec<u64>> {
+        let names = self.list(folder).await?;
+        let inside = names.iter().filter_map(|name| split_numbered(name)).filter(|(parent, _)| *parent == folder);
+        Ok(inside.map(|(_, number)| number).collect())
+    }
+
+    pub(crate) async fn delete(&self, name: &str) -> Result<()> {
+        self.request("delete", name, self.storage.delete(name)).await
+    }
+
+    /// Deletes in the given order. What is left after a failure goes with the next pruning.
+    pub(crate) async fn prune(&self, folder: &str, numbers: &[u64]) -> Result<()> {
+        for number in numbers {
+            self.delete(&numbered(folder, *number)).await?;
+        }
+        Ok(())
+    }
+
+    /// Proves that the store can be written, listed and read, and refuses to overwrite.
+    pub(crate) async fn probe(&self) -> Result<()> {
+        let name = numbered("probes", fastrand::u64(..));
+        let content = serde_json::Map::new();
+        let is_conditional = self.create(&name, &content).await? && !self.create(&name, &content).await?;
+        let is_visible = self.list("probes").await?.contains(&name) && self.read::<Version>(&name).await?.is_some();
+        self.delete(&name).await?;
+        let problem = match (is_conditional, is_visible) {
+            (true, true) => return Ok(()),
+            (false, _) => "ignores If-None-Match, so it cannot fence a replaced process",
+            (true, false) => "does not show what was just written",
+        };
+        Err(Error::new(ErrorKind::Store, format_args!("{self} {problem}; use S3 or a folder")))
+    }
+}
+
+impl fmt::Display for StateStore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.location.trim_end_matches('/'))
+    }
+}
+
+impl fmt::Debug for StateStore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("StateStore").field(&self.location).finish()
+    }
+}
+
+/// Padded, so that names sort as their numbers do.
+pub(super) fn numbered(folder: &str, number: u64) -> String {
+    format!("{folder}/{number:020}.json")
+}
+
+pub(super) fn split_numbered(name: &str) -> Option<(&str, u64)> {
+    let (folder, digits) = name.strip_suffix(".json")?.rsplit_once('/')?;
+    Some((folder, digits.parse().ok().filter(|_| digits.len() == 20)?))
+}
+
+/// Turns users' text into a name that is safe on any file system.
+pub(super) fn digest(text: &str) -> String {
+    Sha256::digest(text)[..16].iter().map(|byte| format!("{byte:02x}")).collect()
+}
