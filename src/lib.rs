@@ -1,4 +1,65 @@
+//! An Amazon Kinesis consumer with key order, watermarks, and snapshots that restore at any parallelism.
+//!
+//! A [`Fetcher`] reads the shards of one [`Subtask`] and keeps its positions in a [`StateStore`]. A [`dmux`] stage fans
+//! its records out to many workers in key order. A position moves only when the sink has taken the record.
+//!
+//! ```no_run
+//! use shardmux::dmux::{Dmux, DmuxSettings, Failure, Sink};
+//! use shardmux::{Fetcher, Record, SourceSettings, StateStore};
+//!
+//! #[derive(Clone)]
+//! struct Billing;
+//!
+//! impl Sink<Record> for Billing {
+//!     async fn consume(&mut self, record: &Record) -> Result<(), Failure> {
+//!         println!("{:?}: {} bytes", record.key(), record.data().len());
+//!         Ok(())
+//!     }
+//! }
+//!
+//! # async fn run() -> shardmux::Result<()> {
+//! let store = StateStore::folder("state")?;
+//! let fetcher = Fetcher::builder(store).source(SourceSettings::for_stream("orders")).start().await?;
+//! Dmux::new(DmuxSettings::with_size(64)).connect(fetcher, Billing)?.join().await
+//! # }
+//! ```
+//!
+//! Traits that return boxed futures are implemented with the re-exported [`macro@async_trait`].
+//!
+//! # Features
+//!
+//! - `cli` (default): the `shardmux` binary. Turn default features off in a library.
+//! - `emulator`: an embedded Kinesis endpoint for tests.
+
+#![forbid(unsafe_code)]
+#![warn(missing_docs)]
+// Some of the crate's own plumbing serves only the binary.
+#![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
+
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod app;
+mod aws;
 pub mod codec;
 pub mod dmux;
+#[cfg(feature = "emulator")]
+pub mod emulator;
+mod fetcher;
 mod model;
+mod sideline;
+#[cfg(feature = "cli")]
+mod sinks;
 mod state;
+
+pub use async_trait::async_trait;
+pub use aws::{Listing, ReadError, ReadFrom, Reading, RecordPublisher, ShardReader, deregister_consumer};
+pub use fetcher::{
+    Assigner, Deserializer, Fetched, Fetcher, FetcherBuilder, FetcherHandle, Lineage, OnDataLoss, OutOfRange,
+    ShardAssigner, SnapshotSettings, SourceSettings, WatermarkAssigner, WatermarkSettings, WatermarkTracker,
+};
+pub use model::{
+    Checkpoint, Error, ErrorKind, Event, Progress, RawRecord, Record, Result, SequenceNumber, Shard, Snapshot,
+    StartFrom, Subtask,
+};
+pub use sideline::{ParkedRecord, StoreSideline};
+pub use state::{JobState, StateStore, Storage};

@@ -57,7 +57,10 @@ fn put_payload(out: &mut Vec<u8>, payload: Payload<'_>) {
 }
 
 /// A version 2 batch: the partition, the count, then each payload.
-pub fn encode_v2<'a>(partition: u32, payloads: impl IntoIterator<Item = Payload<'a>, IntoIter: ExactSizeIterator>) -> Vec<u8> {
+pub fn encode_v2<'a>(
+    partition: u32,
+    payloads: impl IntoIterator<Item = Payload<'a>, IntoIter: ExactSizeIterator>,
+) -> Vec<u8> {
     let (payloads, mut out) = (payloads.into_iter(), Vec::new());
     out.put_u32(partition);
     put_length(&mut out, payloads.len());
@@ -77,7 +80,9 @@ pub fn decode_payload(body: &[u8]) -> Result<Payload<'_>, DecodeError> {
 
 /// Reads what [`encode_v2`] wrote: the partition and the payloads.
 pub fn decode_v2(body: &[u8]) -> Result<(u32, Vec<Payload<'_>>), DecodeError> {
-    whole(body, |rest| Some((rest.try_get_u32().ok()?, (0..length(rest)?).map(|_| payload(rest)).collect::<Option<_>>()?)))
+    whole(body, |rest| {
+        Some((rest.try_get_u32().ok()?, (0..length(rest)?).map(|_| payload(rest)).collect::<Option<_>>()?))
+    })
 }
 
 fn whole<'a, T>(mut body: &'a [u8], read: impl FnOnce(&mut &'a [u8]) -> Option<T>) -> Result<T, DecodeError> {

@@ -5,6 +5,7 @@ pub(crate) mod kpl;
 pub(crate) mod lines;
 pub(crate) mod pointer;
 pub(crate) mod reply;
+mod scanner;
 
 pub use batch::{DecodeError, Payload, decode, decode_payload, decode_v2, encode, encode_payload, encode_v2};
 

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::fmt;
 
 use serde::Deserialize;
-use serde::de::{Deserializer, Error as _, IgnoredAny, SeqAccess, Visitor};
+use serde::de::{Deserializer, Error as _, SeqAccess, Visitor};
 
 use crate::model::{Records, is_sequence, time};
 
@@ -17,11 +17,12 @@ pub(crate) struct Reply {
     pub next_shard_iterator: Option<String>,
     pub continuation_sequence_number: Option<String>,
     pub millis_behind_latest: Option<i64>,
-    pub child_shards: Option<Vec<IgnoredAny>>,
 }
 
 pub(crate) fn decode(body: &[u8]) -> Result<Reply, serde_json::Error> {
-    serde_json::from_slice(body)
+    let Some((records, elements)) = super::scanner::scan(body) else { return serde_json::from_slice(body) };
+    let envelope = serde_json::from_slice(&[&body[..elements.start], &body[elements.end..]].concat())?;
+    Ok(Reply { records, ..envelope })
 }
 
 #[derive(Deserialize)]

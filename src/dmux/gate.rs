@@ -46,7 +46,8 @@ impl<T: Item> Gate<T> {
         for item in items {
             let key = item.key().filter(|_| self.keeps_order);
             let lane = key.map(|key| FixedState::default().hash_one((item.scope(), key)));
-            let ticket = self.slots.insert(Slot { item: Some(item), age: self.admitted, batch, lane, next: None }) as Ticket;
+            let ticket =
+                self.slots.insert(Slot { item: Some(item), age: self.admitted, batch, lane, next: None }) as Ticket;
             self.admitted += 1;
             match lane.and_then(|lane| self.tails.insert(lane, ticket)) {
                 Some(tail) => self.slot_mut(tail).next = Some(ticket),

@@ -91,7 +91,8 @@ impl Ready {
         mut fits: impl FnMut(Ticket) -> bool,
     ) -> Option<Delivery> {
         let Route { queues, retries, retried_last } = &mut self.routes[route];
-        let oldest = (0..queues.len()).filter(|index| is_due(&queues[*index])).min_by_key(|index| queues[*index].oldest());
+        let oldest =
+            (0..queues.len()).filter(|index| is_due(&queues[*index])).min_by_key(|index| queues[*index].oldest());
         // Retries take turns with new items, so that many stuck keys cannot starve the others.
         *retried_last = !retries.is_empty() && (oldest.is_none() || !*retried_last);
         if *retried_last {
@@ -115,7 +116,9 @@ impl Ready {
         for route in self.routes {
             deliveries.extend(route.retries);
             for queue in route.queues {
-                tickets.extend(queue.in_order.into_iter().chain(queue.stragglers.into_iter().map(|straggler| straggler.0)));
+                tickets.extend(
+                    queue.in_order.into_iter().chain(queue.stragglers.into_iter().map(|straggler| straggler.0)),
+                );
             }
         }
         tickets.sort_unstable();

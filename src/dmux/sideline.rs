@@ -30,7 +30,7 @@ pub trait Sideline<T: Sync>: Send + Sync + 'static {
 
     /// Stores items of one key, oldest first, behind what is parked, and gives how many of them are now settled.
     ///
-    /// Fewer than all means that the key was released: `is_parked` then denies the next item, and the sink gets it.
+    /// `is_parked` is asked again about the first one left. If the key was released it must deny, and the sink gets it.
     async fn follow(&self, items: &[T]) -> Result<usize>;
 
     /// A chance to learn what other processes have parked or released.

@@ -1,6 +1,8 @@
 use std::fmt;
 use std::time::Duration;
 
+use super::Item;
+use super::source::describe;
 use crate::model::{Event, backoff};
 
 /// Takes items. Each worker has its own clone, and makes one call at a time.
@@ -65,6 +67,10 @@ pub struct Failure {
 impl Failure {
     fn new(verdict: Verdict, message: impl fmt::Display) -> Self {
         Self { verdict, message: message.to_string(), wait: Duration::ZERO, index: None }
+    }
+
+    pub(crate) fn on(&self, item: &impl Item) -> String {
+        format!("sink failing with {self} on {}", describe(item))
     }
 
     /// Try again. It counts towards the sideline's `retries`.

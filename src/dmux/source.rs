@@ -17,6 +17,10 @@ pub trait Item: Send + Sync + 'static {
     }
 }
 
+pub(super) fn describe(item: &impl Item) -> String {
+    item.key().map_or_else(|| "a record without a key".into(), |key| format!("key {key:?}"))
+}
+
 impl Item for String {
     fn key(&self) -> Option<&str> {
         Some(self)

@@ -67,7 +67,13 @@ pub(super) struct Stage<S: Source, K> {
 }
 
 impl<S: Source, K: Sink<S::Item>> Stage<S, K> {
-    pub fn new(dmux: Dmux, source: Arc<S>, sink: K, sideline: Option<SharedSideline<S::Item>>, stats: Arc<Stats>) -> Self {
+    pub fn new(
+        dmux: Dmux,
+        source: Arc<S>,
+        sink: K,
+        sideline: Option<SharedSideline<S::Item>>,
+        stats: Arc<Stats>,
+    ) -> Self {
         stats.size.store(dmux.settings.size as u64, Relaxed);
         Self {
             gate: Gate::new(dmux.distributor.keeps_key_order()),
@@ -201,7 +207,8 @@ impl<S: Source, K: Sink<S::Item>> Stage<S, K> {
         }
         let (count, waited) = (self.tasks.len(), duration::format(self.drain_timeout));
         let problem = format!("drain_timeout ({waited}) passed with {count} deliveries in flight");
-        outcome.and(Err(Error::new(ErrorKind::DrainTimeout, format_args!("{problem}; the next start sends them again"))))
+        outcome
+            .and(Err(Error::new(ErrorKind::DrainTimeout, format_args!("{problem}; the next start sends them again"))))
     }
 }
 

@@ -25,8 +25,8 @@ pub(crate) enum Reason {
 }
 
 impl Reason {
-    pub fn is_problem(self) -> bool {
-        self <= Self::Paused
+    pub fn name(self) -> String {
+        serde_json::json!(self).as_str().unwrap_or_default().into()
     }
 }
 
@@ -38,6 +38,10 @@ pub(crate) struct Activity {
 }
 
 impl Activity {
+    pub fn ended() -> Self {
+        Self::new(Reason::Ended, "ended")
+    }
+
     pub fn new(reason: Reason, detail: impl fmt::Display) -> Self {
         Self { reason, detail: detail.to_string() }
     }

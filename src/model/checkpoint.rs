@@ -150,7 +150,9 @@ impl TryFrom<String> for OffsetRanges {
             let (first, last) = part.split_once('-').unwrap_or((part, part));
             let floor = ranges.0.last().map_or(0, |range| range.end);
             match (first.parse::<u64>(), last.parse::<u64>()) {
-                (Ok(first), Ok(last)) if floor <= first && first <= last && last < u64::MAX => ranges.push(first..last + 1),
+                (Ok(first), Ok(last)) if floor <= first && first <= last && last < u64::MAX => {
+                    ranges.push(first..last + 1)
+                }
                 _ => return Err(format!("{part:?} is not an ascending range of offsets")),
             }
         }

@@ -26,12 +26,13 @@ const UNITS: [(&str, u128); 8] = [
 /// # Ok::<(), shardmux::Error>(())
 /// ```
 pub fn parse(text: &str) -> Result<Duration, Error> {
-    nanoseconds(text.trim()).and_then(|nanos| i64::try_from(nanos).ok()).map(|nanos| Duration::from_nanos(nanos as u64)).ok_or_else(
-        || {
+    nanoseconds(text.trim())
+        .and_then(|nanos| i64::try_from(nanos).ok())
+        .map(|nanos| Duration::from_nanos(nanos as u64))
+        .ok_or_else(|| {
             let forms = "a number and a unit (ns, us, ms, s, m, h), such as \"250ms\" or \"1m30s\"";
             Error::new(ErrorKind::Settings, format_args!("{text:?} is not a duration; write {forms}"))
-        },
-    )
+        })
 }
 
 fn nanoseconds(text: &str) -> Option<u128> {
@@ -47,7 +48,8 @@ fn nanoseconds(text: &str) -> Option<u128> {
         let (_, scale) = UNITS.iter().find(|(name, _)| *name == unit.trim())?;
         let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
         let digits: u128 = format!("{whole}{fraction}").parse().ok()?;
-        total = total.checked_add(digits.checked_mul(*scale)? / 10u128.checked_pow(fraction.len().try_into().ok()?)?)?;
+        total =
+            total.checked_add(digits.checked_mul(*scale)? / 10u128.checked_pow(fraction.len().try_into().ok()?)?)?;
         if tail.is_empty() {
             return Some(total);
         }
@@ -105,7 +107,8 @@ pub(crate) fn deserialize_or_off<'de, D: Deserializer<'de>>(deserializer: D) -> 
 /// Refuses a period so short that it can only be a number of seconds written without its unit.
 pub(crate) fn require_period(key: &str, period: Duration) -> Result<(), Error> {
     if period < Duration::from_millis(1) {
-        let problem = format!("{} is under 1ms (a bare number counts nanoseconds); write a unit, as in \"5s\"", format(period));
+        let problem =
+            format!("{} is under 1ms (a bare number counts nanoseconds); write a unit, as in \"5s\"", format(period));
         return Err(Error::setting(key, problem));
     }
     Ok(())

@@ -57,7 +57,10 @@ impl Error {
     }
 
     pub(crate) fn no_region() -> Self {
-        Self::new(ErrorKind::Settings, "no AWS region is set; set AWS_REGION, pass --region, or name the stream by its ARN")
+        Self::new(
+            ErrorKind::Settings,
+            "no AWS region is set; set AWS_REGION, pass --region, or name the stream by its ARN",
+        )
     }
 
     pub(crate) fn panicked(task: &str, cause: tokio::task::JoinError) -> Self {

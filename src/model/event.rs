@@ -21,7 +21,8 @@ impl Subtask {
             return Err(Error::setting("subtask.parallelism", format_args!("must be from 1 to {MOST_SUBTASKS}")));
         }
         if index >= parallelism {
-            let problem = format!("{index} must be below subtask.parallelism, which is {parallelism}; indexes count from 0");
+            let problem =
+                format!("{index} must be below subtask.parallelism, which is {parallelism}; indexes count from 0");
             return Err(Error::setting("subtask.index", problem));
         }
         Ok(Self { index, parallelism })

@@ -115,7 +115,10 @@ macro_rules! choice {
 }
 pub(crate) use choice;
 
-pub(crate) fn one_of<'de, D: Deserializer<'de>, T: Copy>(deserializer: D, choices: &[(&str, T)]) -> Result<T, D::Error> {
+pub(crate) fn one_of<'de, D: Deserializer<'de>, T: Copy>(
+    deserializer: D,
+    choices: &[(&str, T)],
+) -> Result<T, D::Error> {
     let plain = |word: &str| word.trim().replace(['-', '_'], "").to_lowercase();
     let text = Scalar::deserialize(deserializer)?.to_string();
     choices.iter().find(|(word, _)| plain(word) == plain(&text)).map(|(_, choice)| *choice).ok_or_else(|| {

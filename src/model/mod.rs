@@ -24,6 +24,7 @@ pub use event::{Event, Progress, Subtask};
 pub(crate) use page::{Entry, Page, Records, Run};
 pub(crate) use position::{Position, compare_sequences, is_sequence};
 pub use position::{SequenceNumber, StartFrom};
+pub(crate) use record::Value;
 pub use record::{RawRecord, Record};
 pub use shard::Shard;
 pub(crate) use shard::{ShardKey, fnv1a};

@@ -49,8 +49,13 @@ pub(crate) struct Records {
 }
 
 impl Records {
-    pub fn with_capacity(records: usize, text: usize, data: usize) -> Self {
-        Self { text: String::with_capacity(text), data: Vec::with_capacity(data), entries: Vec::with_capacity(records) }
+    /// Makes room for about `count` records like the first, from a body of `body_bytes`.
+    pub fn reserve_like_first(&mut self, count: usize, body_bytes: usize) {
+        let count = count.min(10_000);
+        let count = count + count / 16;
+        self.entries.reserve_exact(count);
+        self.text.reserve_exact((self.text.len() * count).min(body_bytes));
+        self.data.reserve_exact((self.data.len() * count).min(body_bytes / 4 * 3).saturating_sub(self.data.len()));
     }
 
     pub fn push(&mut self, sequence: &str, key: Option<&str>, data: &[u8], arrival: i64) -> &mut Entry {
@@ -120,6 +125,10 @@ impl Records {
     /// The memory that the two buffers take.
     pub fn buffer_bytes(&self) -> usize {
         self.text.capacity() + self.data.capacity()
+    }
+
+    pub fn memory(&self) -> usize {
+        self.buffer_bytes() + self.entries.capacity() * size_of::<Entry>()
     }
 
     pub fn shrink(&mut self) {

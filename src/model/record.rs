@@ -68,6 +68,9 @@ impl fmt::Debug for RawRecord<'_> {
     }
 }
 
+/// An error travels only as far as the sideline, to be parked in its key's order. A thin pointer keeps records small.
+pub(crate) type Value<T> = Result<T, Arc<String>>;
+
 /// A record with its event time, and the value that the deserializer made of it.
 ///
 /// It shares the memory of its page: copy what you need instead of keeping the record.
@@ -75,9 +78,7 @@ impl fmt::Debug for RawRecord<'_> {
 pub struct Record<T = ()> {
     pub(crate) page: Arc<Page>,
     pub(crate) index: usize,
-    /// An error travels only as far as the sideline, to be parked in its key's order.
-    #[expect(clippy::redundant_allocation, reason = "a thin pointer keeps every record small")]
-    pub(crate) value: Result<T, Arc<Box<str>>>,
+    pub(crate) value: Value<T>,
 }
 
 impl<T> Record<T> {

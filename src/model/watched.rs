@@ -9,6 +9,15 @@ pub(crate) struct Watched<T> {
 }
 
 impl<T> Watched<T> {
+    pub fn new(value: T) -> Self {
+        Self { value: Mutex::new(value), changed: Notify::new() }
+    }
+
+    /// As [`until`](Self::until), without waiting.
+    pub fn try_take<R>(&self, take: impl FnOnce(&mut T) -> Option<R>) -> Option<R> {
+        take(&mut self.value.lock())
+    }
+
     pub fn read<R>(&self, look: impl FnOnce(&T) -> R) -> R {
         look(&self.value.lock())
     }

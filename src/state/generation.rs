@@ -21,13 +21,18 @@ impl Generation {
 
 impl StateStore {
     /// Gives `streams` the positions in `shards`, leaves other streams as they are, and stops all running subtasks.
-    pub(crate) async fn start_generation(&self, mut streams: Vec<StreamStart>, mut shards: Vec<Checkpoint>) -> Result<u64> {
+    pub(crate) async fn start_generation(
+        &self,
+        mut streams: Vec<StreamStart>,
+        mut shards: Vec<Checkpoint>,
+    ) -> Result<u64> {
         // Fenced first, so that the streams that are left alone keep their last stored positions.
         self.fence(&self.load().await?, u64::MAX).await?;
         let state = self.load().await?;
         let changed: BTreeSet<_> = streams.iter().map(|start| start.stream.clone()).collect();
         shards.extend(state.shards().filter(|entry| !changed.contains(entry.stream())).cloned());
-        streams.extend(self.starts(&state.origin).await?.into_values().filter(|start| !changed.contains(&start.stream)));
+        streams
+            .extend(self.starts(&state.origin).await?.into_values().filter(|start| !changed.contains(&start.stream)));
 
         let generation = state.generation() + 1;
         let content = Generation { generation, streams, shards };
@@ -49,7 +54,11 @@ impl StateStore {
 
     async fn fence(&self, state: &JobState, below_generation: u64) -> Result<()> {
         for last in state.latest.values().filter(|last| !last.stopped && last.generation < below_generation) {
-            Writer::claim(self, Snapshot { assigner: last.assigner.clone(), ..Snapshot::empty(last.subtask, last.time) }).await?;
+            Writer::claim(
+                self,
+                Snapshot { assigner: last.assigner.clone(), ..Snapshot::empty(last.subtask, last.time) },
+            )
+            .await?;
         }
         Ok(())
     }

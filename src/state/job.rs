@@ -139,7 +139,9 @@ impl Loader {
         let read = move |(index, id): (u32, u64)| async move {
             let name = numbered(&folder_of(index), id);
             match store.read::<Snapshot>(&name).await? {
-                Some(found) if (found.subtask.index, found.id) != (index, id) => Err(store.damaged(&name, "it was renamed")),
+                Some(found) if (found.subtask.index, found.id) != (index, id) => {
+                    Err(store.damaged(&name, "it was renamed"))
+                }
                 found => Ok(found),
             }
         };

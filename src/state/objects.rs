@@ -30,9 +30,10 @@ impl StateStore {
         match location.split_once("://") {
             None => Self::folder(location),
             Some(("s3", place)) => Ok(Self::new(location, s3(place, aws)?)),
-            Some((scheme, _)) => {
-                Err(Error::setting("state", format_args!("{scheme}:// is not supported; use a folder or s3://bucket/prefix")))
-            }
+            Some((scheme, _)) => Err(Error::setting(
+                "state",
+                format_args!("{scheme}:// is not supported; use a folder or s3://bucket/prefix"),
+            )),
         }
     }
 
@@ -61,7 +62,9 @@ impl StateStore {
 fn resolve(path: &std::path::Path) -> io::Result<PathBuf> {
     let path = std::path::absolute(path)?;
     match (path.canonicalize(), path.parent(), path.file_name()) {
-        (Err(cause), Some(parent), Some(name)) if cause.kind() == io::ErrorKind::NotFound => Ok(resolve(parent)?.join(name)),
+        (Err(cause), Some(parent), Some(name)) if cause.kind() == io::ErrorKind::NotFound => {
+            Ok(resolve(parent)?.join(name))
+        }
         (outcome, ..) => outcome,
     }
 }
@@ -69,7 +72,10 @@ fn resolve(path: &std::path::Path) -> io::Result<PathBuf> {
 fn s3(place: &str, aws: &SdkConfig) -> Result<Objects> {
     let (bucket, prefix) = place.split_once('/').unwrap_or((place, ""));
     if bucket.is_empty() || !bucket.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte)) {
-        return Err(Error::setting("state", format_args!("{bucket:?} is not a bucket's name; write s3://bucket/prefix")));
+        return Err(Error::setting(
+            "state",
+            format_args!("{bucket:?} is not a bucket's name; write s3://bucket/prefix"),
+        ));
     }
     let prefix = Path::parse(prefix).map_err(|cause| Error::setting("state", cause))?;
     let provider = aws.credentials_provider().ok_or_else(|| Error::setting("state", "S3 needs AWS credentials"))?;
@@ -88,7 +94,8 @@ fn s3(place: &str, aws: &SdkConfig) -> Result<Objects> {
 
 /// The endpoint that the SDK's own S3 client would take.
 fn s3_endpoint(aws: &SdkConfig) -> Option<String> {
-    let key = ServiceConfigKey::builder().service_id("S3").env("AWS_ENDPOINT_URL").profile("endpoint_url").build().ok()?;
+    let key =
+        ServiceConfigKey::builder().service_id("S3").env("AWS_ENDPOINT_URL").profile("endpoint_url").build().ok()?;
     let configured = aws.service_config().filter(|_| !aws.get_origin("endpoint_url").is_client_config());
     configured.and_then(|config| config.load_config(key)).or_else(|| aws.endpoint_url().map(str::to_owned))
 }
@@ -105,7 +112,8 @@ impl CredentialProvider for ChainCredentials {
 
     async fn get_credential(&self) -> object_store::Result<Arc<AwsCredential>> {
         let mut cached = self.cached.lock().await;
-        let is_fresh = |held: &Credentials| held.expiry().is_none_or(|expiry| SystemTime::now() + RENEWAL_MARGIN < expiry);
+        let is_fresh =
+            |held: &Credentials| held.expiry().is_none_or(|expiry| SystemTime::now() + RENEWAL_MARGIN < expiry);
         let credentials = match cached.take().filter(is_fresh) {
             Some(credentials) => credentials,
             None => self.provider.provide_credentials().await.map_err(|cause| object_store::Error::Generic {

@@ -103,10 +103,18 @@ impl Head {
 
     pub fn restore(&self, entry: &Entry) -> Option<Record> {
         let (mut records, Place { generation, shard, position }) = (Records::default(), &entry.place);
-        records.push_base64(position.sequence.as_str(), self.key.as_deref(), entry.data_base64.as_bytes(), entry.arrival).ok()?;
+        records
+            .push_base64(position.sequence.as_str(), self.key.as_deref(), entry.data_base64.as_bytes(), entry.arrival)
+            .ok()?;
         (records.entries[0].subsequence, records.entries[0].timestamp) = (position.subsequence, entry.timestamp);
         let shard = Arc::new(Shard::new(&self.stream, shard));
-        let page = Page { shard, generation: *generation, first_offset: entry.offset, read_since: time::Moment::default(), records };
+        let page = Page {
+            shard,
+            generation: *generation,
+            first_offset: entry.offset,
+            read_since: time::Moment::default(),
+            records,
+        };
         Some(Record { page: Arc::new(page), index: 0, value: Ok(()) })
     }
 }
@@ -135,7 +143,10 @@ impl Log {
     pub async fn all(store: &StateStore) -> Result<Vec<(Self, u64)>> {
         let names = store.list(FOLDER).await?;
         let highest: BTreeMap<_, _> = names.iter().filter_map(|name| split_numbered(name)).collect();
-        Ok(highest.into_iter().map(|(folder, slot)| (Self { store: store.clone(), folder: folder.into() }, slot)).collect())
+        Ok(highest
+            .into_iter()
+            .map(|(folder, slot)| (Self { store: store.clone(), folder: folder.into() }, slot))
+            .collect())
     }
 
     pub async fn slots(&self) -> Result<Vec<u64>> {

@@ -24,7 +24,13 @@ pub(crate) struct StreamStart {
 
 impl StreamStart {
     pub fn new(stream: &str, from: StartFrom, now: i64, created: Option<i64>) -> Result<Self, String> {
-        Ok(Self { stream: stream.into(), from: Some(from.to_string()), start: from.resolve(now)?, decided: now, created })
+        Ok(Self {
+            stream: stream.into(),
+            from: Some(from.to_string()),
+            start: from.resolve(now)?,
+            decided: now,
+            created,
+        })
     }
 
     pub fn check_same_stream(&self, created: Option<i64>) -> Result<()> {

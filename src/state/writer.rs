@@ -52,8 +52,12 @@ impl Writer {
             match self.store.read::<Snapshot>(&name).await? {
                 Some(stored) if stored.writer == snapshot.writer => self.next += 1,
                 Some(_) => return Err(self.replaced()),
-                None if self.store.numbers(&self.folder).await?.last() > Some(&snapshot.id) => return Err(self.replaced()),
-                None => return Err(Error::new(ErrorKind::Store, format_args!("{}/{name} is being written", self.store))),
+                None if self.store.numbers(&self.folder).await?.last() > Some(&snapshot.id) => {
+                    return Err(self.replaced());
+                }
+                None => {
+                    return Err(Error::new(ErrorKind::Store, format_args!("{}/{name} is being written", self.store)));
+                }
             }
         }
     }
@@ -85,7 +89,6 @@ impl Writer {
             id: last.id + 1,
             writer: "retired".into(),
             stopped: true,
-            watermark: None,
             alignment: Progress::Idle,
             shards: Vec::new(),
             ..last.clone()

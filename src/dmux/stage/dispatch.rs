@@ -37,8 +37,15 @@ pub(super) struct Workers<K> {
 
 impl<K> Workers<K> {
     pub fn new(size: usize) -> Self {
-        let mut workers =
-            Self { sinks: Vec::new(), is_taken: Vec::new(), free: Vec::new(), is_listed: Vec::new(), size, taken: 0, busy: 0 };
+        let mut workers = Self {
+            sinks: Vec::new(),
+            is_taken: Vec::new(),
+            free: Vec::new(),
+            is_listed: Vec::new(),
+            size,
+            taken: 0,
+            busy: 0,
+        };
         workers.resize(size);
         workers
     }
@@ -173,7 +180,8 @@ impl<S: Source, K: Sink<S::Item>> Stage<S, K> {
     fn start(&mut self, route: usize, worker: usize, now: Instant, linger: Duration) -> bool {
         let (gate, sink, batch_size) = (&self.gate, &self.sink, self.settings.batch_size);
         let is_due = |queue: &Queue| {
-            queue.len() >= batch_size || queue.oldest().is_some_and(|(_, first)| now - gate.admitted_at(first) >= linger)
+            queue.len() >= batch_size
+                || queue.oldest().is_some_and(|(_, first)| now - gate.admitted_at(first) >= linger)
         };
         let (mut count, mut filled) = (0, 0.0);
         let fits = |ticket| {
@@ -191,7 +199,8 @@ impl<S: Source, K: Sink<S::Item>> Stage<S, K> {
         self.workers.taken += 1;
         self.workers.busy += 1;
         self.tasks.spawn(async move {
-            let outcome = if batch_size == 1 { sink.consume(&items[0]).await } else { sink.consume_batch(&items).await };
+            let outcome =
+                if batch_size == 1 { sink.consume(&items[0]).await } else { sink.consume_batch(&items).await };
             Done::Delivered { worker, sink, delivery, items, outcome, took: now.elapsed() }
         });
         true

@@ -10,12 +10,25 @@ use super::dispatch::Parking;
 use super::{Stage, Timer};
 use crate::dmux::gate::Ticket;
 use crate::dmux::retry::{Delivery, Next};
-use crate::dmux::{Cause, Failure, Item, Sink, Source, Verdict};
+use crate::dmux::source::describe;
+use crate::dmux::{Cause, Failure, Sink, Source, Verdict};
 use crate::model::{Error, ErrorKind, Result};
 
 pub(super) enum Done<T, K> {
-    Delivered { worker: usize, sink: K, delivery: Delivery, items: Vec<T>, outcome: Result<(), Failure>, took: Duration },
-    Parked { tickets: Vec<Ticket>, items: Vec<T>, is_new_key: bool, settled: Result<usize> },
+    Delivered {
+        worker: usize,
+        sink: K,
+        delivery: Delivery,
+        items: Vec<T>,
+        outcome: Result<(), Failure>,
+        took: Duration,
+    },
+    Parked {
+        tickets: Vec<Ticket>,
+        items: Vec<T>,
+        is_new_key: bool,
+        settled: Result<usize>,
+    },
 }
 
 impl<S: Source, K: Sink<S::Item>> Stage<S, K> {
@@ -25,7 +38,8 @@ impl<S: Source, K: Sink<S::Item>> Stage<S, K> {
                 self.stats.observe(took);
                 self.workers.keep(worker, sink);
                 self.workers.busy -= 1;
-                let culprit = outcome.as_ref().err().and_then(|failure| failure.index).filter(|index| *index < items.len());
+                let culprit =
+                    outcome.as_ref().err().and_then(|failure| failure.index).filter(|index| *index < items.len());
                 let settled = if outcome.is_ok() { items.len() } else { culprit.unwrap_or(0) };
                 self.settle(&delivery.tickets, items, settled);
                 if settled > 0 {
@@ -97,7 +111,7 @@ impl<S: Source, K: Sink<S::Item>> Stage<S, K> {
 
     fn retry(&mut self, delivery: Delivery, failure: &Failure) {
         let first = self.gate.item(delivery.tickets[0]);
-        let problem = format!("sink failing with {failure} on {}", describe(first));
+        let problem = failure.on(first);
         let advice = if self.sideline.is_some() { "" } else { "; dmux.sideline can park a record that never passes" };
         self.warnings[0].warn(format_args!("{problem}; trying again{advice}"));
         *self.stats.last_error.lock() = Some((Instant::now(), problem));
@@ -107,21 +121,20 @@ impl<S: Source, K: Sink<S::Item>> Stage<S, K> {
     }
 
     pub(super) fn park(&mut self, delivery: Delivery, failure: &Failure) {
-        let (ticket, limit) = (delivery.tickets[0], self.settings.sideline.as_ref().map_or(0, |sideline| sideline.max_keys));
+        let (ticket, limit) =
+            (delivery.tickets[0], self.settings.sideline.as_ref().map_or(0, |sideline| sideline.max_keys));
         if self.sideline.as_ref().map_or(0, |sideline| sideline.parked_keys()) + self.keys_being_parked >= limit {
             let advice = "mend the sink and run `shardmux sideline replay`, or raise the limit";
-            self.warnings[1].warn(format_args!("dmux.sideline.max_keys ({limit}) is reached, so failures are retried; {advice}"));
+            self.warnings[1]
+                .warn(format_args!("dmux.sideline.max_keys ({limit}) is reached, so failures are retried; {advice}"));
             return self.retry(delivery, failure);
         }
         let key = describe(self.gate.item(ticket));
         self.warnings[2].warn(format_args!("parking {key} after {failure}; see `shardmux sideline list`"));
         self.keys_being_parked += 1;
         self.history.fresh_failures = 0;
-        let cause = Cause { error: failure.to_string(), attempts: delivery.attempts, holds_key: self.gate.is_ordered(ticket) };
+        let cause =
+            Cause { error: failure.to_string(), attempts: delivery.attempts, holds_key: self.gate.is_ordered(ticket) };
         self.to_park.push_back(Parking::Failed(ticket, cause));
     }
-}
-
-fn describe(item: &impl Item) -> String {
-    item.key().map_or_else(|| "a record without a key".into(), |key| format!("key {key:?}"))
 }

@@ -1,0 +1,75 @@
+//! The admin server: health, status, metrics, and the guarded routes that steer a running subtask.
+
+mod guard;
+mod metrics;
+mod routes;
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use anyhow::Context;
+use axum::Router;
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use tokio::net::TcpListener;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+use tokio_util::task::AbortOnDropHandle;
+
+use self::guard::Guard;
+use super::settings::Settings;
+use crate::dmux::DmuxHandle;
+use crate::fetcher::FetcherHandle;
+
+const MOST_CONNECTIONS: usize = 256;
+const LARGEST_HEAD: usize = 16 << 10;
+const HEAD_TIMEOUT: Duration = Duration::from_secs(5);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub(super) struct Running {
+    pub fetcher: FetcherHandle,
+    pub stage: DmuxHandle,
+}
+
+/// It answers `/healthz` from the start, and the rest once the subtask runs.
+pub(super) struct Admin {
+    running: Arc<OnceLock<Running>>,
+    _server: Option<AbortOnDropHandle<()>>,
+}
+
+impl Admin {
+    pub async fn start(settings: &Settings) -> anyhow::Result<Self> {
+        let (running, token) = (Arc::<OnceLock<Running>>::default(), settings.admin_token()?);
+        let Some(address) = settings.admin_address()? else { return Ok(Self { running, _server: None }) };
+        let listener =
+            TcpListener::bind(address).await.with_context(|| format!("admin.listen: cannot listen on {address}"))?;
+        tracing::info!("the admin server listens on {}", listener.local_addr()?);
+        let router = routes::router(running.clone(), Guard { token, is_loopback: address.ip().is_loopback() });
+        Ok(Self { running, _server: Some(AbortOnDropHandle::new(tokio::spawn(serve(listener, router)))) })
+    }
+
+    pub fn attach(&self, running: Running) {
+        self.running.get_or_init(|| running);
+    }
+}
+
+/// One request for each connection, so that one timeout bounds it all.
+async fn serve(listener: TcpListener, router: Router) {
+    let (mut connections, mut http) = (JoinSet::new(), http1::Builder::new());
+    http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(LARGEST_HEAD).keep_alive(false);
+    loop {
+        while connections.try_join_next().is_some() {}
+        if connections.len() >= MOST_CONNECTIONS {
+            connections.join_next().await;
+        }
+        match listener.accept().await {
+            Ok((socket, _)) => {
+                let connection = http.serve_connection(TokioIo::new(socket), TowerToHyperService::new(router.clone()));
+                connections.spawn(timeout(REQUEST_TIMEOUT, connection));
+            }
+            // Out of file handles, most likely.
+            Err(_) => sleep(Duration::from_millis(100)).await,
+        }
+    }
+}

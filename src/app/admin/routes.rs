@@ -1,0 +1,123 @@
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
+
+use axum::body::Bytes;
+use axum::extract::{DefaultBodyLimit, Request, State};
+use axum::middleware::{self, Next};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use http::StatusCode;
+use http::header::{CONTENT_TYPE, WWW_AUTHENTICATE};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::guard::Guard;
+use super::{Running, metrics};
+use crate::app::job_status::ShardStatus;
+use crate::model::{Error, ErrorKind, time};
+
+const LARGEST_BODY: usize = 1024;
+
+type Subtask = State<Arc<OnceLock<Running>>>;
+
+struct Refusal(StatusCode, String);
+
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        Self(
+            if error.kind() == ErrorKind::Settings { StatusCode::BAD_REQUEST } else { StatusCode::SERVICE_UNAVAILABLE },
+            error.to_string(),
+        )
+    }
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        let challenge = (self.0 == StatusCode::UNAUTHORIZED).then_some([(WWW_AUTHENTICATE, "Bearer")]);
+        (self.0, challenge, Json(json!({"error": self.1}))).into_response()
+    }
+}
+
+pub(super) fn router(running: Arc<OnceLock<Running>>, guard: Guard) -> Router {
+    Router::new()
+        .route("/resize", post(resize))
+        .route("/pause", post(pause))
+        .route("/resume", post(resume))
+        .route_layer(middleware::from_fn_with_state(Arc::new(guard), guarded))
+        .route("/healthz", get("ok\n"))
+        .route("/readyz", get(ready))
+        .route("/status", get(status))
+        .route("/metrics", get(metrics))
+        .layer(DefaultBodyLimit::max(LARGEST_BODY))
+        .with_state(running)
+}
+
+async fn guarded(State(guard): State<Arc<Guard>>, request: Request, next: Next) -> Result<Response, Refusal> {
+    guard.admit(request.headers()).map_err(|(status, why)| Refusal(status, why.into()))?;
+    Ok(next.run(request).await)
+}
+
+fn running(subtask: &Subtask) -> Result<&Running, Refusal> {
+    subtask.get().ok_or_else(|| Refusal(StatusCode::SERVICE_UNAVAILABLE, "the subtask is starting".into()))
+}
+
+async fn ready(subtask: Subtask) -> Result<&'static str, Refusal> {
+    match running(&subtask)?.fetcher.is_running() {
+        true => Ok("ready\n"),
+        false => Err(Refusal(StatusCode::SERVICE_UNAVAILABLE, "the subtask is stopping".into())),
+    }
+}
+
+async fn status(subtask: Subtask) -> Result<Json<Value>, Refusal> {
+    let Running { fetcher, stage } = running(&subtask)?;
+    let (shared, reports) = (&fetcher.shared, fetcher.reports().await?);
+    let mut shards: Vec<_> = reports
+        .iter()
+        .map(|report| ShardStatus::new(&report.checkpoint, Some(shared.subtask.index), report.holding()))
+        .collect();
+    ShardStatus::sort(&mut shards);
+    let last_error = shared.last_error.lock().clone().max(stage.stats.last_error.lock().clone());
+    let (used, limit) = shared.budget.usage();
+    Ok(Json(json!({
+        "subtask": shared.subtask.index,
+        "parallelism": shared.subtask.parallelism,
+        "generation": shared.generation,
+        "state": if !fetcher.is_running() { "stopping" } else if fetcher.is_paused() { "paused" } else { "running" },
+        "watermark": shared.emitted_watermark(),
+        "snapshot_age_ms": time::millis(shared.stored_at.lock().elapsed()),
+        "workers": {"size": stage.size(), "busy": stage.busy_workers()},
+        "buffer": {"used": used, "limit": limit},
+        "parked_keys": stage.stats.parked_keys.load(Relaxed),
+        "last_error": last_error.map(|(at, message)| json!({"message": message, "age_ms": time::millis(at.elapsed())})),
+        "shards": shards,
+    })))
+}
+
+async fn metrics(subtask: Subtask) -> Result<impl IntoResponse, Refusal> {
+    Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], metrics::render(running(&subtask)?).await?))
+}
+
+async fn resize(subtask: Subtask, body: Bytes) -> Result<Json<Value>, Refusal> {
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Resize {
+        size: usize,
+    }
+    let Resize { size } = serde_json::from_slice(&body)
+        .map_err(|cause| Refusal(StatusCode::BAD_REQUEST, format!("send {{\"size\": N}}: {cause}")))?;
+    running(&subtask)?.stage.resize(size).await?;
+    Ok(Json(json!({"size": size})))
+}
+
+async fn pause(subtask: Subtask) -> Result<Json<Value>, Refusal> {
+    running(&subtask)?.stage.pause().await?;
+    tracing::info!("paused");
+    Ok(Json(json!({"paused": true})))
+}
+
+async fn resume(subtask: Subtask) -> Result<Json<Value>, Refusal> {
+    running(&subtask)?.stage.resume().await?;
+    tracing::info!("resumed");
+    Ok(Json(json!({"paused": false})))
+}

@@ -1,0 +1,265 @@
+//! The command line.
+
+use std::path::PathBuf;
+
+use clap::{ArgGroup, Args, Parser, Subcommand};
+
+use super::logging::LogFormat;
+
+const EXAMPLES: &str = "\
+Examples:
+  shardmux demo
+  shardmux tail orders --from 10m --limit 20
+  shardmux run --stream orders --sink http://127.0.0.1:8080/in
+  shardmux status --config job.toml --watch
+
+Settings come from --config, then variables such as SHARDMUX_SOURCE__POLL_INTERVAL, then flags.
+
+Exit codes: 0 clean, 1 failed, 2 bad flags or settings, 3 replaced, 4 records may be lost or the stream was recreated.";
+
+const RUN_EXAMPLES: &str = "\
+Examples:
+  shardmux run --stream orders
+  shardmux run --stream orders --from 2h --until-caught-up --sink file:orders.jsonl
+  shardmux run --config job.toml --subtask-index 1 --parallelism 3 --admin 127.0.0.1:9100";
+
+/// An Amazon Kinesis consumer with key order, watermarks, and snapshots that restore at any parallelism.
+#[derive(Debug, Parser)]
+#[command(name = "shardmux", version, after_help = EXAMPLES, max_term_width = 120)]
+pub(super) struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Common options")]
+pub(super) struct Common {
+    /// A .toml or .json settings file
+    #[arg(long, short, global = true, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// The job's state: a folder or s3://bucket/prefix [default: ./shardmux-state]
+    #[arg(long, global = true, value_name = "PLACE")]
+    pub state: Option<String>,
+    /// The AWS region
+    #[arg(long, global = true)]
+    pub region: Option<String>,
+    /// The AWS profile
+    #[arg(long, global = true)]
+    pub profile: Option<String>,
+    /// The endpoint for all AWS calls, such as LocalStack's
+    #[arg(long, global = true, value_name = "URL")]
+    pub endpoint_url: Option<String>,
+    /// How logs are written to stderr; RUST_LOG sets their level
+    #[arg(
+        long,
+        global = true,
+        value_name = "FORMAT",
+        default_value = "text",
+        env = "SHARDMUX_LOG_FORMAT",
+        ignore_case = true
+    )]
+    pub log_format: LogFormat,
+}
+
+#[derive(Debug, Default, Args)]
+pub(super) struct Streams {
+    /// A stream's name or ARN; repeat it for several
+    #[arg(long = "stream", value_name = "STREAM")]
+    pub names: Vec<String>,
+}
+
+#[derive(Debug, Default, Args)]
+pub(super) struct JobFlags {
+    #[command(flatten)]
+    pub streams: Streams,
+    /// Where a new job starts: trim-horizon, latest, an RFC 3339 time, or a duration ago [default: trim-horizon]
+    #[arg(long, value_name = "POSITION")]
+    pub from: Option<String>,
+    /// stdout, null, file:PATH or an HTTP URL [default: stdout]
+    #[arg(long)]
+    pub sink: Option<String>,
+    /// Read by enhanced fan-out under this name or ARN
+    #[arg(long)]
+    pub consumer: Option<String>,
+    /// This subtask's index, from 0, or auto for the Kubernetes ordinal
+    #[arg(long, value_name = "INDEX", allow_negative_numbers = true)]
+    pub subtask_index: Option<String>,
+    /// The number of subtasks in the job [default: 1]
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    pub parallelism: Option<String>,
+    /// Serve health, metrics and status on this address
+    #[arg(long, value_name = "ADDRESS")]
+    pub admin: Option<String>,
+}
+
+#[derive(Debug, Subcommand)]
+pub(super) enum Command {
+    /// Run one subtask
+    #[command(after_help = RUN_EXAMPLES)]
+    Run {
+        #[command(flatten)]
+        job: JobFlags,
+        /// Exit once all that arrived before the start is delivered
+        #[arg(long)]
+        until_caught_up: bool,
+    },
+    /// Show the real pipeline on an embedded Kinesis endpoint; needs no account
+    #[command(after_help = "Examples:\n  shardmux demo\n  shardmux demo --serve --port 4567")]
+    Demo {
+        /// Keep the endpoint and a producer up, to try other commands against
+        #[arg(long)]
+        serve: bool,
+        /// The loopback port for --serve [default: a free one]
+        #[arg(long, requires = "serve")]
+        port: Option<u16>,
+    },
+    /// Print a stream's records, keeping no state
+    #[command(after_help = "Examples:\n  shardmux tail orders\n  shardmux tail orders --from trim-horizon -n 10 --raw")]
+    Tail(Tail),
+    /// Try the settings, credentials, streams, state store and sink, without reading a record
+    #[command(after_help = "Example:\n  shardmux check --config job.toml --parallelism 3")]
+    Check(JobFlags),
+    /// Show the whole job: each shard's owner, lag, and why it is not moving
+    #[command(
+        after_help = "Examples:\n  shardmux status --config job.toml --watch\n  shardmux status --state s3://bucket/job --json"
+    )]
+    Status {
+        #[command(flatten)]
+        streams: Streams,
+        /// Print one JSON object
+        #[arg(long)]
+        json: bool,
+        /// Refresh every two seconds
+        #[arg(long)]
+        watch: bool,
+    },
+    /// Show, reset or import the job's positions
+    #[command(subcommand)]
+    State(StateCommand),
+    /// List, replay or drop parked records
+    #[command(subcommand)]
+    Sideline(SidelineCommand),
+    /// Manage the enhanced fan-out consumer
+    #[command(subcommand)]
+    Consumer(ConsumerCommand),
+    /// Print a shell's completions
+    #[command(after_help = "Example:\n  source <(shardmux completions bash)")]
+    Completions {
+        /// The shell to write them for
+        shell: clap_complete::Shell,
+    },
+}
+
+#[derive(Debug, Args)]
+pub(super) struct Tail {
+    /// The stream's name or ARN
+    pub stream: String,
+    /// latest, trim-horizon, an RFC 3339 time, or a duration ago such as 10m
+    #[arg(long, value_name = "POSITION", default_value = "latest")]
+    pub from: String,
+    /// Exit after this many records
+    #[arg(long, short = 'n', value_name = "N", visible_alias = "count")]
+    pub limit: Option<usize>,
+    /// Print only each record's data, not a JSON line
+    #[arg(long)]
+    pub raw: bool,
+    /// Exit once all that arrived before the start is printed
+    #[arg(long)]
+    pub until_caught_up: bool,
+}
+
+#[derive(Debug, Subcommand)]
+pub(super) enum StateCommand {
+    /// Show the merged snapshot
+    #[command(after_help = "Example:\n  shardmux state show --state s3://bucket/job --json > positions.json")]
+    Show {
+        /// Print one JSON object, which `state import` reads
+        #[arg(long)]
+        json: bool,
+    },
+    /// Rewind or skip, as a new generation; running subtasks exit with 3
+    #[command(after_help = "Example:\n  shardmux state reset --config job.toml --stream orders --to 2h")]
+    Reset {
+        /// trim-horizon, latest, an RFC 3339 time, or a duration ago
+        #[arg(long, value_name = "POSITION")]
+        to: String,
+        /// Reset this stream only; repeat it for several
+        #[arg(long = "stream", value_name = "STREAM")]
+        streams: Vec<String>,
+        /// Do not ask
+        #[arg(long, short)]
+        yes: bool,
+    },
+    /// Start a new generation from `state show --json`, or from `aws dynamodb scan` of a KCL lease table
+    #[command(
+        after_help = "Example:\n  aws dynamodb scan --table-name my-kcl-app > leases.json\n  shardmux state import leases.json --stream orders"
+    )]
+    Import {
+        /// The JSON file
+        file: PathBuf,
+        #[command(flatten)]
+        streams: Streams,
+        /// Do not ask
+        #[arg(long, short)]
+        yes: bool,
+    },
+}
+
+#[derive(Debug, Subcommand)]
+pub(super) enum SidelineCommand {
+    /// List parked records, oldest first for each key
+    List {
+        /// Only this key
+        #[arg(long, allow_hyphen_values = true)]
+        key: Option<String>,
+        /// Print a record line for each, with its error
+        #[arg(long)]
+        json: bool,
+    },
+    /// Send parked records to the sink in order, and hand their keys back
+    #[command(after_help = "Example:\n  shardmux sideline replay --config job.toml --key order-17")]
+    Replay {
+        #[command(flatten)]
+        keys: Keys,
+        /// stdout, null, file:PATH or an HTTP URL [default: the sink in the settings]
+        #[arg(long)]
+        sink: Option<String>,
+    },
+    /// Discard parked records, and hand their keys back
+    Drop(Keys),
+}
+
+#[derive(Debug, Args)]
+#[command(group(ArgGroup::new("which").required(true)))]
+pub(super) struct Keys {
+    /// This key
+    #[arg(long, group = "which", allow_hyphen_values = true)]
+    pub key: Option<String>,
+    /// All keys, and the records without one
+    #[arg(long, group = "which")]
+    pub all: bool,
+    /// Only in this stream
+    #[arg(long)]
+    pub stream: Option<String>,
+    /// Do not ask
+    #[arg(long, short)]
+    pub yes: bool,
+}
+
+#[derive(Debug, Subcommand)]
+pub(super) enum ConsumerCommand {
+    /// Remove the consumer from each stream, which ends its hourly charge
+    #[command(after_help = "Example:\n  shardmux consumer deregister --stream orders --consumer billing")]
+    Deregister {
+        #[command(flatten)]
+        streams: Streams,
+        /// The consumer's name or ARN [default: source.consumer]
+        #[arg(long)]
+        consumer: Option<String>,
+        /// Do not ask
+        #[arg(long, short)]
+        yes: bool,
+    },
+}

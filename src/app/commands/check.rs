@@ -1,0 +1,146 @@
+use std::time::Duration;
+
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+
+use crate::app::context::Context;
+use crate::app::terminal::{counted, printable, say, table};
+use crate::aws::Listing;
+use crate::fetcher::ShardAssigner;
+use crate::model::{Error, ErrorKind, Result, duration};
+use crate::sinks::{Endpoint, HttpSink, SinkType};
+use crate::state::{StateStore, StreamStart};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+const LISTING_TIMEOUT: Duration = Duration::from_secs(30);
+
+#[derive(Default)]
+struct Findings {
+    failures: Vec<Error>,
+}
+
+impl Findings {
+    fn note<T>(&mut self, subject: &str, outcome: Result<(T, String)>) -> std::io::Result<Option<T>> {
+        match outcome {
+            Ok((value, words)) => say(format_args!("ok    {subject}: {}", printable(&words))).map(|()| Some(value)),
+            Err(error) => {
+                say(format_args!("FAIL  {subject}: {}", printable(&self.failures.push_mut(error).to_string())))
+                    .map(|()| None)
+            }
+        }
+    }
+}
+
+pub(super) async fn check(context: &Context) -> anyhow::Result<()> {
+    let settings = &context.settings;
+    settings.require_streams()?;
+    settings.given_subtask().and(settings.admin_address()).and(settings.admin_token())?;
+    let (store, mut findings) = (context.store().await?, Findings::default());
+    say("ok    settings")?;
+
+    let mut listings = Vec::new();
+    for name in context.stream_names()? {
+        listings.extend(findings.note(&format!("stream {name}"), check_stream(context, &name).await)?);
+    }
+    findings.note("state", check_state(&store, &listings).await)?;
+    findings.note("sink", check_sink(context).await.map(|words| ((), words)))?;
+    if !listings.is_empty() {
+        show_spread(context, &listings)?;
+    }
+    findings.failures.into_iter().next().map_or(Ok(()), |first| Err(first.into()))
+}
+
+async fn check_stream(context: &Context, name: &str) -> Result<((String, Listing), String)> {
+    let late =
+        |_| Error::new(ErrorKind::Source, format_args!("stream {name:?} could not be listed in {LISTING_TIMEOUT:?}"));
+    let (name, listing) = timeout(LISTING_TIMEOUT, context.list(&[name.into()])).await.map_err(late)??.remove(0);
+    StreamStart::new(&name, context.settings.source.from, listing.time, None)
+        .map_err(|problem| Error::setting("source.from", problem))?;
+    let open = listing.shards.iter().filter(|shard| !shard.is_closed()).count();
+    let (closed, kept) = (listing.shards.len() - open, duration::format(listing.retention.unwrap_or_default()));
+    let order = if listing.keeps_keys_together { "" } else { "; AUTO record distribution keeps no key order" };
+    Ok((
+        (name, listing),
+        format!(
+            "the credentials work; {}, {closed} closed; records are kept for {kept}{order}",
+            counted(open, "open shard")
+        ),
+    ))
+}
+
+async fn check_state(store: &StateStore, listings: &[(String, Listing)]) -> Result<((), String)> {
+    store.probe().await?;
+    let state = store.load().await?;
+    let starts = store.starts(&state.origin).await?;
+    for (name, listing) in listings {
+        starts.get(name).map_or(Ok(()), |start| start.check_same_stream(listing.created))?;
+    }
+    Ok(((), format!("{store} takes conditional writes, and has {}", counted(state.shards().count(), "position"))))
+}
+
+async fn check_sink(context: &Context) -> Result<String> {
+    let sink = &context.settings.sink;
+    match (sink.sink_type(), &sink.path) {
+        (SinkType::Http, _) => {
+            HttpSink::new(sink, &context.settings.dmux)?;
+            if let Some(events) = sink.events_endpoint()? {
+                connect("sink.events_endpoint", &events).await?;
+            }
+            connect("sink.endpoint", &sink.endpoint()?).await
+        }
+        (SinkType::File, Some(path)) => {
+            let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(".".as_ref());
+            // Opening a pipe would wait for its reader.
+            let opened = match path.metadata() {
+                Ok(found) if found.is_file() || found.is_dir() => {
+                    std::fs::File::options().append(true).open(path).map(drop)
+                }
+                Ok(_) => Ok(()),
+                Err(_) => tempfile::tempfile_in(folder).map(drop),
+            };
+            opened.map_err(|cause| {
+                Error::new(ErrorKind::Sink, format_args!("sink.path: cannot append to {path:?}: {}", cause.kind()))
+            })?;
+            Ok(format!("{path:?} can be written"))
+        }
+        (other, _) => Ok(other.to_string()),
+    }
+}
+
+async fn connect(key: &str, endpoint: &Endpoint) -> Result<String> {
+    let connected = timeout(CONNECT_TIMEOUT, TcpStream::connect((&*endpoint.host, endpoint.port)))
+        .await
+        .unwrap_or_else(|late| Err(late.into()));
+    connected.map_err(|cause| {
+        Error::new(ErrorKind::Sink, format_args!("{key}: cannot connect to {}: {cause}", endpoint.origin))
+    })?;
+    Ok(format!("{} takes connections", endpoint.origin))
+}
+
+fn show_spread(context: &Context, listings: &[(String, Listing)]) -> std::io::Result<()> {
+    let (assigner, parallelism): (&dyn ShardAssigner, _) =
+        (&context.settings.source.assigner, context.settings.parallelism());
+    let mut counts = vec![0usize; parallelism as usize];
+    for shard in listings.iter().flat_map(|(_, listing)| &listing.shards).filter(|shard| !shard.is_closed()) {
+        counts[assigner.owner(shard, parallelism) as usize] += 1;
+    }
+    say(format_args!(
+        "\n{}",
+        table(
+            ["SUBTASK", "OPEN SHARDS"],
+            counts.iter().enumerate().map(|(index, count)| [index.to_string(), count.to_string()])
+        )
+    ))?;
+    let (least, most) = (counts.iter().min().copied().unwrap_or(0), counts.iter().max().copied().unwrap_or(0));
+    let (total, empty) = (counts.iter().sum::<usize>(), counts.iter().filter(|count| **count == 0).count());
+    let fair = total.div_ceil(counts.len());
+    if most * 4 > fair * 5 || (empty > 0 && total >= counts.len()) {
+        let advice = "try another source.assigner or parallelism";
+        say(format_args!(
+            "\nwarning: skew: a subtask gets from {least} to {most} shards, where {fair} would be even; {advice}"
+        ))?;
+    } else if empty > 0 {
+        say(format_args!("\nwarning: {} without a shard; lower subtask.parallelism", counted(empty, "subtask")))?;
+    }
+    Ok(())
+}

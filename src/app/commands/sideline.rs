@@ -1,0 +1,145 @@
+use std::collections::BTreeSet;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use super::run::Destination;
+use crate::app::cli::Keys;
+use crate::app::context::Context;
+use crate::app::signals;
+use crate::app::terminal::{confirm, counted, or_dash, printable, progress_bar, say, table, time_cell};
+use crate::aws::StreamName;
+use crate::codec::lines::write_record;
+use crate::model::Result;
+use crate::sideline::{ParkedRecord, Replay, Selection, StoreSideline};
+use crate::sinks::{LineSink, NullSink};
+
+const PREVIEW_CHARS: usize = 40;
+
+async fn open(context: &Context) -> Result<StoreSideline> {
+    Ok(StoreSideline::new(context.store().await?, &Default::default()))
+}
+
+pub(super) async fn list(context: &Context, key: Option<&str>, json: bool) -> anyhow::Result<()> {
+    let (sideline, mut rows, mut written) = (open(context).await?, Vec::new(), Ok(()));
+    let visit = |parked: ParkedRecord| match json {
+        true if written.is_ok() => written = say(json_line(parked)),
+        true => {}
+        false => rows.push(row(&parked)),
+    };
+    sideline.list(key, visit).await?;
+    match (json, rows.is_empty()) {
+        (true, _) => written?,
+        (false, true) => say(format_args!("Nothing is parked in {}.", context.store().await?))?,
+        (false, false) => {
+            say(table(["STREAM", "KEY", "SHARD", "OFFSET", "PARKED AT", "ATTEMPTS", "ERROR", "DATA"], rows))?
+        }
+    }
+    Ok(())
+}
+
+fn json_line(ParkedRecord { record, error, attempts, parked_at, mut labels }: ParkedRecord) -> String {
+    let mut line = Vec::new();
+    write_record(&mut line, record.raw());
+    line.pop();
+    // `type` is the line's own.
+    let connection_type = labels.remove("type").map(|given| ("sidelineType".into(), given));
+    labels.extend(connection_type.into_iter().chain([
+        ("error".into(), error.into()),
+        ("attempts".into(), attempts.into()),
+        ("parked_at".into(), parked_at.into()),
+    ]));
+    format!("{},{}", String::from_utf8_lossy(&line), &serde_json::Value::from(labels).to_string()[1..])
+}
+
+fn row(parked: &ParkedRecord) -> [String; 8] {
+    let raw = parked.record.raw();
+    let text = String::from_utf8_lossy(raw.data());
+    let preview = text
+        .char_indices()
+        .nth(PREVIEW_CHARS)
+        .map_or_else(|| text.to_string(), |(cut, _)| format!("{}…", &text[..cut]));
+    let (stream, shard, offset) = (raw.shard().stream().into(), raw.shard().id().into(), raw.offset().to_string());
+    [
+        stream,
+        or_dash(raw.key()),
+        shard,
+        offset,
+        time_cell(Some(parked.parked_at)),
+        parked.attempts.to_string(),
+        parked.error.clone(),
+        preview,
+    ]
+}
+
+struct Chosen {
+    sideline: StoreSideline,
+    stream: Option<String>,
+    records: usize,
+    words: String,
+}
+
+impl Chosen {
+    async fn count(context: &Context, keys: &Keys) -> Result<Self> {
+        let stream = keys.stream.as_deref().map(StreamName::parse).transpose()?.map(|stream| stream.name);
+        let (sideline, mut records, mut distinct) = (open(context).await?, 0, BTreeSet::new());
+        let count = |parked: ParkedRecord| {
+            records += 1;
+            distinct.insert((parked.record.raw().shard().stream().to_owned(), parked.record.key().map(str::to_owned)));
+        };
+        sideline.visit(Selection { key: keys.key.as_deref(), stream: stream.as_deref() }, count).await?;
+        let whose = keys
+            .key
+            .as_ref()
+            .map_or_else(|| counted(distinct.len(), "key"), |key| format!("key \"{}\"", printable(key)));
+        Ok(Self { sideline, stream, records, words: format!("{} of {whose}", counted(records, "parked record")) })
+    }
+
+    fn selection<'a>(&'a self, keys: &'a Keys) -> Selection<'a> {
+        Selection { key: keys.key.as_deref(), stream: self.stream.as_deref() }
+    }
+
+    async fn with_progress(&self, replay: &Replay, verb: &str, work: impl Future<Output = Result<u64>>) -> Result<()> {
+        let (bar, mut work) = (progress_bar("records"), std::pin::pin!(work));
+        let outcome = loop {
+            bar.set_position(replay.done.load(Relaxed));
+            bar.set_length(bar.position().max(self.records as u64));
+            if let Ok(outcome) = tokio::time::timeout(Duration::from_millis(100), &mut work).await {
+                break outcome;
+            }
+        };
+        drop(bar);
+        match replay.done.load(Relaxed) {
+            0 if outcome.is_ok() => tracing::info!("nothing to do: there are {}", self.words),
+            done => tracing::info!("{verb} {}", counted(done as usize, "record")),
+        }
+        outcome.map(drop)
+    }
+}
+
+pub(super) async fn replay(context: &Context, keys: &Keys) -> anyhow::Result<()> {
+    let chosen = Chosen::count(context, keys).await?;
+    let destination = Destination::open(&context.settings)?;
+    if matches!(destination, Destination::Null) && chosen.records > 0 {
+        confirm(&format!("The sink is null, so this discards {}. Go on?", chosen.words), keys.yes)?;
+    }
+    let replay =
+        Replay { stop: signals::stop_requested()?, parallel_keys: context.settings.dmux.size, ..Replay::default() };
+    let (sideline, selection) = (&chosen.sideline, chosen.selection(keys));
+    let work = async {
+        match destination {
+            Destination::Null => sideline.drain(selection, NullSink, &replay).await,
+            Destination::Http(sink) => sideline.drain(selection, sink, &replay).await,
+            Destination::Lines(output) => sideline.drain(selection, LineSink::durable(output), &replay).await,
+        }
+    };
+    Ok(chosen.with_progress(&replay, "replayed", work).await?)
+}
+
+pub(super) async fn discard(context: &Context, keys: &Keys) -> anyhow::Result<()> {
+    let chosen = Chosen::count(context, keys).await?;
+    confirm(&format!("Discard {} for good?", chosen.words), keys.yes || chosen.records == 0)?;
+    let replay = Replay { stop: signals::stop_requested()?, parallel_keys: 8, ..Replay::default() };
+    Ok(chosen
+        .with_progress(&replay, "dropped", chosen.sideline.discard_selected(chosen.selection(keys), &replay))
+        .await?)
+}

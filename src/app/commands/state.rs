@@ -1,0 +1,110 @@
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use serde_json::json;
+
+use crate::app::context::Context;
+use crate::app::import::Import;
+use crate::app::terminal::{confirm, counted, or_dash, say, table, time_cell};
+use crate::codec::lines::ShardLine;
+use crate::model::{Checkpoint, Error, StartFrom, time};
+use crate::state::{StateStore, StreamStart};
+
+pub(super) async fn show(context: &Context, json: bool) -> anyhow::Result<()> {
+    let store = context.store().await?;
+    let state = store.load().await?;
+    if json {
+        let starts = store.starts(&state.origin).await?.into_values();
+        let streams: Vec<_> = starts
+            .map(|start| json!({"stream": start.stream, "start": start.start, "created": start.created}))
+            .collect();
+        let shards: Vec<_> = state.shards().map(ShardLine::from).collect();
+        return Ok(say(
+            json!({"generation": state.generation(), "watermark": state.watermark(), "streams": streams, "shards": shards}),
+        )?);
+    }
+    if state.shards().next().is_none() {
+        return Ok(say(format_args!("{store} has no positions in generation {}.", state.generation()))?);
+    }
+    let watermark = state.watermark().map_or_else(|| "none yet".into(), time::format);
+    say(format_args!("{store}: generation {}, watermark {watermark}\n", state.generation()))?;
+    let row = |shard: &Checkpoint| {
+        let (stream, id, ended) =
+            (shard.stream().into(), shard.shard().into(), if shard.ended { "yes" } else { "no" }.into());
+        [stream, id, or_dash(shard.sequence()), shard.subsequence.to_string(), ended, time_cell(shard.through)]
+    };
+    Ok(say(table(["STREAM", "SHARD", "SEQUENCE", "SUB", "ENDED", "SETTLED THROUGH"], state.shards().map(row)))?)
+}
+
+pub(super) async fn reset(context: &Context, to: &str, mut streams: Vec<String>, yes: bool) -> anyhow::Result<()> {
+    let to: StartFrom = to.parse().map_err(|problem| Error::setting("--to", problem))?;
+    let store = context.store().await?;
+    if streams.is_empty() {
+        streams = context.stream_names()?;
+    }
+    if streams.is_empty() {
+        streams = store.starts(&store.load().await?.origin).await?.into_keys().collect();
+    }
+    if streams.is_empty() {
+        context.settings.require_streams()?;
+    }
+    let mut starts = Vec::new();
+    for (name, listing) in context.list(&streams).await? {
+        let start = StreamStart::new(&name, to, listing.time, listing.created)
+            .map_err(|problem| Error::setting("--to", problem))?;
+        starts.push(StreamStart { from: None, ..start });
+    }
+    commit(&store, starts, Vec::new(), yes).await
+}
+
+pub(super) async fn import(context: &Context, file: &Path, yes: bool) -> anyhow::Result<()> {
+    let import = Import::read(file, &context.stream_names()?)?;
+    let (store, listings) = (context.store().await?, context.list(&import.streams()).await?);
+    let (starts, shards) = import.resolve(&listings, context.settings.source.from)?;
+    commit(&store, starts, shards, yes).await
+}
+
+async fn commit(
+    store: &StateStore,
+    starts: Vec<StreamStart>,
+    shards: Vec<Checkpoint>,
+    yes: bool,
+) -> anyhow::Result<()> {
+    let state = store.load().await?;
+    let start_words = |start: Option<i64>| start.map_or_else(|| "the oldest record".into(), time::format);
+    let words = |shard: &Checkpoint| match (shard.ended, shard.sequence(), shard.start) {
+        (true, ..) => "ended".into(),
+        (_, Some(sequence), _) if shard.subsequence > 0 => format!("after {sequence}, part {}", shard.subsequence),
+        (_, Some(sequence), _) => format!("after {sequence}"),
+        (_, None, Some(start)) => format!("from {}", start_words(Some(start))),
+        (_, None, None) => "unread".into(),
+    };
+    let (after, mut rows): (BTreeMap<_, _>, _) =
+        (shards.iter().map(|shard| (shard.key(), shard)).collect(), Vec::new());
+    for start in &starts {
+        let keys: BTreeSet<_> =
+            state.positions.keys().chain(after.keys()).filter(|key| *key.stream == start.stream).collect();
+        let from_start = format!("from {}", start_words(start.start));
+        rows.extend(keys.iter().map(|key| {
+            let then = after.get(key).map_or_else(|| from_start.clone(), |shard| words(shard));
+            [start.stream.clone(), key.shard.to_string(), or_dash(state.positions.get(key).map(words)), then]
+        }));
+        rows.push([
+            start.stream.clone(),
+            if keys.is_empty() { "every shard" } else { "any other shard" }.into(),
+            "-".into(),
+            from_start,
+        ]);
+    }
+    say(table(["STREAM", "SHARD", "NOW", "AFTERWARDS"], rows))?;
+    let live = state
+        .latest
+        .values()
+        .filter(|snapshot| snapshot.is_live_at(starts.first().map_or(0, |start| start.decided)))
+        .count();
+    if live > 0 {
+        say(format_args!("\n{} will exit with code 3, to be started again.", counted(live, "running subtask")))?;
+    }
+    confirm(&format!("\nStart generation {} in {store}? Parked records stay.", state.generation() + 1), yes)?;
+    Ok(say(format_args!("\nGeneration {} has started.", store.start_generation(starts, shards).await?))?)
+}

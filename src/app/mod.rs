@@ -1,0 +1,42 @@
+//! The binary: settings, commands and the admin server. It is not part of the library's interface.
+
+mod admin;
+mod cli;
+mod commands;
+mod context;
+mod import;
+mod job_status;
+mod logging;
+mod settings;
+mod signals;
+mod terminal;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::model::{Error, ErrorKind};
+
+/// Runs the command line, and gives the exit code.
+pub fn main() -> ExitCode {
+    let cli = cli::Cli::parse();
+    // The demo tells its own story.
+    let is_tour = matches!(cli.command, cli::Command::Demo { serve: false, .. });
+    logging::start(cli.common.log_format, if is_tour { "shardmux=error" } else { "shardmux=info" });
+    // Each shard and each worker holds a connection.
+    rlimit::increase_nofile_limit(u64::MAX).ok();
+    let outcome = tokio::runtime::Runtime::new().map_err(anyhow::Error::from).and_then(|runtime| {
+        let outcome = runtime.block_on(commands::dispatch(cli));
+        // A write to a pipe that nobody reads would never let the runtime end.
+        runtime.shutdown_background();
+        outcome
+    });
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    logging::report(&error);
+    ExitCode::from(match error.downcast_ref().map(Error::kind) {
+        Some(ErrorKind::Settings) => 2,
+        Some(ErrorKind::Replaced) => 3,
+        Some(ErrorKind::DataLoss | ErrorKind::StreamRecreated) => 4,
+        _ => 1,
+    })
+}

@@ -1,0 +1,172 @@
+//! The settings of the binary: a file, then variables, then flags.
+
+mod file;
+mod layers;
+
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::path::Path;
+use std::time::Duration;
+
+use serde::Deserialize;
+
+pub(super) use self::file::read_text;
+pub(super) use self::layers::Flags;
+use crate::dmux::DmuxSettings;
+use crate::fetcher::{SnapshotSettings, SourceSettings, WatermarkSettings};
+use crate::model::lenient::{self, Scalar};
+use crate::model::{Error, ErrorKind, Result, Subtask, duration};
+use crate::sinks::{SinkSettings, SinkType};
+
+const HTTP_WORKERS: usize = 32;
+
+/// Not `Debug`, since it holds secrets.
+#[derive(Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Settings {
+    state: Option<String>,
+    #[serde(deserialize_with = "duration::deserialize")]
+    pub drain_timeout: Duration,
+    subtask: SubtaskSettings,
+    pub source: SourceSettings,
+    pub watermarks: WatermarkSettings,
+    pub snapshots: SnapshotSettings,
+    pub dmux: DmuxSettings,
+    pub sink: SinkSettings,
+    admin: AdminSettings,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            state: None,
+            drain_timeout: Duration::from_secs(25),
+            subtask: SubtaskSettings::default(),
+            source: SourceSettings::default(),
+            watermarks: WatermarkSettings::default(),
+            snapshots: SnapshotSettings::default(),
+            dmux: DmuxSettings::default(),
+            sink: SinkSettings::default(),
+            admin: AdminSettings::default(),
+        }
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct SubtaskSettings {
+    index: Option<Scalar>,
+    #[serde(deserialize_with = "lenient::some_whole")]
+    parallelism: Option<u32>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct AdminSettings {
+    listen: Option<Scalar>,
+    token: Option<Scalar>,
+}
+
+impl Settings {
+    pub fn load(file: Option<&Path>, flags: Flags) -> Result<Self> {
+        let mut tree = file.map_or_else(|| Ok(serde_json::json!({})), file::read_tree)?;
+        layers::overlay(&mut tree, flags)?;
+        let mut settings: Self = serde_path_to_error::deserialize(&tree).map_err(|error| {
+            let problem = error.inner().to_string().replace("unknown field", "unknown key");
+            let is_table = problem.contains("expected struct");
+            Error::setting(&error.path().to_string(), if is_table { "must be a table of settings" } else { &problem })
+        })?;
+        if tree["dmux"]["size"].is_null() && settings.sink.sink_type() == SinkType::Http {
+            settings.dmux.size = HTTP_WORKERS;
+        }
+        settings.dmux = settings.dmux.checked()?;
+        settings.source.check()?;
+        settings.watermarks.check()?;
+        settings.snapshots.check()?;
+        settings.sink.check()?;
+        duration::require_period("drain_timeout", settings.drain_timeout)?;
+        Subtask::new(0, settings.parallelism())?;
+        Ok(settings)
+    }
+
+    pub fn state(&self) -> Result<&str> {
+        match self.state.as_deref() {
+            Some("") => Err(Error::setting("state", "is empty; give a folder or s3://bucket/prefix")),
+            Some(place) if place.starts_with("~/") => {
+                Err(Error::setting("state", "~ is only known to a shell; write the full path"))
+            }
+            Some(place) => Ok(place),
+            None if std::env::var_os("KUBERNETES_SERVICE_HOST").is_some() => Err(Error::setting(
+                "state",
+                "is required on Kubernetes, where a pod's own disk does not last; use s3://bucket/prefix",
+            )),
+            None => Ok("./shardmux-state"),
+        }
+    }
+
+    pub fn parallelism(&self) -> u32 {
+        self.subtask.parallelism.unwrap_or(1)
+    }
+
+    /// The subtask, if the settings say which one this is.
+    pub fn given_subtask(&self) -> Result<Option<Subtask>> {
+        let index = match &self.subtask.index {
+            None => (self.parallelism() == 1).then_some(0),
+            Some(word) if word.to_string().trim().eq_ignore_ascii_case("auto") => Some(kubernetes_ordinal()?),
+            Some(number) => Some(
+                number
+                    .whole()
+                    .map_err(|problem| Error::setting("subtask.index", format_args!("{problem}, nor \"auto\"")))?,
+            ),
+        };
+        index.map(|index| Subtask::new(index, self.parallelism())).transpose()
+    }
+
+    pub fn subtask(&self) -> Result<Subtask> {
+        let missing = || {
+            Error::setting("subtask.index", "is required where subtask.parallelism is above 1; pass --subtask-index")
+        };
+        self.given_subtask()?.ok_or_else(missing)
+    }
+
+    pub fn admin_address(&self) -> Result<Option<SocketAddr>> {
+        let Some(text) =
+            self.admin.listen.as_ref().map(Scalar::to_string).filter(|text| !text.eq_ignore_ascii_case("off"))
+        else {
+            return Ok(None);
+        };
+        let full = if text.starts_with(':') { format!("0.0.0.0{text}") } else { text.trim().into() };
+        let address = full.to_socket_addrs().ok().and_then(|addresses| addresses.min_by_key(SocketAddr::is_ipv6));
+        address.map(Some).ok_or_else(|| {
+            Error::setting("admin.listen", format_args!("{text:?} is not an address such as 127.0.0.1:9100"))
+        })
+    }
+
+    pub fn admin_token(&self) -> Result<Option<String>> {
+        match self.admin.token.as_ref().map(|token| token.to_string().trim().to_owned()) {
+            Some(token) if token.is_empty() => {
+                Err(Error::setting("admin.token", "is empty; give a token or leave it out"))
+            }
+            token => Ok(token),
+        }
+    }
+
+    pub fn require_streams(&self) -> Result<()> {
+        match self.source.streams.is_empty() {
+            true => Err(Error::new(ErrorKind::Settings, "source.streams: names no stream; set it, or pass --stream")),
+            false => Ok(()),
+        }
+    }
+}
+
+/// The index of an Indexed Job's pod, or the number that ends the name of a StatefulSet's.
+fn kubernetes_ordinal() -> Result<u32> {
+    let variable = |name| std::env::var(name).ok();
+    let ordinal = variable("JOB_COMPLETION_INDEX")
+        .or_else(|| Some(variable("HOSTNAME")?.split('.').next()?.rsplit_once('-')?.1.into()));
+    ordinal.and_then(|ordinal| ordinal.parse().ok()).ok_or_else(|| {
+        Error::setting(
+            "subtask.index",
+            "is \"auto\", but JOB_COMPLETION_INDEX is not set and HOSTNAME does not end in -N; give a number",
+        )
+    })
+}

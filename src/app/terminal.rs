@@ -1,0 +1,76 @@
+//! Output for people: tables, questions and progress bars.
+
+use std::borrow::Cow;
+use std::io::{self, Write};
+use std::time::Duration;
+
+use anyhow::bail;
+use indicatif::{ProgressBar, ProgressStyle};
+
+use crate::model::{Error, duration, time};
+
+/// Users' text, with all that could steer a terminal spelled out.
+pub(super) fn printable(text: &str) -> Cow<'_, str> {
+    let steers = |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    if !text.contains(steers) {
+        return text.into();
+    }
+    text.chars().map(|c| if steers(c) { c.escape_default().to_string() } else { c.into() }).collect::<String>().into()
+}
+
+/// Writes a line to stdout. A reader that has gone is no error.
+pub(super) fn say(line: impl std::fmt::Display) -> io::Result<()> {
+    writeln!(io::stdout(), "{line}")
+        .or_else(|cause| if cause.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(cause) })
+}
+
+pub(super) fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+    let mut table = comfy_table::Table::new();
+    table.load_style(comfy_table::presets::NOTHING).set_header(header);
+    table.add_rows(rows.into_iter().map(|row| row.map(|cell| printable(&cell).into_owned())));
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    table.trim_fmt()
+}
+
+pub(super) fn or_dash(value: Option<impl ToString>) -> String {
+    value.map_or_else(|| "-".into(), |value| value.to_string())
+}
+
+pub(super) fn time_cell(at: Option<i64>) -> String {
+    or_dash(at.map(time::format))
+}
+
+pub(super) fn span_cell(millis: Option<i64>) -> String {
+    or_dash(millis.map(|millis| duration::format_rough(time::between(0, millis))))
+}
+
+pub(super) fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+pub(super) fn confirm(question: &str, yes: bool) -> anyhow::Result<()> {
+    if yes {
+        return Ok(());
+    }
+    write!(io::stderr(), "{question} [y/N] ")?;
+    let mut answer = String::new();
+    if io::stdin().read_line(&mut answer)? == 0 {
+        writeln!(io::stderr())?;
+        bail!(Error::setting("--yes", "is needed where nobody can answer; nothing was changed"));
+    }
+    if !matches!(answer.trim().to_lowercase().as_str(), "y" | "yes") {
+        bail!("nothing was changed");
+    }
+    Ok(())
+}
+
+/// It draws on stderr, and only if that is a terminal.
+pub(super) fn progress_bar(unit: &str) -> ProgressBar {
+    let template = format!("{{spinner}} [{{bar:30}}] {{pos}}/{{len}} {unit} {{msg}}");
+    let bar = ProgressBar::new(0)
+        .with_style(ProgressStyle::with_template(&template).expect("the template is valid").progress_chars("=> "));
+    if !bar.is_hidden() {
+        bar.enable_steady_tick(Duration::from_millis(150));
+    }
+    bar.with_finish(indicatif::ProgressFinish::AndClear)
+}

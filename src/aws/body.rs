@@ -1,0 +1,161 @@
+//! Takes a reply's body from the SDK, which still signs the call and types its errors, to decode it faster.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use aws_sdk_kinesis::config::interceptors::BeforeDeserializationInterceptorContextMut;
+use aws_sdk_kinesis::config::{ConfigBag, Intercept, RuntimeComponents};
+use aws_sdk_kinesis::error::BoxError;
+use aws_smithy_types::body::SdkBody;
+use aws_smithy_types::date_time::{DateTime, Format};
+use bytes::Bytes;
+use http_body_util::BodyExt;
+use parking_lot::Mutex;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::{Instant, timeout_at};
+
+use super::ReadError;
+use crate::model::{chain, time};
+
+/// Ten mebibytes of data as base64, and ten thousand keys with every character escaped.
+const LARGEST_BODY: usize = 32 << 20;
+/// What bodies may take while they arrive, beside the byte budget.
+const INTAKE: usize = 32 << 20;
+/// Smaller bodies do not queue, so idle shards are polled on time whatever the busy ones do.
+const SMALL_BODY: usize = 16 << 10;
+
+/// An interceptor for one call.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Tap {
+    /// What the SDK decodes in the body's place, if the body is to be taken.
+    stand_in: Option<&'static str>,
+    seen: Arc<Mutex<Seen>>,
+}
+
+#[derive(Debug, Default)]
+struct Seen {
+    date: Option<i64>,
+    body: Option<(SdkBody, Option<usize>)>,
+}
+
+impl Tap {
+    pub fn taking_body(stand_in: &'static str) -> Self {
+        Self { stand_in: Some(stand_in), seen: Arc::default() }
+    }
+
+    /// The reply's `Date`, which is rounded down to the second.
+    pub fn service_time(&self) -> i64 {
+        self.seen.lock().date.unwrap_or_else(time::local_now)
+    }
+
+    pub fn into_body(self) -> Body {
+        let (stream, length) = self.seen.lock().body.take().unwrap_or_else(|| (SdkBody::empty(), None));
+        Body { stream, length, rest: Bytes::new() }
+    }
+}
+
+impl Intercept for Tap {
+    fn name(&self) -> &'static str {
+        "Tap"
+    }
+
+    fn modify_before_deserialization(
+        &self,
+        context: &mut BeforeDeserializationInterceptorContextMut<'_>,
+        _: &RuntimeComponents,
+        _: &mut ConfigBag,
+    ) -> Result<(), BoxError> {
+        let (response, mut seen) = (context.response_mut(), self.seen.lock());
+        match self.stand_in {
+            Some(stand_in) if response.status().is_success() => {
+                let length = response.headers().get("content-length").and_then(|length| length.parse().ok());
+                seen.body = Some((std::mem::replace(response.body_mut(), stand_in.into()), length));
+            }
+            _ => {
+                let date =
+                    response.headers().get("date").and_then(|date| DateTime::from_str(date, Format::HttpDate).ok());
+                seen.date = date.map(|date| date.secs() * 1000);
+            }
+        }
+        Ok(())
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Body {
+    stream: SdkBody,
+    length: Option<usize>,
+    rest: Bytes,
+}
+
+impl Body {
+    /// Reads until `out` has `length` bytes. False if the body ends first.
+    pub async fn fill(&mut self, out: &mut Vec<u8>, length: usize, deadline: Instant) -> Result<bool, ReadError> {
+        while out.len() < length {
+            if self.rest.is_empty() {
+                let silent = |_| ReadError::transient("the reply did not arrive within source.request_timeout");
+                let Some(frame) = timeout_at(deadline, self.stream.frame()).await.map_err(silent)? else {
+                    return Ok(false);
+                };
+                let broken =
+                    |cause: BoxError| ReadError::transient(format_args!("the reply broke off: {}", chain(&*cause)));
+                self.rest = frame.map_err(broken)?.into_data().unwrap_or_default();
+            }
+            out.extend_from_slice(&self.rest.split_to(self.rest.len().min(length - out.len())));
+        }
+        Ok(true)
+    }
+}
+
+/// Bounds the memory of the bodies that all shards are receiving.
+#[derive(Clone, Debug)]
+pub(super) struct Intake {
+    bytes: Arc<Semaphore>,
+    pub timeout: Duration,
+}
+
+pub(super) struct Received {
+    pub bytes: Vec<u8>,
+    _permit: Option<OwnedSemaphorePermit>,
+}
+
+impl Intake {
+    pub fn new(timeout: Duration) -> Self {
+        Self { bytes: Arc::new(Semaphore::new(INTAKE)), timeout }
+    }
+
+    /// Reads on until there are `length` bytes, or to the end where the length is unknown. Queueing is not timed.
+    pub async fn receive(
+        &self,
+        body: &mut Body,
+        mut bytes: Vec<u8>,
+        length: Option<usize>,
+        mut deadline: Instant,
+    ) -> Result<Received, ReadError> {
+        let too_large = || ReadError::transient("the reply is larger than the service allows");
+        if length.is_none() && !body.fill(&mut bytes, SMALL_BODY, deadline).await? {
+            return Ok(Received { bytes, _permit: None });
+        }
+        let (expected, queued_at) = (length.unwrap_or(LARGEST_BODY / 2), Instant::now());
+        let permit = match expected {
+            ..=SMALL_BODY => None,
+            ..=LARGEST_BODY => self.bytes.clone().acquire_many_owned(expected as u32).await.ok(),
+            _ => return Err(too_large()),
+        };
+        deadline += queued_at.elapsed();
+        bytes.reserve_exact(length.unwrap_or(0).saturating_sub(bytes.len()));
+        match (body.fill(&mut bytes, length.unwrap_or(LARGEST_BODY), deadline).await?, length) {
+            (true, Some(_)) | (false, None) => Ok(Received { bytes, _permit: permit }),
+            (false, Some(_)) => Err(ReadError::transient("the reply broke off")),
+            (true, None) => Err(too_large()),
+        }
+    }
+
+    pub async fn receive_all(&self, mut body: Body, deadline: Instant) -> Result<Received, ReadError> {
+        let length = body.length;
+        let received = self.receive(&mut body, Vec::new(), length, deadline).await?;
+        // Only a body that is read to its end leaves the connection open for the next call.
+        body.fill(&mut Vec::new(), 1, time::after(self.timeout)).await?;
+        Ok(received)
+    }
+}

@@ -1,0 +1,122 @@
+//! The registration that enhanced fan-out reads through. All subtasks share it, so a stop never removes it.
+
+use std::time::Duration;
+
+use aws_config::SdkConfig;
+use aws_sdk_kinesis::Client;
+use aws_sdk_kinesis::types::ConsumerStatus;
+use tokio::sync::Mutex;
+use tokio::time::sleep;
+
+use super::fault::{Called, patiently};
+use super::name::split_consumer_arn;
+use super::{Access, ReadError, StreamName, Trouble, check_consumer, config_for, kinesis};
+use crate::model::{Error, ErrorKind, Result, backoff};
+
+/// After so many looks at a consumer that is not active, the wait is reported.
+const LOOKS: u32 = 8;
+
+pub(super) struct Consumer {
+    client: Client,
+    stream: StreamName,
+    /// A name or an ARN.
+    given: String,
+    active_arn: Mutex<Option<String>>,
+}
+
+impl Consumer {
+    pub fn new(client: &Client, stream: &StreamName, given: &str) -> Self {
+        Self { client: client.clone(), stream: stream.clone(), given: given.into(), active_arn: Mutex::default() }
+    }
+
+    /// Registers the consumer if it is absent, and waits until it is active. One shard asks for all.
+    pub async fn arn(&self) -> Result<String, ReadError> {
+        let mut active = self.active_arn.lock().await;
+        if let Some(arn) = &*active {
+            return Ok(arn.clone());
+        }
+        let stream_arn = self.stream_arn().await?;
+        for look in 1..=LOOKS {
+            match self.describe(&stream_arn).await? {
+                Some((arn, ConsumerStatus::Active)) => return Ok(active.insert(arn).clone()),
+                Some(_) => {}
+                None => self.register(&stream_arn).await?,
+            }
+            sleep(backoff::delay(backoff::FIRST, Duration::from_secs(1), look)).await;
+        }
+        Err(ReadError::transient(format_args!("consumer {:?} is not active yet", self.given)))
+    }
+
+    /// The service did not find `arn`, so the consumer may have been deleted.
+    pub async fn doubt(&self, arn: &str) {
+        self.active_arn.lock().await.take_if(|active| active == arn);
+    }
+
+    async fn stream_arn(&self) -> Result<String, ReadError> {
+        match split_consumer_arn(&self.given).map(|(stream, _)| stream).or(self.stream.arn.as_deref()) {
+            Some(arn) => Ok(arn.into()),
+            None => Ok(patiently(|| kinesis::describe(&self.client, &self.stream)).await?.0.stream_arn),
+        }
+    }
+
+    async fn describe(&self, stream_arn: &str) -> Result<Option<(String, ConsumerStatus)>, ReadError> {
+        let call = match split_consumer_arn(&self.given) {
+            Some(_) => self.client.describe_stream_consumer().consumer_arn(&self.given),
+            None => self.client.describe_stream_consumer().stream_arn(stream_arn).consumer_name(&self.given),
+        };
+        match patiently(|| async { call.clone().send().await.called("DescribeStreamConsumer") }).await {
+            Err(error) if error.trouble == Trouble::NotFound => Ok(None),
+            Err(error) if error.trouble == Trouble::BadPlace => Err(ReadError::fatal(error)),
+            reply => Ok(reply?.consumer_description.map(|found| (found.consumer_arn, found.consumer_status))),
+        }
+    }
+
+    async fn register(&self, stream_arn: &str) -> Result<(), ReadError> {
+        if split_consumer_arn(&self.given).is_some() {
+            let advice =
+                "give source.consumer a name, which is registered when absent, or the ARN of a consumer that exists";
+            return Err(ReadError::fatal(format_args!("consumer {:?} does not exist; {advice}", self.given)));
+        }
+        let call = self.client.register_stream_consumer().stream_arn(stream_arn).consumer_name(&self.given);
+        let Err(error) = call.send().await.called("RegisterStreamConsumer") else {
+            tracing::info!("registered consumer {:?} on stream {:?}", self.given, self.stream.name);
+            return Ok(());
+        };
+        // The rate of calls and the quota of consumers share one error code; only the words differ.
+        let words = error.to_string().to_lowercase();
+        let is_quota =
+            words.contains("limitexceeded") && !words.contains("rate exceeded") && !words.contains("creating");
+        match error.trouble {
+            Trouble::InUse => Ok(()),
+            Trouble::Throttled
+                if is_quota && words.split_once(": ").is_some_and(|(_, text)| text.contains("consumers")) =>
+            {
+                Err(ReadError::fatal(format_args!("{error}; remove one with `shardmux consumer deregister`, or poll")))
+            }
+            Trouble::BadPlace => Err(ReadError::fatal(error)),
+            _ => Err(error),
+        }
+    }
+}
+
+/// Removes an enhanced fan-out consumer, by name or ARN, and gives whether it existed.
+///
+/// A subtask that still reads under the name registers it again. `role_arn` is as in `source.role_arn`.
+pub async fn deregister_consumer(
+    aws: &SdkConfig,
+    stream: &str,
+    consumer: &str,
+    role_arn: Option<&str>,
+) -> Result<bool> {
+    let stream = StreamName::parse(stream)?;
+    check_consumer(consumer, std::slice::from_ref(&stream))?;
+    let access =
+        Access { role_arn: role_arn.map(Into::into), consumer: None, request_timeout: Duration::from_secs(30) };
+    let consumer = Consumer::new(&Client::new(&config_for(aws, &stream, &access).await?), &stream, consumer);
+    let remove = async {
+        let Some((arn, _)) = consumer.describe(&consumer.stream_arn().await?).await? else { return Ok(false) };
+        let call = consumer.client.deregister_stream_consumer().consumer_arn(arn);
+        patiently(|| async { call.clone().send().await.called("DeregisterStreamConsumer") }).await.map(|_| true)
+    };
+    remove.await.map_err(|error| Error::new(ErrorKind::Source, format_args!("stream {:?}: {error}", stream.name)))
+}

@@ -1,0 +1,175 @@
+//! Enhanced fan-out. Events are taken from the connection only when asked for, so backpressure buffers nothing.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use aws_sdk_kinesis::types::StartingPosition;
+use aws_smithy_eventstream::frame::read_message_from;
+use aws_smithy_types::event_stream::Message;
+use serde::Deserialize;
+use tokio::time::{Instant, sleep_until};
+
+use super::body::{Body, Tap};
+use super::consumer::Consumer;
+use super::fault::Called;
+use super::kinesis::{KinesisStream, decode, lag_of, starting_place};
+use super::polling::Poller;
+use super::{ReadError, ReadFrom, Reading, ShardReader, Trouble};
+use crate::codec::reply::Reply;
+use crate::model::{SequenceNumber, Shard, time};
+
+/// The service takes one subscription per shard and second.
+const SUBSCRIPTION_GAP: Duration = Duration::from_secs(1);
+/// A quiet shard sends an event about this often, so a shorter silence means nothing.
+const HEARTBEAT: Duration = Duration::from_secs(6);
+/// LocalStack breaks a subscription at a shard's end instead of reporting it. A poll does report it.
+const FRUITLESS_BEFORE_POLL: u32 = 2;
+
+pub(super) struct Subscriber {
+    kinesis: KinesisStream,
+    consumer: Arc<Consumer>,
+    shard: Shard,
+    subscription: Option<(Body, String)>,
+    subscribe_after: Instant,
+    /// Where the fetcher stands if it has taken all that was read.
+    place: ReadFrom,
+    /// At or past `place`, with no record in between.
+    continuation: Option<SequenceNumber>,
+    /// Subscriptions in a row that the service took and that gave no event.
+    fruitless: u32,
+    poller: Poller<KinesisStream>,
+}
+
+impl Subscriber {
+    pub fn new(kinesis: KinesisStream, consumer: Arc<Consumer>, shard: &Shard) -> Self {
+        Self {
+            poller: Poller::new(kinesis.clone(), shard),
+            kinesis,
+            consumer,
+            shard: shard.clone(),
+            subscription: None,
+            subscribe_after: Instant::now(),
+            place: ReadFrom::Start,
+            continuation: None,
+            fruitless: 0,
+        }
+    }
+
+    async fn subscribe(&mut self, arn: &str) -> Result<Body, ReadError> {
+        sleep_until(self.subscribe_after).await;
+        self.subscribe_after = Instant::now() + SUBSCRIPTION_GAP;
+        let from = self.continuation.clone().map_or_else(|| self.place.clone(), ReadFrom::After);
+        let (kind, sequence, timestamp) = starting_place(&from);
+        let start =
+            StartingPosition::builder().r#type(kind).set_sequence_number(sequence).set_timestamp(timestamp).build();
+        let call = self.kinesis.client.subscribe_to_shard().consumer_arn(arn).shard_id(self.shard.id());
+        let tap = Tap::taking_body("");
+        let reply =
+            call.starting_position(start.map_err(ReadError::fatal)?).customize().interceptor(tap.clone()).send().await;
+        match reply.called("SubscribeToShard") {
+            Err(error) if error.trouble == Trouble::BadPlace && self.continuation.take().is_some() => {
+                Err(ReadError::transient(error))
+            }
+            Err(error) => Err(error),
+            Ok(_) => {
+                self.fruitless += 1;
+                Ok(tap.into_body())
+            }
+        }
+    }
+
+    /// None once the subscription has run its course.
+    async fn next_event(&self, body: &mut Body) -> Result<Option<Reply>, ReadError> {
+        loop {
+            let (mut prelude, intake) = (Vec::new(), &self.kinesis.intake);
+            let deadline = time::after(intake.timeout.max(HEARTBEAT));
+            body.fill(&mut prelude, 4, deadline).await?;
+            let Some(&length) = prelude.first_chunk() else { return Ok(None) };
+            let frame = intake.receive(body, prelude, Some(u32::from_be_bytes(length) as usize), deadline).await?;
+            let malformed = |cause| ReadError::transient(format_args!("an event is malformed: {cause}"));
+            let message = read_message_from(&frame.bytes[..]).map_err(malformed)?;
+            match (header(&message, ":message-type"), header(&message, ":event-type")) {
+                ("event", "SubscribeToShardEvent") => return decode(message.payload()).map(Some),
+                ("event", _) => {}
+                _ => return Err(exception(&message)),
+            }
+        }
+    }
+
+    fn take(&mut self, reply: Reply) -> Reading {
+        // LocalStack's lag is always 0 here, and an idle subscription's continuation can be "0".
+        let continuation = reply.continuation_sequence_number.as_deref().filter(|number| !number.is_empty());
+        let (is_end, continuation) = (continuation.is_none(), continuation.and_then(|number| number.parse().ok()));
+        let reading = Reading { lag: lag_of(&reply), records: reply.records, is_end };
+        self.place = reading.next().unwrap_or_else(|| self.place.clone());
+        self.continuation = continuation.filter(|number: &SequenceNumber| match &self.place {
+            ReadFrom::At(last) | ReadFrom::After(last) => number > last,
+            ReadFrom::Start | ReadFrom::Time(_) => number.as_str() != "0",
+        });
+        self.fruitless = 0;
+        reading
+    }
+}
+
+#[async_trait]
+impl ShardReader for Subscriber {
+    async fn read(&mut self, from: &ReadFrom, limit: usize) -> Result<Reading, ReadError> {
+        if self.place != *from {
+            (self.place, self.continuation, self.subscription) = (from.clone(), None, None);
+        }
+        loop {
+            if self.subscription.is_none() && self.fruitless >= FRUITLESS_BEFORE_POLL {
+                self.fruitless = 0;
+                // A role that may only subscribe is refused here, and subscribes again.
+                if let Ok(reading) = self.poller.read(from, limit).await {
+                    return Ok(reading);
+                }
+            }
+            let (body, arn) = match self.subscription.take() {
+                Some((body, arn)) => (Ok(body), arn),
+                None => {
+                    let arn = self.consumer.arn().await?;
+                    (self.subscribe(&arn).await, arn)
+                }
+            };
+            let event = async {
+                let mut body = body?;
+                Ok::<_, ReadError>(self.next_event(&mut body).await?.map(|reply| (reply, body)))
+            };
+            match event.await {
+                Ok(None) => {}
+                Ok(Some((reply, body))) => {
+                    self.subscription = Some((body, arn));
+                    return Ok(self.take(reply));
+                }
+                Err(error) => {
+                    if error.trouble == Trouble::NotFound {
+                        self.consumer.doubt(&arn).await;
+                    }
+                    return Err(error);
+                }
+            }
+        }
+    }
+
+    fn is_pushed(&self) -> bool {
+        true
+    }
+}
+
+fn header<'a>(message: &'a Message, name: &str) -> &'a str {
+    let found = message.headers().iter().find(|header| header.name().as_str() == name);
+    found.and_then(|header| header.value().as_string().ok()).map_or("", |value| value.as_str())
+}
+
+fn exception(message: &Message) -> ReadError {
+    #[derive(Default, Deserialize)]
+    struct Words {
+        #[serde(alias = "Message")]
+        message: String,
+    }
+    let Words { message: words } = serde_json::from_slice(message.payload()).unwrap_or_default();
+    let code = [header(message, ":exception-type"), header(message, ":error-code")].concat();
+    ReadError::from_code("a subscription", &code, &words, 500)
+}

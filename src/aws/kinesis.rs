@@ -1,0 +1,151 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use aws_config::SdkConfig;
+use aws_sdk_kinesis::Client;
+use aws_sdk_kinesis::primitives::DateTime;
+use aws_sdk_kinesis::types::{self, RecordDistributionStrategy, ShardIteratorType};
+
+use super::body::{Intake, Tap};
+use super::consumer::Consumer;
+use super::fanout::Subscriber;
+use super::fault::{Called, patiently};
+use super::polling::{Poller, Polls};
+use super::{Access, Listing, ReadError, ReadFrom, Reading, RecordPublisher, ShardReader, StreamName};
+use crate::codec::reply::{self, Reply};
+use crate::model::{Shard, time};
+
+#[derive(Clone)]
+pub(super) struct KinesisStream {
+    pub client: Client,
+    pub stream: Arc<StreamName>,
+    pub intake: Intake,
+    consumer: Option<Arc<Consumer>>,
+}
+
+impl KinesisStream {
+    pub fn new(config: &SdkConfig, stream: &StreamName, access: &Access, intake: &Intake) -> Self {
+        let client = Client::new(config);
+        let consumer = access.consumer.as_ref().map(|name| Arc::new(Consumer::new(&client, stream, name)));
+        Self { client, stream: Arc::new(stream.clone()), intake: intake.clone(), consumer }
+    }
+
+    fn shard(&self, listed: &types::Shard) -> Shard {
+        let mut shard = Shard::new(&self.stream.name, listed.shard_id());
+        for parent in listed.parent_shard_id().into_iter().chain(listed.adjacent_parent_shard_id()) {
+            shard = shard.with_parent(parent);
+        }
+        let bounds =
+            listed.hash_key_range().map(|range| (range.starting_hash_key().parse(), range.ending_hash_key().parse()));
+        if let Some((Ok(start), Ok(end))) = bounds {
+            shard = shard.with_hash_range(start..=end);
+        }
+        let is_closed = listed.sequence_number_range().is_some_and(|range| range.ending_sequence_number().is_some());
+        if is_closed { shard.closed() } else { shard }
+    }
+}
+
+pub(super) async fn describe(
+    client: &Client,
+    stream: &StreamName,
+) -> Result<(types::StreamDescriptionSummary, i64), ReadError> {
+    let call =
+        client.describe_stream_summary().set_stream_name(stream.name_unless_arn()).set_stream_arn(stream.arn.clone());
+    let tap = Tap::default();
+    let reply = call.customize().interceptor(tap.clone()).send().await.called("DescribeStreamSummary")?;
+    let summary =
+        reply.stream_description_summary.ok_or_else(|| ReadError::transient("DescribeStreamSummary gave no stream"))?;
+    Ok((summary, tap.service_time()))
+}
+
+#[async_trait]
+impl RecordPublisher for KinesisStream {
+    fn stream(&self) -> &str {
+        &self.stream.name
+    }
+
+    async fn list(&self) -> Result<Listing, ReadError> {
+        let (mut shards, mut token) = (Vec::new(), None);
+        loop {
+            // The service refuses a token that comes with the stream.
+            let call = match token {
+                None => self
+                    .client
+                    .list_shards()
+                    .set_stream_name(self.stream.name_unless_arn())
+                    .set_stream_arn(self.stream.arn.clone()),
+                token => self.client.list_shards().set_next_token(token),
+            };
+            let page = patiently(|| async { call.clone().send().await.called("ListShards") }).await?;
+            shards.extend(page.shards().iter().map(|listed| self.shard(listed)));
+            token = page.next_token;
+            if token.is_none() {
+                break;
+            }
+        }
+        // Asked last, so that shards of a recreated stream never come with the old one's creation time.
+        let (summary, time) = patiently(|| describe(&self.client, &self.stream)).await?;
+        if shards.is_empty() {
+            return Err(ReadError::transient("the stream has no shards yet"));
+        }
+        Ok(Listing {
+            shards,
+            time,
+            created: Some(time::from_seconds(summary.stream_creation_timestamp().as_secs_f64())),
+            retention: u64::try_from(summary.retention_period_hours())
+                .ok()
+                .filter(|hours| *hours > 0)
+                .map(Duration::from_hours),
+            keeps_keys_together: summary.record_distribution_strategy() != Some(&RecordDistributionStrategy::Auto),
+        })
+    }
+
+    fn open(&self, shard: &Shard) -> Box<dyn ShardReader> {
+        match &self.consumer {
+            Some(consumer) => Box::new(Subscriber::new(self.clone(), consumer.clone(), shard)),
+            None => Box::new(Poller::new(self.clone(), shard)),
+        }
+    }
+}
+
+pub(super) fn starting_place(from: &ReadFrom) -> (ShardIteratorType, Option<String>, Option<DateTime>) {
+    match from {
+        ReadFrom::Start => (ShardIteratorType::TrimHorizon, None, None),
+        ReadFrom::Time(at) => (ShardIteratorType::AtTimestamp, None, Some(DateTime::from_millis(*at))),
+        ReadFrom::At(sequence) => (ShardIteratorType::AtSequenceNumber, Some(sequence.to_string()), None),
+        ReadFrom::After(sequence) => (ShardIteratorType::AfterSequenceNumber, Some(sequence.to_string()), None),
+    }
+}
+
+pub(super) fn decode(body: &[u8]) -> Result<Reply, ReadError> {
+    reply::decode(body).map_err(|cause| ReadError::transient(format_args!("the reply is malformed: {cause}")))
+}
+
+pub(super) fn lag_of(reply: &Reply) -> Duration {
+    time::between(0, reply.millis_behind_latest.unwrap_or(0))
+}
+
+#[async_trait]
+impl Polls for KinesisStream {
+    async fn iterator(&self, shard: &str, from: &ReadFrom) -> Result<Option<String>, ReadError> {
+        let (kind, sequence, timestamp) = starting_place(from);
+        let call = self.client.get_shard_iterator().shard_id(shard).shard_iterator_type(kind);
+        let call = call.set_stream_name(self.stream.name_unless_arn()).set_stream_arn(self.stream.arn.clone());
+        let reply = call.set_starting_sequence_number(sequence).set_timestamp(timestamp).send().await;
+        Ok(reply.called("GetShardIterator")?.shard_iterator)
+    }
+
+    async fn records(&mut self, iterator: &str, limit: usize) -> Result<(Reading, Option<String>), ReadError> {
+        let (tap, deadline) = (Tap::taking_body(r#"{"Records":[]}"#), time::after(self.intake.timeout));
+        let call = self
+            .client
+            .get_records()
+            .shard_iterator(iterator)
+            .limit(limit as i32)
+            .set_stream_arn(self.stream.arn.clone());
+        call.customize().interceptor(tap.clone()).send().await.called("GetRecords")?;
+        let reply = decode(&self.intake.receive_all(tap.into_body(), deadline).await?.bytes)?;
+        Ok((Reading { lag: lag_of(&reply), records: reply.records, is_end: false }, reply.next_shard_iterator))
+    }
+}

@@ -1,0 +1,63 @@
+//! Reading by shard iterator, for Kinesis and DynamoDB Streams alike.
+
+use async_trait::async_trait;
+
+use super::{ReadError, ReadFrom, Reading, ShardReader, Trouble};
+use crate::model::Shard;
+
+/// A new iterator may have to cross the same empty pages again, but LocalStack answers a stale one with a 500.
+const FAILURES_PER_ITERATOR: u32 = 4;
+
+#[async_trait]
+pub(super) trait Polls: Send + Sync {
+    async fn iterator(&self, shard: &str, from: &ReadFrom) -> Result<Option<String>, ReadError>;
+
+    /// The records, and the next iterator unless the shard has ended.
+    async fn records(&mut self, iterator: &str, limit: usize) -> Result<(Reading, Option<String>), ReadError>;
+}
+
+pub(super) struct Poller<P> {
+    service: P,
+    shard: Shard,
+    /// An iterator, and the place that it stands for.
+    held: Option<(ReadFrom, String)>,
+    failures: u32,
+}
+
+impl<P> Poller<P> {
+    pub fn new(service: P, shard: &Shard) -> Self {
+        Self { service, shard: shard.clone(), held: None, failures: 0 }
+    }
+}
+
+#[async_trait]
+impl<P: Polls> ShardReader for Poller<P> {
+    async fn read(&mut self, from: &ReadFrom, limit: usize) -> Result<Reading, ReadError> {
+        let iterator = match self.held.take() {
+            Some((place, iterator)) if place == *from => iterator,
+            _ => match self.service.iterator(self.shard.id(), from).await? {
+                Some(iterator) => iterator,
+                None if self.shard.is_closed() => return Ok(Reading { is_end: true, ..Reading::default() }),
+                None => return Err(ReadError::new(Trouble::NotFound, "GetShardIterator gave no iterator")),
+            },
+        };
+        match self.service.records(&iterator, limit).await {
+            Ok((reading, next)) => {
+                self.failures = 0;
+                self.held = next.map(|next| (reading.next().unwrap_or_else(|| from.clone()), next));
+                Ok(Reading { is_end: self.held.is_none(), ..reading })
+            }
+            // The place was accepted, so it is the iterator that is refused.
+            Err(error) if error.trouble == Trouble::BadPlace => Err(ReadError::transient(error)),
+            Err(error) => {
+                self.failures += u32::from(error.trouble != Trouble::Throttled);
+                if error.trouble == Trouble::ExpiredIterator || self.failures >= FAILURES_PER_ITERATOR {
+                    self.failures = 0;
+                } else {
+                    self.held = Some((from.clone(), iterator));
+                }
+                Err(error)
+            }
+        }
+    }
+}

@@ -1,0 +1,93 @@
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+use super::ReadError;
+use crate::model::{Records, SequenceNumber, Shard};
+
+/// Lists the shards of one stream and reads them. The built-in ones poll Kinesis, use fan-out, or read DynamoDB Streams.
+///
+/// The fetcher paces the calls and retries them.
+#[async_trait]
+pub trait RecordPublisher: Send + Sync + 'static {
+    /// The stream's name, as its shards have it.
+    fn stream(&self) -> &str;
+
+    /// Every shard that has not expired, closed ones included.
+    async fn list(&self) -> Result<Listing, ReadError>;
+
+    /// A reader for one of the listed shards.
+    fn open(&self, shard: &Shard) -> Box<dyn ShardReader>;
+}
+
+/// Reads one shard.
+#[async_trait]
+pub trait ShardReader: Send {
+    /// Up to `limit` records at `from`. That is usually the place after the last read, but may lie before it.
+    async fn read(&mut self, from: &ReadFrom, limit: usize) -> Result<Reading, ReadError>;
+
+    /// Whether `read` itself waits for records, so that the fetcher need not pause between calls.
+    fn is_pushed(&self) -> bool {
+        false
+    }
+}
+
+/// A place in a shard. A reader must know every kind of place, so none is ever added.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ReadFrom {
+    /// The oldest record.
+    Start,
+    /// The first record that arrived at or after this time, in epoch milliseconds.
+    Time(i64),
+    /// This record.
+    At(SequenceNumber),
+    /// The record after this one.
+    After(SequenceNumber),
+}
+
+/// A stream's shards at one time.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Listing {
+    /// The shards, in any order.
+    pub shards: Vec<Shard>,
+    /// The service's clock in epoch milliseconds, never ahead of it.
+    pub time: i64,
+    /// When the stream was created. A change means that it is another stream of the same name.
+    pub created: Option<i64>,
+    /// How long records are kept, if they expire.
+    pub retention: Option<Duration>,
+    /// False where the service spreads a key's records over the shards.
+    pub keeps_keys_together: bool,
+}
+
+impl Listing {
+    /// A listing of a stream whose records do not expire.
+    pub fn new(shards: Vec<Shard>, time: i64) -> Self {
+        Self { shards, time, created: None, retention: None, keeps_keys_together: true }
+    }
+}
+
+/// What one read gave.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct Reading {
+    pub(crate) records: Records,
+    /// How far the reader is behind the newest record. Zero, with no records, means that it has caught up.
+    pub lag: Duration,
+    /// The shard is closed, and no record follows these.
+    pub is_end: bool,
+}
+
+impl Reading {
+    /// Adds the next record, which arrived at `arrival` epoch milliseconds.
+    pub fn push(&mut self, sequence: &SequenceNumber, key: Option<&str>, data: &[u8], arrival: i64) {
+        self.records.push(sequence.as_str(), key, data, arrival);
+    }
+
+    /// Where the read after this one starts, if this one moved.
+    pub(crate) fn next(&self) -> Option<ReadFrom> {
+        let last = self.records.entries.last()?;
+        Some(ReadFrom::After(SequenceNumber::from_checked(self.records.sequence(last))))
+    }
+}

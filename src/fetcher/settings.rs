@@ -1,0 +1,236 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use aws_config::SdkConfig;
+use serde::Deserialize;
+
+use super::Assigner;
+use crate::aws::{self, Access, RecordPublisher, StreamName};
+use crate::codec::pointer::TimePointer;
+use crate::model::duration::{self, require_period};
+use crate::model::lenient::{self, choice};
+use crate::model::{Error, Result, StartFrom};
+
+const MOST_RECORDS: usize = 10_000;
+const SMALLEST_BUFFER: usize = 1024;
+
+choice! {
+    /// Whether a shard waits for its parents.
+    pub enum Lineage {
+        /// A shard is read once all its ancestors have ended in a stored snapshot.
+        #[default]
+        ParentsFirst = "parents-first",
+        /// All shards are read at once, so a key's order can break at a reshard.
+        Ignore = "ignore",
+    }
+}
+
+choice! {
+    /// What to do when records may have expired unread.
+    pub enum OnDataLoss {
+        /// Stop with [`ErrorKind::DataLoss`](crate::ErrorKind::DataLoss).
+        #[default]
+        Fail = "fail",
+        /// Warn, count it, and read what is left.
+        Continue = "continue",
+    }
+}
+
+choice! {
+    /// What to do with a KPL aggregate that has a key outside its shard's range.
+    pub enum OutOfRange {
+        /// Deliver it.
+        #[default]
+        Keep = "keep",
+        /// Drop all of it, as KCL does, since the KPL sends it again.
+        Drop = "drop",
+    }
+}
+
+/// The `source` settings.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct SourceSettings {
+    /// Names or ARNs of Kinesis streams, or ARNs of DynamoDB streams.
+    #[serde(deserialize_with = "lenient::list")]
+    pub streams: Vec<String>,
+    /// Where a new job starts.
+    pub from: StartFrom,
+    /// How shards are dealt to subtasks.
+    pub assigner: Assigner,
+    /// Whether a shard waits for its parents.
+    pub lineage: Lineage,
+    /// The name or ARN of an enhanced fan-out consumer. A name is registered if absent.
+    pub consumer: Option<String>,
+    /// A role to assume for the streams alone.
+    pub role_arn: Option<String>,
+    /// The time between the starts of two polls of a shard.
+    #[serde(deserialize_with = "duration::deserialize")]
+    pub poll_interval: Duration,
+    /// The most records in one poll.
+    #[serde(deserialize_with = "lenient::whole")]
+    pub max_records: usize,
+    /// The time between two listings of a stream.
+    #[serde(deserialize_with = "duration::deserialize")]
+    pub discovery_interval: Duration,
+    /// The limit for one call, its body included.
+    #[serde(deserialize_with = "duration::deserialize")]
+    pub request_timeout: Duration,
+    /// The bytes that records may take from when they are fetched until they are settled.
+    #[serde(deserialize_with = "lenient::bytes")]
+    pub max_buffer: usize,
+    /// What to do when records may have expired unread.
+    pub on_data_loss: OnDataLoss,
+    /// What to do with a KPL aggregate that has a key outside its shard's range.
+    pub out_of_range: OutOfRange,
+}
+
+impl Default for SourceSettings {
+    fn default() -> Self {
+        Self {
+            streams: Vec::new(),
+            from: StartFrom::default(),
+            assigner: Assigner::default(),
+            lineage: Lineage::default(),
+            consumer: None,
+            role_arn: None,
+            poll_interval: Duration::from_millis(250),
+            max_records: MOST_RECORDS,
+            discovery_interval: Duration::from_secs(10),
+            request_timeout: Duration::from_secs(30),
+            max_buffer: 256 << 20,
+            on_data_loss: OnDataLoss::default(),
+            out_of_range: OutOfRange::default(),
+        }
+    }
+}
+
+impl SourceSettings {
+    /// The defaults, reading one stream.
+    pub fn for_stream(stream: &str) -> Self {
+        Self { streams: vec![stream.into()], ..Self::default() }
+    }
+
+    /// Checks the settings, and gives each stream once.
+    pub(crate) fn check(&self) -> Result<Vec<StreamName>> {
+        require_period("source.discovery_interval", self.discovery_interval)?;
+        require_period("source.request_timeout", self.request_timeout)?;
+        if !(1..=MOST_RECORDS).contains(&self.max_records) {
+            return Err(Error::setting("source.max_records", format_args!("must be from 1 to {MOST_RECORDS}")));
+        }
+        if self.max_buffer < SMALLEST_BUFFER {
+            return Err(Error::setting(
+                "source.max_buffer",
+                "is under 1KiB (a bare number counts bytes); write a unit, as in \"256MiB\"",
+            ));
+        }
+        if self.role_arn.as_ref().is_some_and(|role| !role.starts_with("arn:") || !role.contains(":role/")) {
+            return Err(Error::setting("source.role_arn", "must look like arn:aws:iam::123456789012:role/reader"));
+        }
+        let mut streams = Vec::<StreamName>::new();
+        for text in &self.streams {
+            let stream = StreamName::parse(text)?;
+            match streams.iter().find(|known| known.name == stream.name) {
+                None => streams.push(stream),
+                Some(known) if *known == stream => {}
+                Some(_) => {
+                    let problem =
+                        format!("{:?} is there twice, and state knows a stream by its name; give it once", stream.name);
+                    return Err(Error::setting("source.streams", problem));
+                }
+            }
+        }
+        if let Some(consumer) = self.consumer.as_ref().filter(|_| !streams.is_empty()) {
+            aws::check_consumer(consumer, &streams)?;
+        }
+        Ok(streams)
+    }
+
+    pub(crate) async fn publishers(&self, config: &SdkConfig) -> Result<Vec<Arc<dyn RecordPublisher>>> {
+        let access = Access {
+            role_arn: self.role_arn.clone(),
+            consumer: self.consumer.clone(),
+            request_timeout: self.request_timeout,
+        };
+        aws::publishers(config, &self.check()?, &access).await
+    }
+}
+
+/// The `watermarks` settings.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct WatermarkSettings {
+    /// How often the watermark is worked out.
+    #[serde(deserialize_with = "duration::deserialize")]
+    pub interval: Duration,
+    /// `arrival`, or a JSON pointer to epoch milliseconds or an RFC 3339 time in the data.
+    pub timestamp: String,
+    /// How far a record's time may lie before the highest one of its shard.
+    #[serde(deserialize_with = "duration::deserialize")]
+    pub out_of_orderness: Duration,
+    /// An event time further past its record's arrival does not move the watermark.
+    #[serde(deserialize_with = "duration::deserialize")]
+    pub max_future: Duration,
+    /// How long a shard must be caught up and without a record before it stops holding the watermark.
+    #[serde(deserialize_with = "duration::deserialize_or_off")]
+    pub idle_after: Option<Duration>,
+    /// How far in event time a shard may run ahead of the whole job.
+    #[serde(deserialize_with = "duration::deserialize_or_off")]
+    pub max_lookahead: Option<Duration>,
+}
+
+impl Default for WatermarkSettings {
+    fn default() -> Self {
+        Self {
+            interval: Duration::from_secs(1),
+            timestamp: "arrival".into(),
+            out_of_orderness: Duration::from_secs(1),
+            max_future: Duration::from_hours(1),
+            idle_after: Some(Duration::from_secs(30)),
+            max_lookahead: None,
+        }
+    }
+}
+
+impl WatermarkSettings {
+    /// Checks the settings, and gives the pointer if there is one.
+    pub(crate) fn check(&self) -> Result<Option<TimePointer>> {
+        require_period("watermarks.interval", self.interval)?;
+        if self.timestamp.eq_ignore_ascii_case("arrival") {
+            return Ok(None);
+        }
+        TimePointer::parse(&self.timestamp).map(Some).ok_or_else(|| {
+            let problem =
+                format!("{:?} is neither \"arrival\" nor a JSON pointer such as \"/order/time\"", self.timestamp);
+            Error::setting("watermarks.timestamp", problem)
+        })
+    }
+}
+
+/// The `snapshots` settings.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct SnapshotSettings {
+    /// The time between two snapshots, which are also the subtask's heartbeat.
+    #[serde(deserialize_with = "duration::deserialize")]
+    pub interval: Duration,
+    /// How long delivery goes on while the store fails.
+    #[serde(deserialize_with = "duration::deserialize")]
+    pub max_age: Duration,
+}
+
+impl Default for SnapshotSettings {
+    fn default() -> Self {
+        Self { interval: Duration::from_secs(5), max_age: Duration::from_mins(5) }
+    }
+}
+
+impl SnapshotSettings {
+    pub(crate) fn check(&self) -> Result<()> {
+        require_period("snapshots.interval", self.interval)?;
+        require_period("snapshots.max_age", self.max_age)
+    }
+}

@@ -1,0 +1,126 @@
+//! From what a read gave to pages that fit the budget: aggregates are unpacked, and what was already fetched is left out.
+
+use std::ops::RangeInclusive;
+
+use crate::aws::ReadFrom;
+use crate::codec::kpl::{self, Aggregate};
+use crate::model::{Entry, Position, Records, SequenceNumber};
+
+/// The bookkeeping of a record and of a page on their way through the ledger, the gate, the queues and the retries.
+const RECORD_OVERHEAD: usize = 384;
+const PAGE_OVERHEAD: usize = 512;
+
+/// What a record takes of the byte budget.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Pricing {
+    /// Copies of the data that a deserializer or a sink makes.
+    pub copies: usize,
+    pub value_bytes: usize,
+}
+
+impl Pricing {
+    fn record(self, text: usize, data: usize) -> usize {
+        RECORD_OVERHEAD + self.value_bytes + (text + data) * (1 + self.copies)
+    }
+
+    pub fn page(self, records: &Records) -> usize {
+        PAGE_OVERHEAD + records.len() * self.record(0, 0) + records.buffer_bytes() * (1 + self.copies)
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Unpacked {
+    pub records: Records,
+    pub malformed: u64,
+    pub out_of_range: u64,
+    /// What the next page costs at the least, if records are left.
+    pub next_cost: Option<usize>,
+}
+
+#[derive(Debug)]
+pub(super) struct Unpacker {
+    /// Where the next read starts.
+    pub from: ReadFrom,
+    /// The last record that was taken.
+    pub last: Option<Position>,
+    pub pricing: Pricing,
+    /// Aggregates with a key outside it are dropped.
+    pub required_range: Option<RangeInclusive<u128>>,
+}
+
+impl Unpacker {
+    /// What `take` needs for all of `read`, where that is known without unpacking.
+    pub fn cost(&self, read: &Records) -> usize {
+        if read.entries.iter().any(|entry| kpl::has_magic(read.data(entry))) {
+            usize::MAX
+        } else {
+            self.pricing.page(read)
+        }
+    }
+
+    fn is_new(&self, sequence: &str, subsequence: u32) -> bool {
+        self.last.as_ref().is_none_or(|last| last.compare(sequence, subsequence).is_lt())
+    }
+
+    /// Takes records from the front of `read` while they fit into `room`. `cost` is what [`cost`](Self::cost) gave.
+    pub fn take(&mut self, read: &mut Records, cost: usize, room: usize) -> Unpacked {
+        let Some(first) = read.entries.first() else { return Unpacked::default() };
+        let mut page = Unpacked::default();
+        if cost <= room && self.is_new(read.sequence(first), 0) {
+            self.from = ReadFrom::After(last_position(read).expect("the read has records").sequence);
+            page.records = std::mem::take(read);
+        } else {
+            let mut room = room.saturating_sub(PAGE_OVERHEAD);
+            let whole = read.entries.iter().take_while(|entry| self.copy(read, entry, &mut page, &mut room)).count();
+            let number = |entry| SequenceNumber::from_checked(read.sequence(entry));
+            self.from = read
+                .entries
+                .get(whole)
+                .map_or_else(|| ReadFrom::After(number(&read.entries[whole - 1])), |next| ReadFrom::At(number(next)));
+            read.entries.drain(..whole);
+            page.records.shrink();
+        }
+        self.last = last_position(&page.records).or(self.last.take());
+        page
+    }
+
+    /// False if the record, or some part of it, did not fit.
+    fn copy(&self, read: &Records, outer: &Entry, page: &mut Unpacked, room: &mut usize) -> bool {
+        let (sequence, data) = (read.sequence(outer), read.data(outer));
+        let aggregate = kpl::has_magic(data).then(|| Aggregate::parse(data));
+        let is_dropped = match (&aggregate, &self.required_range) {
+            (Some(Ok(aggregate)), Some(range)) => !aggregate.lies_within(range),
+            _ => false,
+        };
+        let mut is_past_last = false;
+        let mut push = |key: Option<&str>, data: &[u8], subsequence: u32, count: u32| {
+            is_past_last = is_past_last || self.is_new(sequence, subsequence);
+            if !is_past_last {
+                return true;
+            }
+            let cost = self.pricing.record(sequence.len() + key.map_or(0, str::len), data.len());
+            let Some(left) = room.checked_sub(cost) else {
+                page.next_cost = Some(PAGE_OVERHEAD + cost);
+                return false;
+            };
+            *room = left;
+            let entry = page.records.push(sequence, key, data, outer.arrival);
+            (entry.subsequence, entry.is_last_part, entry.is_dropped) =
+                (subsequence, subsequence + 1 == count, is_dropped);
+            page.out_of_range += u64::from(is_dropped);
+            page.malformed += u64::from(matches!(aggregate, Some(Err(_))));
+            true
+        };
+        match &aggregate {
+            Some(Ok(aggregate)) => {
+                aggregate.parts().zip(0..).all(|(part, index)| push(Some(part.key), part.data, index, aggregate.len))
+            }
+            _ => push(read.key(outer), data, 0, 1),
+        }
+    }
+}
+
+fn last_position(records: &Records) -> Option<Position> {
+    let last = records.entries.last()?;
+    Some(Position { sequence: SequenceNumber::from_checked(records.sequence(last)), subsequence: last.subsequence })
+}

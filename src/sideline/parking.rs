@@ -1,0 +1,177 @@
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use async_trait::async_trait;
+use foldhash::HashMap;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use parking_lot::RwLock;
+use serde_json::{Map, Value};
+
+use crate::dmux::{Cause, Sideline, SidelineSettings};
+use crate::model::time::{self, Moment};
+use crate::model::{RawRecord, Record, Result};
+use crate::state::StateStore;
+use crate::state::parked::{Entry, Head, Log, Place};
+
+const GROUP_BYTES: usize = 1 << 20;
+pub(super) const PARALLEL_READS: usize = 8;
+
+/// Parks records in the state store, where they outlast restarts, reshards and rescales.
+///
+/// Give it the fetcher's store. Clones share what they know of parked keys.
+#[derive(Clone, Debug)]
+pub struct StoreSideline {
+    pub(super) store: StateStore,
+    labels: Arc<Map<String, Value>>,
+    index: Arc<RwLock<Index>>,
+    /// Lets a job with nothing parked skip the lock.
+    known_logs: Arc<AtomicUsize>,
+}
+
+#[derive(Debug, Default)]
+struct Index {
+    loaded_at: Moment,
+    /// Each log's head by its folder, and when that was true.
+    logs: BTreeMap<String, (Moment, Option<Arc<Head>>)>,
+    by_key: HashMap<String, Vec<Arc<Head>>>,
+    open: usize,
+}
+
+impl StoreSideline {
+    /// The group, cluster, type and meta of `settings` are stored with each entry.
+    pub fn new(store: StateStore, settings: &SidelineSettings) -> Self {
+        let labels = [
+            ("consumerGroupName", settings.consumer_group_name.clone().into()),
+            ("clusterName", settings.cluster_name.clone().into()),
+            ("type", settings.connection_type.clone().into()),
+            ("sidelineMeta", settings.meta.clone()),
+        ];
+        let labels = labels
+            .into_iter()
+            .filter(|(_, value): &(_, Value)| !value.is_null())
+            .map(|(name, value)| (name.into(), value));
+        Self { store, labels: Arc::new(labels.collect()), index: Arc::default(), known_logs: Arc::default() }
+    }
+
+    fn known(&self, log: &Log) -> Option<Arc<Head>> {
+        self.index.read().logs.get(&log.folder)?.1.clone()
+    }
+
+    fn change_index(&self, change: impl FnOnce(&mut Index)) {
+        let index = &mut *self.index.write();
+        change(index);
+        (index.by_key, index.open) = Default::default();
+        for head in index.logs.values().filter_map(|(_, head)| head.as_ref()) {
+            index.open += usize::from(head.open);
+            if let Some(key) = head.key.clone().filter(|_| !head.alone) {
+                index.by_key.entry(key).or_default().push(head.clone());
+            }
+        }
+        self.known_logs.store(index.logs.len(), Ordering::SeqCst);
+    }
+
+    fn remember(&self, log: &Log, head: Option<Head>) {
+        self.change_index(|index| drop(index.logs.insert(log.folder.clone(), (Moment::now(), head.map(Arc::new)))));
+    }
+
+    async fn reload(&self) -> Result<()> {
+        let began = Moment::now();
+        let read = |(log, slot): (Log, u64)| async move {
+            let head = match self.known(&log).filter(|known| known.slot == slot) {
+                Some(known) => Some(known),
+                None => log.head(None).await?.map(Arc::new),
+            };
+            Ok::<_, crate::model::Error>((log.folder, (began, head)))
+        };
+        let mut logs: BTreeMap<_, _> =
+            stream::iter(Log::all(&self.store).await?).map(read).buffered(PARALLEL_READS).try_collect().await?;
+        self.change_index(|index| {
+            if index.loaded_at < began {
+                // What was parked while the listing ran is newer than the listing.
+                logs.extend(std::mem::take(&mut index.logs).into_iter().filter(|(_, (seen, _))| *seen > began));
+                (index.loaded_at, index.logs) = (began, logs);
+            }
+        });
+        Ok(())
+    }
+
+    fn entry(&self, record: RawRecord<'_>, error: &str, attempts: u32) -> Entry {
+        Entry {
+            place: Place::of(record),
+            offset: record.offset(),
+            arrival: record.arrival(),
+            timestamp: record.entry().timestamp,
+            data_base64: base64_simd::STANDARD.encode_to_string(record.data()),
+            error: error.into(),
+            attempts,
+            parked_at: time::local_now(),
+            labels: (*self.labels).clone(),
+        }
+    }
+}
+
+#[async_trait]
+impl<T: Send + Sync + 'static> Sideline<Record<T>> for StoreSideline {
+    fn is_parked(&self, record: &Record<T>) -> bool {
+        if self.known_logs.load(Ordering::SeqCst) == 0 {
+            return false;
+        }
+        let (index, record) = (self.index.read(), record.raw());
+        let mut heads = record.key().and_then(|key| index.by_key.get(key)).into_iter().flatten();
+        // A repeat of what was replayed or dropped comes here too, and is settled unsent.
+        heads.any(|head| head.stream == record.shard().stream() && (head.open || head.covers(record)))
+    }
+
+    fn parked_keys(&self) -> usize {
+        self.index.read().open
+    }
+
+    async fn park(&self, record: &Record<T>, cause: &Cause) -> Result<()> {
+        let (record, alone) = (record.raw(), !cause.holds_key);
+        let (log, entry) = (Log::of(&self.store, record, alone), self.entry(record, &cause.error, cause.attempts));
+        loop {
+            let mut head = log.head(None).await?.unwrap_or_else(|| Head::new(record, alone));
+            let is_repeat = head.covers(record);
+            if !is_repeat {
+                head.open = true;
+                head.mark(&entry.place);
+            }
+            if is_repeat || log.append(&mut head, std::slice::from_ref(&entry)).await? {
+                self.remember(&log, Some(head));
+                return Ok(());
+            }
+        }
+    }
+
+    async fn follow(&self, records: &[Record<T>]) -> Result<usize> {
+        let Some(first) = records.first() else { return Ok(0) };
+        let log = Log::of(&self.store, first.raw(), false);
+        loop {
+            let Some(mut head) = log.head(self.known(&log).as_deref()).await? else {
+                self.remember(&log, None);
+                return Ok(0);
+            };
+            let repeats = records.iter().take_while(|record| head.covers(record.raw())).count();
+            let (mut entries, mut bytes) = (Vec::new(), 0);
+            for record in records[repeats..].iter().take_while(|_| head.open) {
+                let entry = entries.push_mut(self.entry(record.raw(), "an earlier record of its key is parked", 0));
+                bytes += 512 + entry.data_base64.len();
+                if bytes >= GROUP_BYTES {
+                    break;
+                }
+            }
+            entries.iter().for_each(|entry| head.mark(&entry.place));
+            if entries.is_empty() || log.append(&mut head, &entries).await? {
+                self.remember(&log, Some(head));
+                return Ok(repeats + entries.len());
+            }
+        }
+    }
+
+    async fn refresh(&self, batch: &[Record<T>]) -> Result<()> {
+        // Another subtask may have parked a key in a shard's parent, or in the shard itself, before we began to read it.
+        let loaded_at = self.index.read().loaded_at;
+        if batch.first().is_none_or(|record| record.page.read_since > loaded_at) { self.reload().await } else { Ok(()) }
+    }
+}

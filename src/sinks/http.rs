@@ -1,0 +1,199 @@
+//! The HTTP sink. It uses hyper itself, since clients built on the `url` crate fold a key of `..` away.
+
+use std::hash::BuildHasher;
+use std::sync::Arc;
+use std::time::Duration;
+
+use aws_smithy_types::date_time::{DateTime, Format};
+use bytes::Bytes;
+use foldhash::quality::FixedState;
+use http::header::{CONTENT_TYPE, RETRY_AFTER, USER_AGENT};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Request};
+use http_body_util::{BodyExt, Full, Limited};
+use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
+use hyper_util::client::legacy::Client;
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::rt::{TokioExecutor, TokioTimer};
+use tokio::time::timeout;
+
+use super::request::Encoding;
+use super::{Endpoint, SinkFormat, SinkSettings};
+use crate::codec::lines::event_line;
+use crate::dmux::{DmuxSettings, Failure, Sink};
+use crate::model::{Error, Event, Record, Result, backoff, chain, duration, time};
+
+/// A reply's body is read only so that its connection can be used again.
+const LARGEST_REPLY: usize = 64 << 10;
+const REPLY_BODY_WAIT: Duration = Duration::from_millis(250);
+const LONGEST_RETRY_AFTER: Duration = Duration::from_mins(5);
+
+const GENERATION: HeaderName = HeaderName::from_static("x-shardmux-generation");
+const SHARD_ID: HeaderName = HeaderName::from_static("x-kinesis-shard-id");
+const SEQUENCE: HeaderName = HeaderName::from_static("x-kinesis-sequence-number");
+const SUBSEQUENCE: HeaderName = HeaderName::from_static("x-kinesis-subsequence-number");
+
+#[derive(Clone)]
+pub(crate) struct HttpSink {
+    target: Arc<Target>,
+    /// For events; a record brings its own.
+    pub generation: u64,
+}
+
+struct Target {
+    client: Client<HttpsConnector<HttpConnector>, Full<Bytes>>,
+    endpoint: Endpoint,
+    events_endpoint: Option<Endpoint>,
+    encoding: Encoding,
+    method: Method,
+    headers: HeaderMap,
+    timeout: Duration,
+    retry_waits: (Duration, Duration),
+    acknowledging: Vec<u16>,
+    parking: Vec<u16>,
+}
+
+impl HttpSink {
+    pub fn new(settings: &SinkSettings, dmux: &DmuxSettings) -> Result<Self> {
+        let (endpoint, events_endpoint) = (settings.endpoint()?, settings.events_endpoint()?);
+        let mut tcp = HttpConnector::new();
+        tcp.set_nodelay(true);
+        tcp.enforce_http(false);
+        // A connection that cannot be made is an outage, so it must fail before the request times out.
+        tcp.set_connect_timeout(Some(settings.timeout.mul_f32(0.9)));
+        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+        let tls = if events_endpoint.iter().chain([&endpoint]).any(|endpoint| endpoint.origin.starts_with("https")) {
+            let no_roots = |cause| {
+                Error::setting("sink.endpoint", format_args!("{cause}; install ca-certificates or set SSL_CERT_FILE"))
+            };
+            HttpsConnectorBuilder::new().with_provider_and_native_roots(provider).map_err(no_roots)?
+        } else {
+            // Plain HTTP must work on a system without roots.
+            let config = rustls::ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
+            let config = config
+                .expect("the provider has the default versions")
+                .with_root_certificates(rustls::RootCertStore::empty());
+            HttpsConnectorBuilder::new().with_tls_config(config.with_no_client_auth())
+        };
+        let encoding = match (settings.format, dmux.version, dmux.batch_size) {
+            (SinkFormat::Json, ..) => Encoding::Json,
+            (_, 2, _) => Encoding::BatchV2,
+            (_, _, 2..) => Encoding::Batch,
+            _ => Encoding::Single,
+        };
+        let mut headers = settings.headers()?;
+        headers.entry(USER_AGENT).or_insert(HeaderValue::from_static(concat!("shardmux/", env!("CARGO_PKG_VERSION"))));
+        let content_type = if encoding == Encoding::Json { "application/json" } else { "application/octet-stream" };
+        headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static(content_type));
+        let target = Target {
+            client: Client::builder(TokioExecutor::new())
+                .pool_timer(TokioTimer::new())
+                .build(tls.https_or_http().enable_http1().wrap_connector(tcp)),
+            method: settings.method()?,
+            timeout: settings.timeout,
+            retry_waits: settings.retry_waits(),
+            acknowledging: settings.non_retriable.clone(),
+            parking: dmux.sideline.as_ref().map_or_else(Vec::new, |sideline| sideline.response_codes.clone()),
+            endpoint,
+            events_endpoint,
+            encoding,
+            headers,
+        };
+        Ok(Self { target: Arc::new(target), generation: 0 })
+    }
+
+    /// The copies of a record's data that a request holds.
+    pub fn copies(&self) -> usize {
+        match self.target.encoding {
+            Encoding::Single => 0,
+            Encoding::Batch | Encoding::BatchV2 => 1,
+            Encoding::Json => 2,
+        }
+    }
+}
+
+impl Target {
+    fn request(
+        &self,
+        endpoint: &Endpoint,
+        url: String,
+        body: Bytes,
+        generation: u64,
+    ) -> Result<Request<Full<Bytes>>, Failure> {
+        let mut request = Request::new(Full::new(body));
+        *request.uri_mut() =
+            url.try_into().map_err(|cause| Failure::reject(format_args!("a URL that cannot be sent ({cause})")))?;
+        *request.headers_mut() = self.headers.clone();
+        request.headers_mut().insert(GENERATION, generation.into());
+        if let Some((name, value)) = &endpoint.credentials {
+            request.headers_mut().entry(name).or_insert_with(|| value.clone());
+        }
+        Ok(request)
+    }
+
+    async fn send(&self, request: Request<Full<Bytes>>) -> Result<(), Failure> {
+        let late = |_| Failure::timeout(format_args!("no answer in {}", duration::format(self.timeout)));
+        let reply = timeout(self.timeout, self.client.request(request)).await.map_err(late)?;
+        let (head, body) = reply
+            .map_err(|cause| Failure::outage(format_args!("a connection error ({})", chain(&cause))))?
+            .into_parts();
+        timeout(REPLY_BODY_WAIT, Limited::new(body, LARGEST_REPLY).collect()).await.ok();
+        let (status, words) = (head.status.as_u16(), format_args!("status {}", head.status.as_u16()));
+        let failure = match status {
+            // A status in both lists parks, since that loses nothing.
+            _ if self.parking.contains(&status) => Failure::reject(words),
+            _ if head.status.is_success() || self.acknowledging.contains(&status) => return Ok(()),
+            429 | 502..=504 => Failure::outage(words),
+            _ => Failure::retry(words),
+        };
+        Err(failure.after(retry_after(&head.headers).unwrap_or_default().min(LONGEST_RETRY_AFTER)))
+    }
+}
+
+fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+    let text = headers.get(RETRY_AFTER)?.to_str().ok()?;
+    let until = |date: DateTime| time::between(time::local_now(), date.secs().saturating_mul(1000));
+    text.parse().map(Duration::from_secs).ok().or_else(|| DateTime::from_str(text, Format::HttpDate).ok().map(until))
+}
+
+impl Sink<Record> for HttpSink {
+    async fn consume(&mut self, record: &Record) -> Result<(), Failure> {
+        self.consume_batch(std::slice::from_ref(record)).await
+    }
+
+    async fn consume_batch(&mut self, records: &[Record]) -> Result<(), Failure> {
+        let (target, first) = (&*self.target, records[0].raw());
+        let (url, body) = (target.encoding.url(&target.endpoint, records), target.encoding.body(records));
+        let mut request = target.request(&target.endpoint, url, body, first.generation())?;
+        *request.method_mut() = target.method.clone();
+        if target.encoding == Encoding::Single {
+            let texts = [(SHARD_ID, first.shard().id()), (SEQUENCE, first.sequence())];
+            request
+                .headers_mut()
+                .extend(texts.into_iter().filter_map(|(name, text)| Some((name, text.parse::<HeaderValue>().ok()?))));
+            request.headers_mut().insert(SUBSEQUENCE, first.subsequence().into());
+        }
+        target.send(request).await
+    }
+
+    async fn event(&mut self, event: &Event) -> Result<(), Failure> {
+        let Some(endpoint) = &self.target.events_endpoint else { return Ok(()) };
+        let mut request = self.target.request(endpoint, endpoint.url(), event_line(event).into(), self.generation)?;
+        *request.method_mut() = Method::POST;
+        request.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        self.target.send(request).await
+    }
+
+    fn batch_group(&self, record: &Record) -> u64 {
+        let shard = record.raw().shard();
+        FixedState::default()
+            .hash_one((shard.stream(), (self.target.encoding == Encoding::BatchV2).then(|| shard.id())))
+    }
+
+    fn batch_share(&self, record: &Record) -> f32 {
+        self.target.encoding.share(&self.target.endpoint, record.raw())
+    }
+
+    fn retry_delay(&self, failures: u32) -> Duration {
+        backoff::delay(self.target.retry_waits.0, self.target.retry_waits.1, failures)
+    }
+}

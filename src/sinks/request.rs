@@ -1,0 +1,119 @@
+//! What the HTTP sink sends for one or more records.
+
+use std::fmt::{self, Write};
+
+use bytes::Bytes;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
+use super::Endpoint;
+use crate::codec::{self, Payload, lines};
+use crate::model::{RawRecord, Record};
+
+const LARGEST_BODY: usize = 4 << 20;
+/// nginx, Apache and Tomcat refuse a request line or head of about 8 KiB.
+const LONGEST_URL: usize = 7000;
+const LABEL_BYTES: usize = 36;
+const LINE_BYTES: usize = 400;
+/// `~` and `,` separate labels, so they are encoded with the rest.
+const ENCODED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Encoding {
+    Single,
+    Batch,
+    BatchV2,
+    Json,
+}
+
+struct Segment<'a>(&'a str);
+
+impl fmt::Display for Segment<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // Servers and proxies fold these two away.
+        utf8_percent_encode(self.0, if matches!(self.0, "." | "..") { NON_ALPHANUMERIC } else { ENCODED }).fmt(f)
+    }
+}
+
+fn key_of(record: RawRecord<'_>) -> Segment<'_> {
+    Segment(record.key().unwrap_or_default())
+}
+
+struct DataOf(Record);
+
+impl AsRef<[u8]> for DataOf {
+    fn as_ref(&self) -> &[u8] {
+        self.0.data()
+    }
+}
+
+impl Encoding {
+    pub fn url(self, endpoint: &Endpoint, records: &[Record]) -> String {
+        if self == Self::Json {
+            return endpoint.url();
+        }
+        let first = records[0].raw();
+        let mut url =
+            format!("{}{}/{}", endpoint.origin, endpoint.path.trim_end_matches('/'), Segment(first.shard().stream()));
+        if self == Self::Single {
+            write!(url, "/{}/{}/{}", first.shard().number(), key_of(first), first.offset()).ok();
+        }
+        if let Some(query) = &endpoint.query {
+            write!(url, "?{query}").ok();
+        }
+        if self == Self::Batch {
+            let mut separator = if endpoint.query.is_some() { "&batch=" } else { "?batch=" };
+            for record in records.iter().map(Record::raw) {
+                write!(url, "{separator}{},{},{}", record.shard().number(), key_of(record), record.offset()).ok();
+                separator = "~";
+            }
+        }
+        url
+    }
+
+    pub fn body(self, records: &[Record]) -> Bytes {
+        match self {
+            Self::Single => Bytes::from_owner(DataOf(records[0].clone())),
+            Self::Batch => codec::encode(records.iter().map(Record::data)).into(),
+            Self::BatchV2 => {
+                let payloads = records.iter().map(Record::raw);
+                let payloads = payloads.map(|raw| Payload {
+                    key: key_of(raw).0.as_bytes(),
+                    offset: raw.offset() as i64,
+                    data: raw.data(),
+                });
+                codec::encode_v2(records[0].raw().shard().number() as u32, payloads).into()
+            }
+            Self::Json => {
+                let mut body = Vec::new();
+                for record in records {
+                    body.push(if body.is_empty() { b'[' } else { b',' });
+                    lines::write_record(&mut body, record.raw());
+                }
+                body.push(b']');
+                body.shrink_to_fit();
+                body.into()
+            }
+        }
+    }
+
+    pub fn share(self, endpoint: &Endpoint, record: RawRecord<'_>) -> f32 {
+        let bytes = record.data().len() + key_of(record).0.len();
+        let body =
+            if self == Self::Json { LINE_BYTES + 2 * bytes } else { LABEL_BYTES + bytes } as f32 / LARGEST_BODY as f32;
+        if self != Self::Batch {
+            return body;
+        }
+        let digits = |number: u64| number.checked_ilog10().map_or(1, |log| log as usize + 1);
+        let key: usize = utf8_percent_encode(key_of(record).0, ENCODED).map(str::len).sum();
+        let label = 3 + digits(record.shard().number()) + key.max(6) + digits(record.offset());
+        let base = endpoint.path.len() + endpoint.query.as_ref().map_or(0, String::len) + record.shard().stream().len();
+        body.max(label as f32 / LONGEST_URL.saturating_sub(base).max(1) as f32)
+    }
+}
+
+impl Endpoint {
+    pub(super) fn url(&self) -> String {
+        let query = self.query.as_ref().map_or_else(String::new, |query| format!("?{query}"));
+        format!("{}{}{query}", self.origin, self.path)
+    }
+}
