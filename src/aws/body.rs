@@ -20,7 +20,7 @@ use crate::model::{chain, time};
 /// Ten mebibytes of data as base64, and ten thousand keys with every character escaped.
 const LARGEST_BODY: usize = 32 << 20;
 /// What bodies may take while they arrive, beside the byte budget.
-const INTAKE: usize = 32 << 20;
+const INTAKE: usize = 24 << 20;
 /// Smaller bodies do not queue, so idle shards are polled on time whatever the busy ones do.
 const SMALL_BODY: usize = 16 << 10;
 
@@ -136,10 +136,12 @@ impl Intake {
         if length.is_none() && !body.fill(&mut bytes, SMALL_BODY, deadline).await? {
             return Ok(Received { bytes, _permit: None });
         }
-        let (expected, queued_at) = (length.unwrap_or(LARGEST_BODY / 2), Instant::now());
+        let (expected, queued_at) = (length.unwrap_or(INTAKE / 2), Instant::now());
         let permit = match expected {
             ..=SMALL_BODY => None,
-            ..=LARGEST_BODY => self.bytes.clone().acquire_many_owned(expected as u32).await.ok(),
+            _ if expected <= LARGEST_BODY => {
+                self.bytes.clone().acquire_many_owned(expected.min(INTAKE) as u32).await.ok()
+            }
             _ => return Err(too_large()),
         };
         deadline += queued_at.elapsed();

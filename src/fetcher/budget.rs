@@ -10,6 +10,7 @@ use slab::Slab;
 use crate::model::Watched;
 
 const SMALLEST_OVERDRAFT: usize = 256 << 10;
+const LARGE_RECORD: usize = 128 << 10;
 
 #[derive(Debug)]
 struct Pool {
@@ -89,8 +90,12 @@ pub(crate) struct Account {
 }
 
 impl Account {
-    pub fn room(&self) -> usize {
-        self.budget.0.read(|pool| pool.room(self.id))
+    /// How many records to ask for, with `leased` bytes in hand. Until their cost is known they are taken to be large.
+    pub fn affordable(&self, leased: usize, record_cost: usize) -> usize {
+        self.budget.0.read(|pool| match (leased + pool.room(self.id)).checked_div(record_cost) {
+            Some(records) => records.max(1),
+            None => (pool.guarantee() / LARGE_RECORD).max(2),
+        })
     }
 
     pub fn try_lease(self: &Arc<Self>, least: usize, most: usize) -> Option<Lease> {

@@ -106,13 +106,13 @@ impl<T: Send + 'static> ShardTask<T> {
             self.wait_for_alignment().await;
             let (cost, record_cost) = self.last_cost;
             let lease = self.wait_for_budget(if cost > 0 { record_cost } else { 0 }, cost, &mut None).await;
-            let affordable = (lease.bytes() + self.account.room()).checked_div(record_cost).unwrap_or(usize::MAX);
+            let affordable = self.account.affordable(lease.bytes(), record_cost);
             self.check_retention()?;
 
             // A timer fires up to 1 ms late. Counting from when it was due keeps that from adding up.
             let started = if due.elapsed() < Duration::from_millis(2) { due } else { Instant::now() };
             let asked_at = self.shared.clock.now();
-            match self.reader.read(&self.unpacker.from, self.pacer.limit().min(affordable.max(1))).await {
+            match self.reader.read(&self.unpacker.from, self.pacer.limit().min(affordable)).await {
                 Ok(reading) => {
                     if self.accept(reading, lease, asked_at).await? {
                         return Ok(());

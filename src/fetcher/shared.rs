@@ -23,7 +23,7 @@ use crate::model::{
 use crate::state::StateStore;
 
 /// What reads may keep, beside the budget, of records that did not fit yet.
-const LEFTOVER_BYTES: usize = 16 << 20;
+const LEFTOVER_BYTES: usize = 12 << 20;
 /// A shard whose oldest unsettled record is younger counts as caught up.
 const CAUGHT_UP: Duration = Duration::from_secs(2);
 

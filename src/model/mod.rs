@@ -22,7 +22,7 @@ pub(crate) use error::chain;
 pub use error::{Error, ErrorKind, Result};
 pub use event::{Event, Progress, Subtask};
 pub(crate) use page::{Entry, Page, Records, Run};
-pub(crate) use position::{Position, compare_sequences, is_sequence};
+pub(crate) use position::{Position, is_sequence};
 pub use position::{SequenceNumber, StartFrom};
 pub(crate) use record::Value;
 pub use record::{RawRecord, Record};

@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -14,6 +15,8 @@ use crate::model::{Page, Position, RawRecord, Record, Records, Result, Shard, Sh
 const FOLDER: &str = "sideline";
 /// Repeats come from shards that have not ended, which are a key's latest.
 const MARKS_KEPT: usize = 16;
+/// A write that timed out can still land. In an empty folder it would revive its records.
+const CLOSED_LOG_KEPT: Duration = Duration::from_mins(15);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Entry {
@@ -60,6 +63,7 @@ pub(crate) struct Head {
     pub alone: bool,
     pub open: bool,
     pub cursor: Cursor,
+    pub written_at: i64,
     /// The last record parked from each shard. It and all of the key before it are settled.
     pub marks: Vec<Place>,
     #[serde(skip)]
@@ -74,6 +78,7 @@ impl Head {
             alone,
             open: false,
             cursor: Cursor::default(),
+            written_at: 0,
             marks: Vec::new(),
             // A log that starts after an earlier one was swept outranks whatever a frozen writer of that one adds.
             slot: u64::try_from(record.arrival()).unwrap_or(0).saturating_mul(1000).min(u64::MAX / 2),
@@ -185,7 +190,7 @@ impl Log {
 
     /// Writes the slot after `head`. False means that another writer came first, so the head must be read again.
     pub async fn append(&self, head: &mut Head, entries: &[Entry]) -> Result<bool> {
-        head.slot += 1;
+        (head.slot, head.written_at) = (head.slot + 1, time::local_now());
         if !self.store.create(&numbered(&self.folder, head.slot), &Slot { head: &*head, entries }).await? {
             return Ok(false);
         }
@@ -199,7 +204,10 @@ impl Log {
 
     /// Removes a closed log once no repeat needs its marks.
     pub async fn sweep(&self, head: &Head, state: &JobState) -> Result<()> {
-        if head.open || head.guards_repeats(state) {
+        if head.open
+            || head.guards_repeats(state)
+            || time::between(head.written_at, time::local_now()) < CLOSED_LOG_KEPT
+        {
             return Ok(());
         }
         let slots = self.slots().await?;

@@ -46,10 +46,12 @@ impl Writer {
             snapshot.id = self.next;
             let name = numbered(&self.folder, snapshot.id);
             if self.store.create(&name, &snapshot).await? {
-                return if self.confirm().await? { Ok(snapshot) } else { Err(self.replaced()) };
+                let counts = self.confirm().await? || (snapshot.stopped && self.is_retired(&snapshot).await?);
+                return if counts { Ok(snapshot) } else { Err(self.replaced()) };
             }
             // A write of ours whose answer was lost may hold the number.
             match self.store.read::<Snapshot>(&name).await? {
+                Some(stored) if stored.writer == snapshot.writer && stored.stopped => return Ok(snapshot),
                 Some(stored) if stored.writer == snapshot.writer => self.next += 1,
                 Some(_) => return Err(self.replaced()),
                 None if self.store.numbers(&self.folder).await?.last() > Some(&snapshot.id) => {
@@ -76,6 +78,12 @@ impl Writer {
         Ok(true)
     }
 
+    /// Subtask 0 may take a last snapshot over before its writer has confirmed it.
+    async fn is_retired(&self, last: &Snapshot) -> Result<bool> {
+        let next = self.store.read::<Snapshot>(&numbered(&self.folder, last.id + 1)).await?;
+        Ok(next.is_some_and(|next| next.writer == last.writer))
+    }
+
     fn replaced(&self) -> Error {
         let cause = "a newer process with the same subtask index, or a reset, has taken over";
         let advice = "give each running process its own subtask.index";
@@ -87,7 +95,8 @@ impl Writer {
         let folder = folder_of(last.subtask.index);
         let empty = Snapshot {
             id: last.id + 1,
-            writer: "retired".into(),
+            // One that did not stop may only be frozen, and must find that it is replaced.
+            writer: if last.stopped { last.writer.clone() } else { "retired".into() },
             stopped: true,
             alignment: Progress::Idle,
             shards: Vec::new(),

@@ -1,0 +1,99 @@
+//! The promises, stated from outside: it sees only what was written, what sinks were given, and what was parked.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::Value;
+
+use crate::support::memory::MemoryStream;
+use crate::support::orders::{Pair, number};
+
+#[derive(Default)]
+pub struct Checker {
+    pub allows_repeats: bool,
+    /// For bugs that a lesser promise would catch first.
+    pub checks_only_loss: bool,
+    accepted: BTreeSet<Pair>,
+    parked: BTreeSet<Pair>,
+    /// The highest watermark that each index has stored or emitted.
+    watermarks: BTreeMap<u32, i64>,
+    pub trace: Vec<String>,
+    broken: Option<String>,
+}
+
+/// What the checker knows of one process.
+#[derive(Default)]
+pub struct Witness {
+    watermark: Option<i64>,
+    /// For each owned shard, the watermark from before it was this subtask's.
+    pub adopted_at: BTreeMap<usize, i64>,
+}
+
+impl Checker {
+    fn require(&mut self, holds: bool, broken: impl FnOnce() -> String) {
+        if !holds && !self.checks_only_loss {
+            self.broken.get_or_insert_with(broken);
+        }
+    }
+
+    pub fn verdict(&self) -> Result<(), String> {
+        self.broken.clone().map_or(Ok(()), Err)
+    }
+
+    pub fn sent(&mut self, (key, n): &Pair) {
+        let is_in_order = *n == 0 || self.accepted.contains(&(key.clone(), n - 1));
+        self.require(is_in_order, || format!("order: {key} {n} was sent before {key} {} was accepted", n - 1));
+    }
+
+    pub fn accepted(&mut self, pair: &Pair, now: i64) {
+        self.trace.push(format!("{now} {pair:?}"));
+        let is_first = self.accepted.insert(pair.clone());
+        self.require(is_first || self.allows_repeats, || format!("repeat: {pair:?} came again without a crash"));
+    }
+
+    pub fn parked(&mut self, pair: Pair) {
+        self.parked.insert(pair);
+    }
+
+    pub fn stored(&mut self, body: &[u8]) {
+        let snapshot: Value = serde_json::from_slice(body).unwrap();
+        if let (Some(index), Some(watermark)) = (snapshot["subtask"].as_u64(), snapshot["watermark"].as_i64()) {
+            self.raise(index as u32, watermark);
+        }
+    }
+
+    fn raise(&mut self, index: u32, watermark: i64) {
+        self.watermarks.insert(index, self.highest_watermark(index).max(watermark));
+    }
+
+    pub fn highest_watermark(&self, index: u32) -> i64 {
+        self.watermarks.get(&index).copied().unwrap_or(i64::MIN)
+    }
+
+    pub fn watermark(&mut self, index: u32, witness: &mut Witness, watermark: i64, stream: &MemoryStream) {
+        let floor =
+            if self.allows_repeats { witness.watermark.unwrap_or(i64::MIN) } else { self.highest_watermark(index) };
+        self.require(watermark >= floor, || format!("regression: subtask {index} went from {floor} to {watermark}"));
+        let contents = stream.contents.lock();
+        for (shard, adopted_at) in &witness.adopted_at {
+            for record in contents.shards[*shard]
+                .records
+                .iter()
+                .filter(|record| *adopted_at < record.arrival && record.arrival <= watermark)
+            {
+                let pair = (record.key.clone(), number(&record.data));
+                let is_settled = self.accepted.contains(&pair) || self.parked.contains(&pair);
+                self.require(is_settled, || {
+                    format!(
+                        "early watermark: {watermark} on subtask {index} covers unsettled {pair:?} of shard {shard}"
+                    )
+                });
+            }
+        }
+        witness.watermark = Some(watermark);
+        self.raise(index, watermark);
+    }
+
+    pub fn missing(&self, stream: &MemoryStream) -> Option<Pair> {
+        stream.contents.lock().written.pairs.iter().find(|pair| !self.accepted.contains(*pair)).cloned()
+    }
+}

@@ -1,0 +1,279 @@
+//! All that a process touches passes its power switch, and may fail while the weather is stormy.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use parking_lot::Mutex;
+use shardmux::dmux::{Cause, Failure, Sideline, Sink};
+use shardmux::{
+    Assigner, Event, Listing, ReadError, ReadFrom, Reading, Record, RecordPublisher, Shard, ShardAssigner, ShardReader,
+};
+use shardmux::{StateStore, Storage, StoreSideline, Subtask, async_trait};
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::checker::{Checker, Witness};
+use super::job::Bug;
+use crate::support::memory::{MemoryStorage, MemoryStream};
+use crate::support::ms;
+use crate::support::orders::{Pair, pair};
+
+pub struct World {
+    pub stream: MemoryStream,
+    pub storage: MemoryStorage,
+    pub checker: Mutex<Checker>,
+    /// The sink rejects these until they are cured.
+    pub poison: Mutex<BTreeSet<Pair>>,
+    pub sink_down_until: Mutex<Instant>,
+    pub store_down_until: Mutex<Instant>,
+    pub bug: Option<Bug>,
+    pub is_stormy: AtomicBool,
+}
+
+impl World {
+    pub fn set_stormy(&self, is_stormy: bool) {
+        self.is_stormy.store(is_stormy, Relaxed);
+    }
+
+    fn chance(&self, percent: u8) -> bool {
+        self.is_stormy.load(Relaxed) && fastrand::u8(..100) < percent
+    }
+}
+
+#[derive(Default)]
+pub struct Power {
+    is_off: AtomicBool,
+    frozen_until: Mutex<Option<Instant>>,
+    /// Counts down before and after each store request.
+    fuse: Mutex<Option<u64>>,
+}
+
+impl Power {
+    pub fn cut(&self) {
+        self.is_off.store(true, Relaxed);
+    }
+
+    pub fn cut_after(&self, half_requests: u64) {
+        *self.fuse.lock() = Some(half_requests);
+    }
+
+    pub fn is_off(&self) -> bool {
+        self.is_off.load(Relaxed)
+    }
+
+    pub fn freeze(&self, millis: u64) {
+        *self.frozen_until.lock() = Some(Instant::now() + ms(millis));
+    }
+
+    async fn pass(&self, most_millis: u64) {
+        sleep(ms(fastrand::u64(..=most_millis))).await;
+        let frozen_until = *self.frozen_until.lock();
+        if let Some(thaw) = frozen_until {
+            sleep_until(thaw).await;
+        }
+        if self.is_off() {
+            std::future::pending().await
+        }
+    }
+
+    async fn pass_store(&self) {
+        match &mut *self.fuse.lock() {
+            Some(0) => self.cut(),
+            Some(left) => *left -= 1,
+            None => {}
+        }
+        self.pass(15).await;
+    }
+}
+
+/// One process's view of the stream, the store and the sink.
+#[derive(Clone)]
+pub struct Wiring {
+    pub world: Arc<World>,
+    pub power: Arc<Power>,
+    pub subtask: Subtask,
+    pub witness: Arc<Mutex<Witness>>,
+    /// A replay whose store fails repeats as if it had crashed.
+    pub has_sound_store: bool,
+}
+
+impl Wiring {
+    pub fn store(&self) -> StateStore {
+        StateStore::new("chaos", self.clone())
+    }
+
+    async fn request<R>(&self, request: impl Future<Output = anyhow::Result<R>>) -> anyhow::Result<R> {
+        let fails =
+            || !self.has_sound_store && (self.world.chance(2) || Instant::now() < *self.world.store_down_until.lock());
+        self.power.pass_store().await;
+        anyhow::ensure!(!fails(), "the store refused");
+        let outcome = request.await;
+        self.power.pass_store().await;
+        anyhow::ensure!(!fails(), "the store's answer was lost");
+        outcome
+    }
+}
+
+#[async_trait]
+impl Storage for Wiring {
+    async fn create(&self, name: &str, mut body: Vec<u8>) -> anyhow::Result<bool> {
+        if self.world.bug == Some(Bug::ForgetsSettledRanges) {
+            body = String::from_utf8(body)?.replace("\"settled\"", "\"forgotten\"").into();
+        }
+        self.world.checker.lock().stored(&body);
+        if !self.has_sound_store && self.world.chance(1) {
+            let (storage, name) = (self.world.storage.clone(), name.to_owned());
+            let delay = ms(fastrand::u64(..3000));
+            tokio::spawn(async move {
+                sleep(delay).await;
+                storage.create(&name, body).await
+            });
+            self.power.pass(0).await;
+            anyhow::bail!("the write timed out, and will land later");
+        }
+        let outcome = self.request(self.world.storage.create(name, body)).await;
+        tracing::debug!("{} {:?} creates {name}: {:?}", self.world.stream.now(), self.subtask, outcome.as_ref().ok());
+        outcome
+    }
+
+    async fn read(&self, name: &str) -> anyhow::Result<Option<Vec<u8>>> {
+        self.request(self.world.storage.read(name)).await
+    }
+
+    async fn list(&self, folder: &str) -> anyhow::Result<Vec<String>> {
+        self.request(self.world.storage.list(folder)).await
+    }
+
+    async fn delete(&self, name: &str) -> anyhow::Result<()> {
+        self.request(self.world.storage.delete(name)).await
+    }
+}
+
+#[async_trait]
+impl RecordPublisher for Wiring {
+    fn stream(&self) -> &str {
+        "orders"
+    }
+
+    async fn list(&self) -> Result<Listing, ReadError> {
+        self.power.pass(30).await;
+        if self.world.chance(10) {
+            return Err(ReadError::throttled("rate exceeded"));
+        }
+        let listing = self.world.stream.listing();
+        self.power.pass(30).await;
+        let (index, parallelism) = (self.subtask.index(), self.subtask.parallelism());
+        let owned = listing
+            .shards
+            .iter()
+            .filter(|shard| Assigner::Hash.assign(shard, parallelism) % u64::from(parallelism) == u64::from(index));
+        let (owned, wiring): (Vec<_>, _) = (owned.map(|shard| shard.number() as usize).collect(), self.clone());
+        // A watermark may be on its way to the sink just now.
+        tokio::spawn(async move {
+            sleep(ms(1)).await;
+            let watermark = wiring.world.checker.lock().highest_watermark(index);
+            owned.into_iter().for_each(|shard| _ = wiring.witness.lock().adopted_at.entry(shard).or_insert(watermark));
+        });
+        Ok(listing)
+    }
+
+    fn open(&self, shard: &Shard) -> Box<dyn ShardReader> {
+        Box::new(Reader(self.clone(), shard.number() as usize))
+    }
+}
+
+struct Reader(Wiring, usize);
+
+#[async_trait]
+impl ShardReader for Reader {
+    async fn read(&mut self, from: &ReadFrom, limit: usize) -> Result<Reading, ReadError> {
+        let Wiring { world, power, .. } = &self.0;
+        power.pass(40).await;
+        if world.chance(8) {
+            return Err(if fastrand::bool() {
+                ReadError::throttled("rate exceeded")
+            } else {
+                ReadError::transient("the iterator expired")
+            });
+        }
+        let mut reading = Reading::default();
+        reading.lag = ms(1000);
+        if !world.chance(5) {
+            reading = world.stream.read(self.1, from, limit.min(fastrand::usize(1..40)))?;
+        }
+        power.pass(40).await;
+        Ok(reading)
+    }
+}
+
+impl Sink<Record> for Wiring {
+    async fn consume(&mut self, record: &Record) -> Result<(), Failure> {
+        self.consume_batch(std::slice::from_ref(record)).await
+    }
+
+    async fn consume_batch(&mut self, records: &[Record]) -> Result<(), Failure> {
+        let (world, pairs): (_, Vec<_>) = (&self.world, records.iter().map(pair).collect());
+        self.power.pass(0).await;
+        pairs.iter().for_each(|pair| world.checker.lock().sent(pair));
+        sleep(ms(fastrand::u64(..if world.chance(3) { 1500 } else { 30 }))).await;
+        tracing::debug!("{} {:?} sends {pairs:?}", world.stream.now(), self.subtask);
+        let outcome = match () {
+            () if Instant::now() < *world.sink_down_until.lock() || world.chance(3) => Err(Failure::outage("down")),
+            () if pairs.iter().any(|pair| world.poison.lock().contains(pair)) => Err(Failure::reject("poison")),
+            () if world.chance(5) => {
+                Err(if fastrand::bool() { Failure::retry("flaky") } else { Failure::timeout("slow") })
+            }
+            () => Ok(()),
+        };
+        pairs
+            .iter()
+            .filter(|_| outcome.is_ok())
+            .for_each(|pair| world.checker.lock().accepted(pair, world.stream.now()));
+        self.power.pass(0).await;
+        outcome
+    }
+
+    async fn event(&mut self, event: &Event) -> Result<(), Failure> {
+        if let (Event::Watermark { timestamp, .. }, false) = (event, self.power.is_off()) {
+            self.world.checker.lock().watermark(
+                self.subtask.index(),
+                &mut self.witness.lock(),
+                *timestamp,
+                &self.world.stream,
+            );
+        }
+        Ok(())
+    }
+}
+
+/// Tells the checker what the sideline says it has stored.
+pub struct WatchedSideline(pub StoreSideline, pub Arc<World>);
+
+#[async_trait]
+impl Sideline<Record> for WatchedSideline {
+    fn is_parked(&self, record: &Record) -> bool {
+        self.0.is_parked(record)
+    }
+
+    fn parked_keys(&self) -> usize {
+        Sideline::<Record>::parked_keys(&self.0)
+    }
+
+    async fn park(&self, record: &Record, cause: &Cause) -> shardmux::Result<()> {
+        if self.1.bug != Some(Bug::SidelineStoresNothing) {
+            self.0.park(record, cause).await?;
+        }
+        self.1.checker.lock().parked(pair(record));
+        Ok(())
+    }
+
+    async fn follow(&self, records: &[Record]) -> shardmux::Result<usize> {
+        let count = self.0.follow(records).await?;
+        records[..count].iter().for_each(|record| self.1.checker.lock().parked(pair(record)));
+        Ok(count)
+    }
+
+    async fn refresh(&self, batch: &[Record]) -> shardmux::Result<()> {
+        self.0.refresh(batch).await
+    }
+}

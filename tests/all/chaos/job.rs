@@ -1,0 +1,251 @@
+//! The job's processes, and the operator who starts, stops, kills and rescales them.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
+use shardmux::dmux::{BatchId, DistributorType, Dmux, DmuxHandle, DmuxSettings, Flow, SidelineSettings, Source};
+use shardmux::{
+    ErrorKind, Event, Fetcher, Lineage, RawRecord, Record, SnapshotSettings, SourceSettings, StoreSideline, Subtask,
+    WatermarkSettings,
+};
+use tokio::task::JoinHandle;
+use tokio::time::{Instant, sleep};
+
+use super::checker::Checker;
+use super::faults::{Power, WatchedSideline, Wiring, World};
+use crate::support::memory::{MemoryStorage, MemoryStream};
+use crate::support::ms;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Bug {
+    StoresFetchedPosition,
+    IgnoresLineage,
+    IgnoresKeys,
+    WatermarkRunsAhead,
+    ForgetsSettledRanges,
+    SidelineStoresNothing,
+}
+
+struct Process {
+    wiring: Wiring,
+    stage: Arc<OnceLock<DmuxHandle>>,
+    task: JoinHandle<shardmux::Result<()>>,
+}
+
+pub struct Job {
+    pub world: Arc<World>,
+    crashes: bool,
+    parallelism: u32,
+    settings: Settings,
+    processes: BTreeMap<u32, Process>,
+    replay: Option<(Arc<Power>, JoinHandle<shardmux::Result<u64>>)>,
+    failure: Option<String>,
+}
+
+#[derive(Clone)]
+struct Settings {
+    source: SourceSettings,
+    watermarks: WatermarkSettings,
+    snapshots: SnapshotSettings,
+    dmux: DmuxSettings,
+}
+
+impl Settings {
+    fn at_random(bug: Option<Bug>) -> Self {
+        let (mut source, mut watermarks, mut snapshots) =
+            (SourceSettings::default(), WatermarkSettings::default(), SnapshotSettings::default());
+        (source.discovery_interval, source.max_buffer) = (ms(1000), [4 << 10, 32 << 10, 1 << 20][fastrand::usize(..3)]);
+        (watermarks.interval, watermarks.out_of_orderness, watermarks.idle_after) = (ms(300), ms(0), None);
+        watermarks.max_lookahead = (fastrand::u8(..4) == 0).then(|| ms(10_000));
+        (snapshots.interval, snapshots.max_age) = (ms(1000), ms(4000));
+        let (mut dmux, mut sideline) = (DmuxSettings::with_size(fastrand::usize(1..8)), SidelineSettings::default());
+        (sideline.retries, sideline.max_keys) = (2, 4);
+        (dmux.batch_size, dmux.sideline) = ([1, 4][fastrand::usize(..2)], Some(sideline));
+        dmux.distributor_type = [DistributorType::KeyOrdered, DistributorType::Hash][fastrand::usize(..2)];
+        match bug {
+            Some(Bug::IgnoresLineage) => source.lineage = Lineage::Ignore,
+            Some(Bug::IgnoresKeys) => dmux.distributor_type = DistributorType::RoundRobin,
+            _ => {}
+        }
+        Self { source, watermarks, snapshots, dmux }
+    }
+}
+
+impl Job {
+    pub fn new(crashes: bool, bug: Option<Bug>) -> Self {
+        let mut checker = Checker::default();
+        checker.allows_repeats = crashes;
+        checker.checks_only_loss = matches!(bug, Some(Bug::StoresFetchedPosition | Bug::SidelineStoresNothing));
+        let world = World {
+            stream: MemoryStream::new(2),
+            storage: MemoryStorage::default(),
+            checker: Mutex::new(checker),
+            poison: Mutex::default(),
+            sink_down_until: Mutex::new(Instant::now()),
+            store_down_until: Mutex::new(Instant::now()),
+            is_stormy: false.into(),
+            bug,
+        };
+        let (parallelism, settings) = (fastrand::u32(1..5), Settings::at_random(bug));
+        Self {
+            world: Arc::new(world),
+            crashes,
+            parallelism,
+            settings,
+            processes: BTreeMap::new(),
+            replay: None,
+            failure: None,
+        }
+    }
+
+    pub fn steady(parallelism: u32) -> Self {
+        Self { parallelism, ..Self::new(true, None) }
+    }
+
+    fn wiring(&self, subtask: Subtask, has_sound_store: bool) -> Wiring {
+        Wiring { world: self.world.clone(), power: Arc::default(), subtask, witness: Arc::default(), has_sound_store }
+    }
+
+    fn start(&mut self, index: u32) -> Option<Process> {
+        let (wiring, stage) =
+            (self.wiring(Subtask::new(index, self.parallelism).unwrap(), false), Arc::<OnceLock<_>>::default());
+        let task = tokio::spawn(run(wiring.clone(), self.settings.clone(), stage.clone()));
+        self.processes.insert(index, Process { wiring, stage, task })
+    }
+
+    /// Starts each subtask that has exited, as Kubernetes would.
+    pub fn revive(&mut self) {
+        for (index, process) in self.processes.extract_if(.., |_, process| process.task.is_finished()) {
+            let outcome =
+                futures_util::FutureExt::now_or_never(tokio::task::unconstrained(process.task)).unwrap().unwrap();
+            let is_expected = |kind| {
+                kind == ErrorKind::Store
+                    || (self.crashes && matches!(kind, ErrorKind::Replaced | ErrorKind::DrainTimeout))
+            };
+            if let Some(error) = outcome.err().filter(|error| !is_expected(error.kind())) {
+                self.failure.get_or_insert(format!("exit: subtask {index}: {error}"));
+            }
+        }
+        for index in 0..self.parallelism {
+            if !self.processes.contains_key(&index) {
+                self.start(index);
+            }
+        }
+    }
+
+    pub fn power(&self, index: u32) -> Arc<Power> {
+        self.processes[&index].wiring.power.clone()
+    }
+
+    pub fn kill(&mut self, index: u32) {
+        let process = self.processes.remove(&index).unwrap();
+        process.wiring.power.cut();
+        process.task.abort();
+    }
+
+    fn stop(&self, index: u32) {
+        if let Some(stage) = self.processes[&index].stage.get().cloned() {
+            tokio::spawn(async move { stage.stop().await });
+        }
+    }
+
+    fn outdated(&self) -> Vec<u32> {
+        self.processes
+            .iter()
+            .filter(|(_, process)| process.wiring.subtask.parallelism() != self.parallelism)
+            .map(|(index, _)| *index)
+            .collect()
+    }
+
+    fn start_replay(&mut self) {
+        if self.replay.as_ref().is_none_or(|(power, task)| power.is_off() || task.is_finished()) {
+            let wiring = self.wiring(Subtask::default(), !self.crashes);
+            let sideline = StoreSideline::new(wiring.store(), &SidelineSettings::default());
+            self.replay =
+                Some((wiring.power.clone(), tokio::spawn(async move { sideline.replay(None, wiring).await })));
+        }
+    }
+
+    pub fn disturb(&mut self) {
+        let (world, index) = (self.world.clone(), *fastrand::choice(self.processes.keys()).unwrap());
+        match fastrand::u8(..100) {
+            0..6 => world.stream.reshard_at_random(),
+            6..9 => self.parallelism = fastrand::u32(1..5),
+            9..20 => fastrand::choice(self.outdated()).into_iter().for_each(|index| self.stop(index)),
+            20..24 => self.stop(index),
+            24..28 => {
+                let (stage, size) = (self.processes[&index].stage.get().cloned(), fastrand::usize(1..10));
+                tokio::spawn(async move { stage?.resize(size).await.ok() });
+            }
+            28..34 => world.poison.lock().extend(world.stream.contents.lock().written.pairs.last().cloned()),
+            34..37 => world.poison.lock().clear(),
+            37..44 => self.start_replay(),
+            44..46 => *world.sink_down_until.lock() = Instant::now() + ms(fastrand::u64(..4000)),
+            _ if !self.crashes => {}
+            46..50 => self.kill(index),
+            50..53 => self.power(index).freeze(fastrand::u64(..20_000)),
+            // The older process lives on until it finds that it is replaced.
+            53..56 if index < self.parallelism => drop(self.start(index)),
+            56..58 => *world.store_down_until.lock() = Instant::now() + ms(fastrand::u64(..8000)),
+            58..61 => self.replay.iter().for_each(|(power, _)| power.cut()),
+            _ => {}
+        }
+    }
+
+    /// Ends the faults, finishes the rollout, and waits for every record.
+    pub async fn calm_down(&mut self) -> Result<Vec<String>, String> {
+        self.world.set_stormy(false);
+        self.world.poison.lock().clear();
+        for _ in 0..400 {
+            self.revive();
+            self.outdated().into_iter().for_each(|index| self.stop(index));
+            self.start_replay();
+            sleep(ms(1000)).await;
+            let checker = self.world.checker.lock();
+            checker.verdict().and(self.failure.clone().map_or(Ok(()), Err))?;
+            if checker.missing(&self.world.stream).is_none() {
+                return Ok(checker.trace.clone());
+            }
+        }
+        Err(format!("lost or stalled: {:?} never came", self.world.checker.lock().missing(&self.world.stream)))
+    }
+}
+
+async fn run(wiring: Wiring, settings: Settings, stage: Arc<OnceLock<DmuxHandle>>) -> shardmux::Result<()> {
+    let sideline =
+        WatchedSideline(StoreSideline::new(wiring.store(), &SidelineSettings::default()), wiring.world.clone());
+    let mut fetcher = Fetcher::builder(wiring.store()).publisher(wiring.clone()).subtask(wiring.subtask);
+    fetcher = fetcher.source(settings.source).watermarks(settings.watermarks).snapshots(settings.snapshots);
+    if wiring.world.bug == Some(Bug::WatermarkRunsAhead) {
+        fetcher = fetcher.watermark_assigner(|_| |record: RawRecord<'_>, (): &()| Some(record.arrival() + 1000));
+    }
+    let (fetcher, dmux) = (fetcher.start().await?, Dmux::new(settings.dmux));
+    let handle = match wiring.world.bug {
+        Some(Bug::StoresFetchedPosition) => dmux.connect_with_sideline(AcksOnEmit(fetcher), wiring, sideline)?,
+        _ => dmux.connect_with_sideline(fetcher, wiring, sideline)?,
+    };
+    stage.get_or_init(|| handle).join().await
+}
+
+struct AcksOnEmit(Fetcher);
+
+impl Source for AcksOnEmit {
+    type Item = Record;
+
+    async fn emit_batch(&self, id: BatchId) -> shardmux::Result<Option<Vec<Record>>> {
+        Ok(self.0.emit_batch(id).await?.inspect(|records| self.0.acknowledge(records)))
+    }
+
+    async fn next_event(&self) -> Option<Event> {
+        self.0.next_event().await
+    }
+
+    async fn next_flow(&self, current: Flow) -> shardmux::Result<Flow> {
+        self.0.next_flow(current).await
+    }
+
+    async fn close(&self) -> shardmux::Result<()> {
+        self.0.close().await
+    }
+}

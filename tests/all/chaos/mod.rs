@@ -1,0 +1,98 @@
+//! A whole job on virtual time, under seeded faults, watched by a checker that shares no code with the product.
+//!
+//! `CHAOS_SEEDS=17..18` replays one seed, and `CHAOS_SEEDS=0..2000` is the long run. `RUST_LOG=debug` shows what happens.
+
+mod checker;
+mod faults;
+mod job;
+
+use std::ops::Range;
+
+use self::job::{Bug, Job};
+use crate::support::{ms, seeded};
+
+const STEPS: usize = 150;
+
+fn seeds() -> Range<u64> {
+    let Ok(range) = std::env::var("CHAOS_SEEDS") else { return 0..40 };
+    let (start, end) = range.split_once("..").expect("CHAOS_SEEDS is like 0..2000");
+    start.parse().unwrap()..end.parse().unwrap()
+}
+
+/// Gives the order of deliveries, or the first broken promise.
+fn run(seed: u64, bug: Option<Bug>) -> Result<Vec<String>, String> {
+    seeded(seed, async {
+        // Every third seed has no crash, so that any repeat is a fault.
+        let mut job = Job::new(!seed.is_multiple_of(3), bug);
+        job.world.set_stormy(true);
+        for _ in 0..STEPS {
+            job.revive();
+            for _ in 0..fastrand::usize(..8) {
+                job.world.stream.put(&format!("k{}", fastrand::u8(..12)));
+            }
+            job.disturb();
+            tokio::time::sleep(ms(fastrand::u64(..600))).await;
+            job.world.checker.lock().verdict()?;
+        }
+        job.calm_down().await
+    })
+}
+
+#[test]
+fn the_promises_hold_under_chaos() {
+    let filter = tracing_subscriber::EnvFilter::from_default_env();
+    let _logs = tracing::subscriber::set_default(
+        tracing_subscriber::fmt().with_env_filter(filter).without_time().with_test_writer().finish(),
+    );
+    let failures: Vec<_> = seeds()
+        .filter_map(|seed| run(seed, None).err().map(|broken| format!("CHAOS_SEEDS={seed}..{}: {broken}", seed + 1)))
+        .collect();
+    assert!(failures.is_empty(), "{} seeds failed:\n{}", failures.len(), failures.join("\n"));
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    let first = run(1, None).unwrap();
+    assert!(first.len() > 300 && first == run(1, None).unwrap());
+    assert!(first != run(2, None).unwrap());
+}
+
+#[test]
+fn the_checker_catches_planted_bugs() {
+    for (bug, expected) in [
+        (Bug::StoresFetchedPosition, "lost"),
+        (Bug::IgnoresLineage, "order"),
+        (Bug::IgnoresKeys, "order"),
+        (Bug::WatermarkRunsAhead, "early watermark"),
+        (Bug::ForgetsSettledRanges, "repeat"),
+        (Bug::SidelineStoresNothing, "lost"),
+    ] {
+        let is_caught =
+            (0..60).filter_map(|seed| run(seed, Some(bug)).err()).any(|broken| broken.starts_with(expected));
+        assert!(is_caught, "{bug:?} was never caught as {expected}");
+    }
+}
+
+/// The parent's owner dies just before, and just after, each of its store requests from the split until the children run.
+#[test]
+fn a_kill_at_any_store_request_around_a_shards_end_loses_and_reorders_nothing() {
+    for (victim, half_request) in (0..2).flat_map(|victim| (0..90).map(move |half_request| (victim, half_request))) {
+        let outcome = seeded(half_request, async {
+            let mut job = Job::steady(2);
+            job.world.stream.write(60, 12);
+            job.revive();
+            tokio::time::sleep(ms(1500)).await;
+            job.world.stream.write(60, 12);
+            job.world.stream.merge(0, 1);
+            job.world.stream.write(60, 12);
+            job.world.stream.split(2);
+            job.world.stream.write(60, 12);
+            let power = job.power(victim);
+            power.cut_after(half_request);
+            crate::support::until("the kill", || power.is_off()).await;
+            job.kill(victim);
+            job.calm_down().await
+        });
+        assert!(outcome.is_ok(), "subtask {victim} killed at half request {half_request}: {outcome:?}");
+    }
+}

@@ -1,0 +1,7 @@
+//! All integration tests are one binary, since each binary links the AWS SDK.
+
+mod binary;
+mod chaos;
+mod library;
+mod localstack;
+mod support;
