@@ -7,8 +7,12 @@ use std::time::Duration;
 
 /// Waits for a condition, on real or virtual time.
 pub async fn until(what: &str, mut condition: impl FnMut() -> bool) {
+    until_async(what, async || condition()).await;
+}
+
+pub async fn until_async(what: &str, mut condition: impl AsyncFnMut() -> bool) {
     let wait = async {
-        while !condition() {
+        while !condition().await {
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
     };

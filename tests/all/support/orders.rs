@@ -65,3 +65,19 @@ pub fn number(data: &[u8]) -> u64 {
 pub fn pair<T>(record: &Record<T>) -> Pair {
     (record.key().unwrap_or_default().into(), number(record.data()))
 }
+
+/// A KPL aggregate of keys and data.
+pub fn aggregate(parts: &[(String, Vec<u8>)]) -> Vec<u8> {
+    use md5::Digest;
+    use prost::encoding::{bytes, string, uint64};
+
+    let mut message = Vec::new();
+    parts.iter().for_each(|(key, _)| string::encode(1, key, &mut message));
+    for (index, (_, data)) in parts.iter().enumerate() {
+        let mut part = Vec::new();
+        uint64::encode(1, &(index as u64), &mut part);
+        bytes::encode(3, data, &mut part);
+        bytes::encode(3, &part, &mut message);
+    }
+    [&[0xf3, 0x89, 0x9a, 0xc2], &message[..], &md5::Md5::digest(&message)[..]].concat()
+}
