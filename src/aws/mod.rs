@@ -59,7 +59,8 @@ async fn config_for(aws: &SdkConfig, stream: &StreamName, access: &Access) -> Re
     // The fetcher retries, so that each attempt keeps to the shard's quota and is seen in its status.
     let config = aws
         .to_builder()
-        .region(region).time_source(aws.time_source().unwrap_or_default())
+        .region(region)
+        .time_source(aws.time_source().unwrap_or_default())
         .retry_config(RetryConfig::disabled())
         .stalled_stream_protection(StalledStreamProtectionConfig::disabled())
         .timeout_config(

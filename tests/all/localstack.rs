@@ -16,7 +16,17 @@ use crate::support::{until, until_async};
 const KEYS: usize = 30;
 
 async fn until_active(client: &Client, stream: &str) {
-    let status = async || client.describe_stream_summary().stream_name(stream).send().await.unwrap().stream_description_summary.unwrap().stream_status;
+    let status = async || {
+        client
+            .describe_stream_summary()
+            .stream_name(stream)
+            .send()
+            .await
+            .unwrap()
+            .stream_description_summary
+            .unwrap()
+            .stream_status
+    };
     until_async("an active stream", async || status().await == StreamStatus::Active).await;
 }
 
@@ -28,7 +38,9 @@ pub async fn create_stream(client: &Client, stream: &str, shards: i32) {
 /// One call holds each key once, since PutRecords keeps no order within a call.
 pub async fn write(client: &Client, stream: &str, written: &mut Written, count: usize) {
     for chunk in written.batch(count, KEYS).chunks(KEYS) {
-        let entries = chunk.iter().map(|(key, data)| PutRecordsRequestEntry::builder().partition_key(key).data(data.clone().into()).build().unwrap());
+        let entries = chunk.iter().map(|(key, data)| {
+            PutRecordsRequestEntry::builder().partition_key(key).data(data.clone().into()).build().unwrap()
+        });
         let reply = client.put_records().stream_name(stream).set_records(Some(entries.collect())).send().await.unwrap();
         assert_eq!(reply.failed_record_count, Some(0));
     }
@@ -38,7 +50,14 @@ pub async fn split(client: &Client, stream: &str, index: usize) {
     let shard = client.list_shards().stream_name(stream).send().await.unwrap().shards()[index].clone();
     let range = shard.hash_key_range().unwrap();
     let middle = range.starting_hash_key().parse::<u128>().unwrap().midpoint(range.ending_hash_key().parse().unwrap());
-    client.split_shard().stream_name(stream).shard_to_split(shard.shard_id()).new_starting_hash_key(middle.to_string()).send().await.unwrap();
+    client
+        .split_shard()
+        .stream_name(stream)
+        .shard_to_split(shard.shard_id())
+        .new_starting_hash_key(middle.to_string())
+        .send()
+        .await
+        .unwrap();
     until_active(client, stream).await;
 }
 
@@ -55,11 +74,13 @@ impl Stack {
     async fn new(shards: i32) -> Self {
         let url = std::env::var("LOCALSTACK_URL").expect("run these tests with localstack/test.sh");
         assert!(url.starts_with("http://127.0.0.1:"), "LOCALSTACK_URL must be a loopback address");
-        let client = Client::new(&Emulator::start().await.unwrap().sdk_config().into_builder().endpoint_url(&url).build());
+        let client =
+            Client::new(&Emulator::start().await.unwrap().sdk_config().into_builder().endpoint_url(&url).build());
         let name = format!("orders-{}", jiff::Timestamp::now().as_nanosecond());
         create_stream(&client, &name, shards).await;
         let mut site = Site::new(&url, &name);
-        (site.settings["source"]["poll_interval"], site.settings["source"]["discovery_interval"]) = ("250ms".into(), "1s".into());
+        (site.settings["source"]["poll_interval"], site.settings["source"]["discovery_interval"]) =
+            ("250ms".into(), "1s".into());
         site.settings["snapshots"]["interval"] = "1s".into();
         Self { url, client, name, site, http: Receiver::start().await, written: Written::default() }
     }
@@ -67,15 +88,20 @@ impl Stack {
     async fn on_s3_with_http(shards: i32) -> Self {
         let mut stack = Self::new(shards).await;
         assert_eq!(stack.aws("s3", "PUT", &stack.name, "", Value::Null).await.0, 200);
-        (stack.site.settings["state"], stack.site.settings["sink"]) = (format!("s3://{}/jobs/a b", stack.name).into(), stack.http.sink());
+        (stack.site.settings["state"], stack.site.settings["sink"]) =
+            (format!("s3://{}/jobs/a b", stack.name).into(), stack.http.sink());
         stack
     }
 
     /// LocalStack checks no signature, which saves building two more SDKs.
     async fn aws(&self, service: &str, method: &str, path: &str, target: &str, body: Value) -> (u16, String) {
-        let signature = format!("AWS4-HMAC-SHA256 Credential=test/20260101/us-east-1/{service}/aws4_request, SignedHeaders=host, Signature=0");
-        let headers = [("authorization", &*signature), ("content-type", "application/x-amz-json-1.0"), ("x-amz-target", target)];
-        let (headers, body) = if body.is_null() { (&headers[..1], String::new()) } else { (&headers[..], body.to_string()) };
+        let signature = format!(
+            "AWS4-HMAC-SHA256 Credential=test/20260101/us-east-1/{service}/aws4_request, SignedHeaders=host, Signature=0"
+        );
+        let headers =
+            [("authorization", &*signature), ("content-type", "application/x-amz-json-1.0"), ("x-amz-target", target)];
+        let (headers, body) =
+            if body.is_null() { (&headers[..1], String::new()) } else { (&headers[..], body.to_string()) };
         call(method, &format!("{}/{path}", self.url), headers, &body).await
     }
 
@@ -85,7 +111,8 @@ impl Stack {
 
     async fn write_and_wait(&mut self, count: usize) {
         self.write(count).await;
-        until("all records", || self.http.accepted().iter().collect::<BTreeSet<_>>().len() == self.written.pairs.len()).await;
+        until("all records", || self.http.accepted().iter().collect::<BTreeSet<_>>().len() == self.written.pairs.len())
+            .await;
     }
 }
 
@@ -131,7 +158,10 @@ async fn a_kill_loses_nothing_and_the_restore_starts_at_the_snapshot() {
     stack.site.settings["source"]["max_records"] = 10.into();
     stack.write(300).await;
     let run = stack.site.start("run");
-    until("a position", || run.of_type("snapshot").iter().any(|snapshot| snapshot["shards"][0]["sequence"].is_string())).await;
+    until("a position", || {
+        run.of_type("snapshot").iter().any(|snapshot| snapshot["shards"][0]["sequence"].is_string())
+    })
+    .await;
     let (before, after) = (run.kill().await.pairs(), stack.site.catch_up(1).await.concat());
     assert!(after.len() < 300);
     stack.written.assert_complete(&[before, after].concat());
@@ -169,7 +199,10 @@ async fn state_on_s3_serves_two_subtasks_a_takeover_and_a_rescale() {
     stack.written.assert_complete(&stack.http.accepted());
     assert_key_order(&stack.http.accepted());
     let objects = stack.aws("s3", "GET", &stack.name, "", Value::Null).await.1;
-    assert!(objects.matches("<Key>jobs/a b/subtasks/").count() == 6 && objects.matches("<Key>").count() == 7, "{objects}");
+    assert!(
+        objects.matches("<Key>jobs/a b/subtasks/").count() == 6 && objects.matches("<Key>").count() == 7,
+        "{objects}"
+    );
 }
 
 #[tokio::test]
@@ -182,7 +215,10 @@ async fn the_sideline_on_s3_parks_and_replays() {
         stack.write(90).await;
         stack.site.catch_up(parallelism).await;
     }
-    assert_eq!(stack.site.succeeds("sideline list --json").await.pairs(), (1..6).map(|n| ("k3".into(), n)).collect::<Vec<Pair>>());
+    assert_eq!(
+        stack.site.succeeds("sideline list --json").await.pairs(),
+        (1..6).map(|n| ("k3".into(), n)).collect::<Vec<Pair>>()
+    );
     stack.http.status(|_, _| 200);
     stack.site.succeeds("sideline replay --all").await;
     stack.written.assert_once_in_order(&stack.http.accepted());
@@ -196,7 +232,8 @@ async fn a_statefulset_rolls_from_2_to_3_subtasks_without_a_repeat() {
     stack.site.settings["subtask"] = json!({"index": "auto"});
     let pod = async |site: &Site, ordinal: usize, replicas: usize| {
         let kubernetes = [("KUBERNETES_SERVICE_HOST", "127.0.0.1"), ("SHARDMUX_PORT", "tcp://127.0.0.1:9100")];
-        let own = [("HOSTNAME", format!("shardmux-{ordinal}")), ("SHARDMUX_SUBTASK__PARALLELISM", replicas.to_string())];
+        let own =
+            [("HOSTNAME", format!("shardmux-{ordinal}")), ("SHARDMUX_SUBTASK__PARALLELISM", replicas.to_string())];
         let pod = Process::start(site.command("run").envs(kubernetes).envs(own));
         pod.until_stderr(&format!("subtask {ordinal} of {replicas}")).await;
         pod
@@ -244,11 +281,19 @@ async fn a_tables_changes_come_in_order_under_one_key_for_each_item() {
     for _ in 0..2 {
         for user in ["ann", "bo"].repeat(4) {
             let n = stack.written.next(&json!({"day": {"N": "1"}, "user": {"S": user}}).to_string())["n"].to_string();
-            dynamodb(&stack, "DynamoDB_20120810.PutItem", json!({"Item": {"user": {"S": user}, "day": {"N": "1"}, "n": {"N": n}}})).await;
+            dynamodb(
+                &stack,
+                "DynamoDB_20120810.PutItem",
+                json!({"Item": {"user": {"S": user}, "day": {"N": "1"}, "n": {"N": n}}}),
+            )
+            .await;
         }
         for line in stack.site.succeeds("run --until-caught-up").await.of_type("record") {
             let change: Value = serde_json::from_str(line["data"].as_str().unwrap()).unwrap();
-            pairs.push((line["key"].as_str().unwrap().to_owned(), change["dynamodb"]["NewImage"]["n"]["N"].as_str().unwrap().parse().unwrap()));
+            pairs.push((
+                line["key"].as_str().unwrap().to_owned(),
+                change["dynamodb"]["NewImage"]["n"]["N"].as_str().unwrap().parse().unwrap(),
+            ));
         }
     }
     stack.written.assert_once_in_order(&pairs);

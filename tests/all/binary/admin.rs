@@ -24,13 +24,23 @@ async fn the_post_routes_are_guarded() {
     let cases: [(_, _, &[(&[(&str, &str)], u16)]); 3] = [
         ("127.0.0.1", None, &[(&[], 200), (&[foreign], 403), (&[("host", "rebound.example")], 403)]),
         ("0.0.0.0", None, &[(&[], 403)]),
-        ("127.0.0.1", Some("dummy-secret"), &[(&[], 401), (&[("authorization", "Bearer dummy")], 401), (&[bearer], 200), (&[bearer, foreign], 403)]),
+        (
+            "127.0.0.1",
+            Some("dummy-secret"),
+            &[(&[], 401), (&[("authorization", "Bearer dummy")], 401), (&[bearer], 200), (&[bearer, foreign], 403)],
+        ),
     ];
     for (host, token, requests) in cases {
         world.settings["admin"] = json!({"token": token});
         let (_run, admin) = world.with_admin(host).await;
-        for ((headers, expected), route) in requests.iter().flat_map(|request| ["pause", "resume", "resize"].map(|route| (request, route))) {
-            assert_eq!(call("POST", &format!("{admin}/{route}"), headers, r#"{"size": 3}"#).await.0, *expected, "{host} {route} {headers:?}");
+        for ((headers, expected), route) in
+            requests.iter().flat_map(|request| ["pause", "resume", "resize"].map(|route| (request, route)))
+        {
+            assert_eq!(
+                call("POST", &format!("{admin}/{route}"), headers, r#"{"size": 3}"#).await.0,
+                *expected,
+                "{host} {route} {headers:?}"
+            );
         }
         assert_eq!(get(&admin, "healthz").await, "ok\n");
     }
@@ -41,13 +51,22 @@ async fn requests_are_checked_and_bounded() {
     let world = World::new(1).await;
     let (_run, admin) = world.with_admin("127.0.0.1").await;
     let large = " ".repeat(2000);
-    for (method, body, expected) in [("POST", r#"{"size": 0}"#, 400), ("POST", "7", 400), ("POST", &large, 413), ("GET", "", 405), ("POST", r#"{"size": 5}"#, 200)] {
+    for (method, body, expected) in [
+        ("POST", r#"{"size": 0}"#, 400),
+        ("POST", "7", 400),
+        ("POST", &large, 413),
+        ("GET", "", 405),
+        ("POST", r#"{"size": 5}"#, 200),
+    ] {
         assert_eq!(call(method, &format!("{admin}/resize"), &[], body).await.0, expected, "{body}");
     }
     assert_eq!(status(&admin).await["workers"]["size"], 5);
     let mut dawdler = tokio::net::TcpStream::connect(admin.trim_start_matches("http://")).await.unwrap();
     dawdler.write_all(b"GET /healthz HTTP/1.1\r\n").await.unwrap();
-    tokio::time::timeout(crate::support::ms(60_000), dawdler.read_to_end(&mut Vec::new())).await.expect("the connection stayed open").ok();
+    tokio::time::timeout(crate::support::ms(60_000), dawdler.read_to_end(&mut Vec::new()))
+        .await
+        .expect("the connection stayed open")
+        .ok();
 }
 
 #[tokio::test]
@@ -71,7 +90,10 @@ async fn a_subtask_that_waits_for_a_handover_is_ready() {
     old.until_stdout("snapshot").await;
     world.settings["snapshots"]["interval"] = "1s".into();
     let (_new, admin) = world.with_admin("127.0.0.1").await;
-    assert_eq!(status(&admin).await["shards"][0]["detail"], "waiting for handover from subtask 1, which runs with parallelism 2");
+    assert_eq!(
+        status(&admin).await["shards"][0]["detail"],
+        "waiting for handover from subtask 1, which runs with parallelism 2"
+    );
 }
 
 async fn metrics_after_a_split() -> String {
@@ -80,7 +102,11 @@ async fn metrics_after_a_split() -> String {
     world.settings["dmux"] = json!({"sideline": {"retries": 1}});
     world.http.status(|key, _| if key == "bad" { 500 } else { 200 });
     world.kinesis.split("orders", 0);
-    let put = |key: &str, data: Value| (1..3).for_each(|shard| drop(world.kinesis.put_in_shard("orders", shard, Some(key), data.to_string().as_bytes(), None)));
+    let put = |key: &str, data: Value| {
+        (1..3).for_each(|shard| {
+            drop(world.kinesis.put_in_shard("orders", shard, Some(key), data.to_string().as_bytes(), None))
+        })
+    };
     put("a", json!({"n": 0, "t": 60_000}));
     let (_run, admin) = world.with_admin("127.0.0.1").await;
     until_async("a watermark", async || status(&admin).await["watermark"] == 58_999).await;
@@ -102,9 +128,13 @@ async fn metrics_count_what_happened_and_leave_ended_shards_out() {
         "shardmux_sink_duration_seconds_count 6",
         "shardmux_watermark_timestamp_seconds 58.999",
     ];
-    assert!(samples.iter().all(|sample| metrics.contains(sample)) && !metrics.contains("shardId-000000000000"), "{metrics}");
+    assert!(
+        samples.iter().all(|sample| metrics.contains(sample)) && !metrics.contains("shardId-000000000000"),
+        "{metrics}"
+    );
     let alerts = include_str!("../../../examples/prometheus/alerts.yaml");
-    let mut used = alerts.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').filter(|word| word.starts_with("shardmux_"));
+    let mut used =
+        alerts.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').filter(|word| word.starts_with("shardmux_"));
     assert_eq!(used.find(|name| !metrics.contains(&format!("# TYPE {name} "))), None);
 }
 

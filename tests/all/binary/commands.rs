@@ -14,7 +14,11 @@ async fn check_tries_everything_and_reads_no_record() {
         noted.lock().push(call.operation.clone());
         None
     });
-    let even = world.succeeds("check --parallelism 32").await.saying(&["500 open shards", "conditional writes", "takes connections"]);
+    let even = world.succeeds("check --parallelism 32").await.saying(&[
+        "500 open shards",
+        "conditional writes",
+        "takes connections",
+    ]);
     assert!(!even.stdout().contains("warning"));
     world.settings["source"]["assigner"] = "flink".into();
     world.succeeds("check --parallelism 32").await.saying(&["warning: skew", "from 0 to"]);
@@ -28,7 +32,13 @@ async fn check_tries_everything_and_reads_no_record() {
 #[tokio::test]
 async fn tail_starts_at_latest_unpacks_aggregates_and_keeps_no_state() {
     let mut world = World::new(3).await;
-    world.kinesis.put_in_shard("orders", 0, Some("old"), b"long ago", Some(jiff::Timestamp::now().as_millisecond() - 60_000));
+    world.kinesis.put_in_shard(
+        "orders",
+        0,
+        Some("old"),
+        b"long ago",
+        Some(jiff::Timestamp::now().as_millisecond() - 60_000),
+    );
     let (polled, is_polled) = std::sync::mpsc::channel();
     world.kinesis.on_call(move |call| (call.operation == "GetRecords").then(|| polled.send(())).and(None));
     let tail = Process::start(&mut world.bare("tail orders --limit 5"));
@@ -43,7 +53,12 @@ async fn tail_starts_at_latest_unpacks_aggregates_and_keeps_no_state() {
 #[tokio::test]
 async fn help_has_examples_and_completions_know_the_commands() {
     let world = World::new(1).await;
-    for (words, expected) in [("--help", "Examples:"), ("run --help", "Examples:"), ("completions bash", "--until-caught-up"), ("completions zsh", "sideline")] {
+    for (words, expected) in [
+        ("--help", "Examples:"),
+        ("run --help", "Examples:"),
+        ("completions bash", "--until-caught-up"),
+        ("completions zsh", "sideline"),
+    ] {
         Process::start(&mut world.bare(words)).exits(0).await.saying(&[expected]);
     }
     Process::start(&mut world.bare("sideline drop")).exits(2).await.saying(&["--key", "--all"]);

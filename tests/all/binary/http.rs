@@ -5,18 +5,29 @@ use serde_json::{Value, json};
 use super::World;
 use crate::support::{ms, until};
 
-const AWKWARD_KEYS: [&str; 11] = ["a/b", "a b", "..", ".", "a?x=1#y", "100%", "%2F", "a,b~c", "a+b&c=d", "ключ🔑", "x\r\nEvil: 1"];
+const AWKWARD_KEYS: [&str; 11] =
+    ["a/b", "a b", "..", ".", "a?x=1#y", "100%", "%2F", "a,b~c", "a+b&c=d", "ключ🔑", "x\r\nEvil: 1"];
 
 #[tokio::test]
 async fn keys_stay_text_in_every_format() {
-    for (format, batch_size, version) in [("dmux", 1, 1), ("dmux", 4, 1), ("dmux", 4, 2), ("dmux", 1, 2), ("json", 4, 1)] {
+    for (format, batch_size, version) in
+        [("dmux", 1, 1), ("dmux", 4, 1), ("dmux", 4, 2), ("dmux", 1, 2), ("json", 4, 1)]
+    {
         let mut world = World::with_http(3).await;
-        (world.settings["sink"]["format"], world.settings["dmux"]) = (format.into(), json!({"size": 2, "batch_size": batch_size, "version": version}));
+        (world.settings["sink"]["format"], world.settings["dmux"]) =
+            (format.into(), json!({"size": 2, "batch_size": batch_size, "version": version}));
         AWKWARD_KEYS.repeat(3).into_iter().for_each(|key| world.put(key));
         world.catch_up(1).await;
         world.written.assert_once_in_order(&world.http.accepted());
         let requests = world.http.requests();
-        assert!(requests.iter().all(|request| request.head.uri.path().split('/').all(|segment| !matches!(segment, "." | ".."))));
+        assert!(
+            requests.iter().all(|request| request
+                .head
+                .uri
+                .path()
+                .split('/')
+                .all(|segment| !matches!(segment, "." | "..")))
+        );
         assert_eq!(requests.iter().map(|request| request.pairs().len()).max().unwrap() > 1, batch_size > 1);
         assert!(world.http.received.lock().connections <= 4, "connections were not kept alive");
     }
@@ -34,11 +45,23 @@ async fn a_request_has_the_method_headers_query_and_place() {
     let sequence = world.kinesis.put("orders", "k", br#"{"n":0}"#);
     world.succeeds("state reset --to trim-horizon --yes").await;
     world.catch_up(1).await;
-    let (events, records): (Vec<_>, Vec<_>) = world.http.requests().into_iter().partition(|request| request.head.uri == "/events");
+    let (events, records): (Vec<_>, Vec<_>) =
+        world.http.requests().into_iter().partition(|request| request.head.uri == "/events");
     let head = &records[0].head;
     assert_eq!(format!("{} {}", head.method, head.uri), "PUT /in/orders/0/k/0?team=1");
-    let names = ["content-type", "x-retries", "authorization", "x-shardmux-generation", "x-kinesis-shard-id", "x-kinesis-sequence-number", "x-kinesis-subsequence-number"];
-    assert_eq!(names.map(|name| head.headers[name].to_str().unwrap()), ["text/plain", "3", "Basic dXNlcjpwQHNz", "1", "shardId-000000000000", &sequence, "0"]);
+    let names = [
+        "content-type",
+        "x-retries",
+        "authorization",
+        "x-shardmux-generation",
+        "x-kinesis-shard-id",
+        "x-kinesis-sequence-number",
+        "x-kinesis-subsequence-number",
+    ];
+    assert_eq!(
+        names.map(|name| head.headers[name].to_str().unwrap()),
+        ["text/plain", "3", "Basic dXNlcjpwQHNz", "1", "shardId-000000000000", &sequence, "0"]
+    );
     let last: Value = serde_json::from_slice(&events.last().unwrap().body).unwrap();
     assert_eq!((&last["type"], &last["shards"][0]["sequence"]), (&"snapshot".into(), &sequence.into()));
 }
@@ -48,8 +71,15 @@ async fn statuses_acknowledge_or_are_retried_and_retry_after_is_kept() {
     let mut world = World::with_http(1).await;
     world.settings["sink"]["nonRetriableHttpStatusCodes"] = json!([409]);
     world.write(2, 1);
-    let mut answers = [(302, "location", "/elsewhere"), (429, "retry-after", "1"), (400, "x", ""), (409, "x", ""), (204, "x", "")].into_iter();
-    world.http.answer(move |_| answers.next().map(|(status, name, value)| (ms(0), (StatusCode::from_u16(status).unwrap(), [(name, value)]))).unwrap());
+    let mut answers =
+        [(302, "location", "/elsewhere"), (429, "retry-after", "1"), (400, "x", ""), (409, "x", ""), (204, "x", "")]
+            .into_iter();
+    world.http.answer(move |_| {
+        answers
+            .next()
+            .map(|(status, name, value)| (ms(0), (StatusCode::from_u16(status).unwrap(), [(name, value)])))
+            .unwrap()
+    });
     world.catch_up(1).await;
     let requests = world.http.requests();
     assert_eq!(requests.iter().map(|request| request.pairs()[0].1).collect::<Vec<_>>(), [0, 0, 0, 0, 1]);
@@ -80,18 +110,30 @@ async fn a_batchs_url_and_body_are_bounded() {
     }
     world.catch_up(1).await;
     world.written.assert_once_each(&world.http.accepted());
-    assert!(world.http.requests().iter().all(|request| request.head.uri.to_string().len() < 7100 && request.body.len() <= 4 << 20));
+    assert!(
+        world
+            .http
+            .requests()
+            .iter()
+            .all(|request| request.head.uri.to_string().len() < 7100 && request.body.len() <= 4 << 20)
+    );
 }
 
 #[tokio::test]
 async fn secrets_reach_no_log_status_or_state() {
     let mut world = World::with_http(1).await;
-    world.settings["sink"]["endpoint"] = format!("http://user:dummy-secret@{}/in?key=dummy-secret", world.http.address).into();
+    world.settings["sink"]["endpoint"] =
+        format!("http://user:dummy-secret@{}/in?key=dummy-secret", world.http.address).into();
     world.settings["sink"]["headers"] = json!([{"name": "X-Key", "value": "dummy-secret"}]);
-    (world.settings["admin"], world.settings["dmux"]) = (json!({"token": "dummy-secret"}), json!({"sideline": {"retries": 2}}));
+    (world.settings["admin"], world.settings["dmux"]) =
+        (json!({"token": "dummy-secret"}), json!({"sideline": {"retries": 2}}));
     world.http.status(|_, _| 500);
     world.write(1, 1);
-    let run = crate::support::process::Process::start(world.command("run --until-caught-up --log-format json").env("RUST_LOG", "trace")).exits(0).await;
+    let run = crate::support::process::Process::start(
+        world.command("run --until-caught-up --log-format json").env("RUST_LOG", "trace"),
+    )
+    .exits(0)
+    .await;
     assert!(run.stderr().lines().all(|line| serde_json::from_str::<Value>(line).unwrap()["message"].is_string()));
     let mut output = run.stderr();
     for words in ["check", "status", "sideline list --json"] {
@@ -121,14 +163,20 @@ async fn parked_records_are_listed_replayed_and_dropped_by_any_key() {
     let sideline = json!({"sidelineResponseCodes": [422], "consumerGroupName": "billing", "type": "kinesis", "sidelineMeta": {"Team": 7}});
     world.settings["dmux"] = json!({"batch_size": 5, "sideline": sideline});
     ["../x", "good", "\u{1b}[2J"].repeat(3).into_iter().for_each(|key| world.put(key));
-    (0..2).for_each(|n| drop(world.kinesis.put_in_shard("orders", 0, None, json!({"n": n}).to_string().as_bytes(), None)));
+    (0..2).for_each(|n| {
+        drop(world.kinesis.put_in_shard("orders", 0, None, json!({"n": n}).to_string().as_bytes(), None))
+    });
     world.http.status(|key, n| if key != "good" && n == 0 { 422 } else { 200 });
     let run = world.start("run");
-    crate::support::until_async("the parking", async || world.succeeds("sideline list --json").await.lines().len() == 7).await;
+    crate::support::until_async("the parking", async || {
+        world.succeeds("sideline list --json").await.lines().len() == 7
+    })
+    .await;
     world.http.until_accepted(4).await;
 
     let first = world.json("sideline list --json --key ../x").await;
-    let fields = ["type", "offset", "error", "consumerGroupName", "sidelineType", "sidelineMeta"].map(|name| first[name].clone());
+    let fields = ["type", "offset", "error", "consumerGroupName", "sidelineType", "sidelineMeta"]
+        .map(|name| first[name].clone());
     assert_eq!(json!(fields[2..]), json!(["status 422", "billing", "kinesis", {"Team": 7}]));
     assert!(fields[0] == "record" && fields[1].is_u64());
     assert!(!world.succeeds("sideline list").await.saying(&["\\u{1b}[2J"]).stdout().contains('\u{1b}'));
@@ -142,6 +190,9 @@ async fn parked_records_are_listed_replayed_and_dropped_by_any_key() {
     world.put("../x");
     world.http.until_accepted(8).await;
     run.stop().await;
-    assert_eq!(world.http.accepted().into_iter().filter(|(key, _)| key == "../x").map(|(_, n)| n).collect::<Vec<_>>(), [0, 1, 2, 3]);
+    assert_eq!(
+        world.http.accepted().into_iter().filter(|(key, _)| key == "../x").map(|(_, n)| n).collect::<Vec<_>>(),
+        [0, 1, 2, 3]
+    );
     world.succeeds("sideline list").await.saying(&["Nothing is parked"]);
 }

@@ -27,7 +27,12 @@ impl World {
     async fn new(shards: usize) -> Self {
         let kinesis = Emulator::start().await.unwrap();
         kinesis.create_stream("orders", shards);
-        Self { site: Site::new(kinesis.url(), "orders"), kinesis, http: Receiver::start().await, written: Written::default() }
+        Self {
+            site: Site::new(kinesis.url(), "orders"),
+            kinesis,
+            http: Receiver::start().await,
+            written: Written::default(),
+        }
     }
 
     async fn with_http(shards: usize) -> Self {
@@ -48,9 +53,19 @@ impl World {
     async fn with_admin(&self, host: &str) -> (Process, String) {
         let process = self.start(&format!("run --admin {host}:0"));
         process.until_stderr("its state is in").await;
-        let port: String = process.stderr().split(&format!("listens on {host}:")).nth(1).unwrap().chars().take_while(char::is_ascii_digit).collect();
+        let port: String = process
+            .stderr()
+            .split(&format!("listens on {host}:"))
+            .nth(1)
+            .unwrap()
+            .chars()
+            .take_while(char::is_ascii_digit)
+            .collect();
         let url = format!("http://127.0.0.1:{port}");
-        crate::support::until_async("readiness", async || crate::support::receiver::call("GET", &format!("{url}/readyz"), &[], "").await.0 == 200).await;
+        crate::support::until_async("readiness", async || {
+            crate::support::receiver::call("GET", &format!("{url}/readyz"), &[], "").await.0 == 200
+        })
+        .await;
         (process, url)
     }
 }

@@ -37,7 +37,8 @@ async fn the_served_demo_takes_the_sdks_calls() {
 async fn lines_hold_the_records_exactly() {
     let world = World::new(1).await;
     let arrival = jiff::Timestamp::now().as_second() * 1000 - 9999;
-    let text = world.kinesis.put_in_shard("orders", 0, Some("ключ \"\n"), "größe\t\\\0\u{1b}".as_bytes(), Some(arrival));
+    let text =
+        world.kinesis.put_in_shard("orders", 0, Some("ключ \"\n"), "größe\t\\\0\u{1b}".as_bytes(), Some(arrival));
     let binary = world.kinesis.put_in_shard("orders", 0, None, b"\xff\0", Some(arrival + 3));
     let run = world.succeeds("run --until-caught-up").await;
     let (shard, stream) = ("shardId-000000000000", "orders");
@@ -46,9 +47,15 @@ async fn lines_hold_the_records_exactly() {
         json!({"type": "record", "stream": stream, "shard": shard, "sequence": binary, "subsequence": 0, "offset": 1, "key": null, "timestamp": arrival + 3, "data_base64": "/wA="}),
     ];
     assert_eq!(run.of_type("record"), expected);
-    assert_eq!(run.of_type("watermark").pop().unwrap(), json!({"type": "watermark", "subtask": 0, "parallelism": 1, "timestamp": arrival + 3 - 1001}));
+    assert_eq!(
+        run.of_type("watermark").pop().unwrap(),
+        json!({"type": "watermark", "subtask": 0, "parallelism": 1, "timestamp": arrival + 3 - 1001})
+    );
     let shards = json!([{"stream": stream, "shard": shard, "sequence": binary, "subsequence": 0, "ended": false}]);
-    assert_eq!((&run.lines().pop().unwrap()["shards"], &world.json("state show --json").await["shards"]), (&shards, &shards));
+    assert_eq!(
+        (&run.lines().pop().unwrap()["shards"], &world.json("state show --json").await["shards"]),
+        (&shards, &shards)
+    );
 }
 
 #[tokio::test]
@@ -102,9 +109,15 @@ async fn a_file_sink_mends_its_own_torn_line_and_keeps_anyone_elses() {
         world.write(20, 5);
         std::fs::write(world.path("out.jsonl"), before).unwrap();
         world.succeeds("run --until-caught-up --sink file:out.jsonl").await;
-        let lines: Vec<Value> = std::fs::read_to_string(world.path("out.jsonl")).unwrap().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+        let lines: Vec<Value> = std::fs::read_to_string(world.path("out.jsonl"))
+            .unwrap()
+            .lines()
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect();
         assert_eq!(lines.iter().filter(|line| line["type"].is_null()).count(), kept);
-        world.written.assert_once_in_order(&lines.iter().filter(|line| line["type"] == "record").map(pair_of_line).collect::<Vec<_>>());
+        world.written.assert_once_in_order(
+            &lines.iter().filter(|line| line["type"] == "record").map(pair_of_line).collect::<Vec<_>>(),
+        );
     }
 }
 
@@ -151,7 +164,9 @@ async fn memory_keeps_to_the_budget_with_tiny_aggregated_records_and_the_sink_do
     (0..40).for_each(|index| drop(world.kinesis.put_in_shard("orders", index % 4, Some("a"), &data, None)));
     let (run, admin) = world.with_admin("127.0.0.1").await;
     let is_full = async || {
-        let status: Value = serde_json::from_str(&crate::support::receiver::call("GET", &format!("{admin}/status"), &[], "").await.1).unwrap();
+        let status: Value =
+            serde_json::from_str(&crate::support::receiver::call("GET", &format!("{admin}/status"), &[], "").await.1)
+                .unwrap();
         status["buffer"]["used"].as_u64() > Some(24 << 20) && world.http.requests().len() > 1000
     };
     crate::support::until_async("a full budget", is_full).await;

@@ -28,7 +28,10 @@ async fn each_mistake_exits_2_and_names_its_key() {
     }
     world.settings = json!({"source": {"streams": "orders"}});
     world.start("run --parallelism 2").exits(2).await.saying(&["subtask.index"]);
-    Process::start(world.command("run").env("KUBERNETES_SERVICE_HOST", "127.0.0.1")).exits(2).await.saying(&["state: is required"]);
+    Process::start(world.command("run").env("KUBERNETES_SERVICE_HOST", "127.0.0.1"))
+        .exits(2)
+        .await
+        .saying(&["state: is required"]);
     Process::start(&mut world.bare("run")).exits(2).await.saying(&["--stream"]);
 }
 
@@ -45,7 +48,10 @@ async fn auto_takes_the_index_of_a_statefulset_or_an_indexed_job() {
     let world = World::new(1).await;
     let run = || world.command("run --until-caught-up --parallelism 12 --subtask-index auto");
     Process::start(run().env("HOSTNAME", "orders-consumer-11")).exits(0).await.saying(&["subtask 11 of 12"]);
-    Process::start(run().envs([("HOSTNAME", "backfill-3-77777"), ("JOB_COMPLETION_INDEX", "3")])).exits(0).await.saying(&["subtask 3 of 12"]);
+    Process::start(run().envs([("HOSTNAME", "backfill-3-77777"), ("JOB_COMPLETION_INDEX", "3")]))
+        .exits(0)
+        .await
+        .saying(&["subtask 3 of 12"]);
     Process::start(run().env("HOSTNAME", "laptop")).exits(2).await.saying(&["subtask.index"]);
 }
 
@@ -66,7 +72,8 @@ async fn files_as_people_save_them_are_read_or_refused_with_the_cause() {
     ];
     for (name, bytes, code, words) in files {
         std::fs::write(world.path(name), bytes).unwrap();
-        let check = Process::start(&mut world.bare(&format!("check --config {name}"))).exits(code).await.saying(&[words]);
+        let check =
+            Process::start(&mut world.bare(&format!("check --config {name}"))).exits(code).await.saying(&[words]);
         assert!(!check.stderr().contains("dummy-secret"));
     }
 }
@@ -91,7 +98,10 @@ async fn the_dmux_and_sink_objects_of_go_dmux_load_unchanged() {
 /// The key and default in each row of the settings page.
 fn documented() -> Vec<(&'static str, &'static str)> {
     let rows = include_str!("../../../docs/settings.md").lines().filter_map(|line| line.strip_prefix("| `"));
-    rows.map(|row| row.split('|').map(str::trim).collect::<Vec<_>>()).filter(|cells| cells.len() > 3).map(|cells| (cells[0].trim_end_matches('`'), cells[1])).collect()
+    rows.map(|row| row.split('|').map(str::trim).collect::<Vec<_>>())
+        .filter(|cells| cells.len() > 3)
+        .map(|cells| (cells[0].trim_end_matches('`'), cells[1]))
+        .collect()
 }
 
 #[tokio::test]
@@ -102,7 +112,14 @@ async fn the_settings_page_has_every_key_and_each_has_a_variable() {
         world.settings = json!({});
         set(&mut world.settings, &format!("{table}?"), 1.into());
         let message = world.start("state show").exits(2).await.stderr();
-        let keys = message.split_once("expected").unwrap().1.split('`').skip(1).step_by(2).map(|name| format!("{table}{name}"));
+        let keys = message
+            .split_once("expected")
+            .unwrap()
+            .1
+            .split('`')
+            .skip(1)
+            .step_by(2)
+            .map(|name| format!("{table}{name}"));
         for key in keys.collect::<Vec<_>>() {
             let is_table = documented().iter().any(|(documented, _)| documented.starts_with(&format!("{key}.")));
             if is_table { tables.push(format!("{key}.")) } else { drop(known.insert(key)) }
@@ -111,8 +128,14 @@ async fn the_settings_page_has_every_key_and_each_has_a_variable() {
     assert_eq!(known, documented().into_iter().map(|(key, _)| key.to_owned()).collect());
 
     for key in known.iter().filter(|key| *key != "sink.retry_backoff") {
-        let (name, not_text) = (format!("SHARDMUX_{}", key.replace('.', "__").to_uppercase()), std::os::unix::ffi::OsStringExt::from_vec(vec![0xff]));
-        Process::start(world.bare("state show").env::<_, std::ffi::OsString>(name, not_text)).exits(2).await.saying(&[key]);
+        let (name, not_text) = (
+            format!("SHARDMUX_{}", key.replace('.', "__").to_uppercase()),
+            std::os::unix::ffi::OsStringExt::from_vec(vec![0xff]),
+        );
+        Process::start(world.bare("state show").env::<_, std::ffi::OsString>(name, not_text))
+            .exits(2)
+            .await
+            .saying(&[key]);
     }
 }
 
@@ -120,7 +143,11 @@ async fn the_settings_page_has_every_key_and_each_has_a_variable() {
 fn the_settings_page_has_the_librarys_defaults() {
     let mut tree = json!({});
     for (key, default) in documented() {
-        default.strip_prefix('`').and_then(|rest| rest.split('`').next()).into_iter().for_each(|default| set(&mut tree, key, default.into()));
+        default
+            .strip_prefix('`')
+            .and_then(|rest| rest.split('`').next())
+            .into_iter()
+            .for_each(|default| set(&mut tree, key, default.into()));
     }
     fn assert_default<T: serde::de::DeserializeOwned + Default + std::fmt::Debug>(table: Value) {
         assert!(table.as_object().unwrap().len() > 1);

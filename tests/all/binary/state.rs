@@ -19,7 +19,8 @@ async fn a_reset_asks_first_then_stops_the_job_and_rewinds_one_stream() {
     running.until_stdout("snapshot").await;
 
     for (answer, code) in [("n\n", 1), ("y\n", 0)] {
-        let mut reset = Process::start(world.command("state reset --to trim-horizon --stream orders").stdin(Stdio::piped()));
+        let mut reset =
+            Process::start(world.command("state reset --to trim-horizon --stream orders").stdin(Stdio::piped()));
         reset.child.stdin.take().unwrap().write_all(answer.as_bytes()).unwrap();
         reset.exits(code).await.saying(&["from the oldest record", "1 running subtask"]);
         assert_eq!(world.json("state show --json").await["generation"], 1 - code);
@@ -34,7 +35,9 @@ async fn a_changed_start_gets_a_warning_and_moves_nothing() {
     let mut world = World::new(1).await;
     world.catch_up(1).await;
     world.write(5, 5);
-    world.written.assert_once_each(&world.succeeds("run --until-caught-up --from latest").await.saying(&["WARN", "source.from"]).pairs());
+    world.written.assert_once_each(
+        &world.succeeds("run --until-caught-up --from latest").await.saying(&["WARN", "source.from"]).pairs(),
+    );
 }
 
 #[tokio::test]
@@ -43,7 +46,8 @@ async fn what_state_show_prints_is_imported_into_another_store() {
     world.write(40, 10);
     world.kinesis.split("orders", 0);
     let mut pairs = world.catch_up(1).await.concat();
-    std::fs::write(world.path("shown.json"), format!("\u{feff}{}", world.succeeds("state show --json").await.stdout())).unwrap();
+    std::fs::write(world.path("shown.json"), format!("\u{feff}{}", world.succeeds("state show --json").await.stdout()))
+        .unwrap();
     world.settings["state"] = "elsewhere/../another".into();
     std::fs::create_dir(world.path("elsewhere")).unwrap();
     world.write(40, 10);
@@ -62,15 +66,27 @@ async fn a_kcl_lease_table_is_imported_without_a_gap() {
     for prefix in ["", "123456789012:orders:1700000000:"] {
         let mut world = World::new(5).await;
         let long_ago = Some(jiff::Timestamp::now().as_millisecond() - 60_000);
-        let put = |shard: usize, key: &str| world.kinesis.put_in_shard("orders", shard, Some(key), br#"{"n": 0}"#, long_ago);
-        for (shard, key) in [(0, "in a parent without a lease"), (1, "in an ended shard"), (2, "before latest"), (3, "at the horizon"), (4, "at a timestamp")] {
+        let put =
+            |shard: usize, key: &str| world.kinesis.put_in_shard("orders", shard, Some(key), br#"{"n": 0}"#, long_ago);
+        for (shard, key) in [
+            (0, "in a parent without a lease"),
+            (1, "in an ended shard"),
+            (2, "before latest"),
+            (3, "at the horizon"),
+            (4, "at a timestamp"),
+        ] {
             put(shard, key);
         }
         world.kinesis.merge("orders", 0, 1);
         let inside = world.kinesis.put_in_shard("orders", 5, Some("a"), &aggregate(&world.written.batch(4, 4)), None);
         let checkpoints = [(1, "SHARD_END"), (2, "LATEST"), (3, "TRIM_HORIZON"), (4, "AT_TIMESTAMP"), (5, &inside)];
-        let items = checkpoints.map(|(shard, checkpoint)| lease(&format!("{prefix}shardId-{shard:012}"), checkpoint, 1));
-        std::fs::write(world.path("leases.json"), json!({"Items": items, "Count": 5, "ScannedCount": 5, "ConsumedCapacity": null}).to_string()).unwrap();
+        let items =
+            checkpoints.map(|(shard, checkpoint)| lease(&format!("{prefix}shardId-{shard:012}"), checkpoint, 1));
+        std::fs::write(
+            world.path("leases.json"),
+            json!({"Items": items, "Count": 5, "ScannedCount": 5, "ConsumedCapacity": null}).to_string(),
+        )
+        .unwrap();
         world.succeeds("state import leases.json --yes").await;
         world.kinesis.put_in_shard("orders", 2, Some("after latest"), br#"{"n": 0}"#, None);
         let mut keys: Vec<_> = world.catch_up(2).await.concat().into_iter().map(|(key, _)| key).collect();
@@ -102,7 +118,11 @@ async fn a_faulty_import_changes_nothing() {
 async fn a_position_that_the_service_refuses_is_reported_not_skipped_to() {
     let mut world = World::new(1).await;
     world.write(3, 3);
-    std::fs::write(world.path("leases.json"), json!({"Items": [lease("shardId-000000000000", &"9".repeat(56), 0)]}).to_string()).unwrap();
+    std::fs::write(
+        world.path("leases.json"),
+        json!({"Items": [lease("shardId-000000000000", &"9".repeat(56), 0)]}).to_string(),
+    )
+    .unwrap();
     world.succeeds("state import leases.json --yes").await;
     world.start("run").exits(1).await.saying(&["refuses the stored position", "state reset"]);
 }
@@ -111,7 +131,9 @@ async fn a_position_that_the_service_refuses_is_reported_not_skipped_to() {
 async fn a_job_restores_from_the_state_of_format_1() {
     let mut world = World::new(2).await;
     let fixture = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/state-format-1");
-    assert!(std::process::Command::new("cp").arg("-R").arg(fixture).arg(world.path("state")).status().unwrap().success());
+    assert!(
+        std::process::Command::new("cp").arg("-R").arg(fixture).arg(world.path("state")).status().unwrap().success()
+    );
     world.start("run").exits(4).await.saying(&["recreated"]);
     world.settings["sink"] = world.http.sink();
     world.succeeds("sideline replay --all").await;

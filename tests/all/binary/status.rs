@@ -13,7 +13,11 @@ impl World {
         let mut status = Value::Null;
         until_async(words, async || {
             status = self.json("status --json").await;
-            status["shards"].as_array().unwrap().iter().any(|shard| shard["reason"] == reason && shard["detail"].as_str().unwrap().contains(words))
+            status["shards"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .any(|shard| shard["reason"] == reason && shard["detail"].as_str().unwrap().contains(words))
         })
         .await;
         status
@@ -27,11 +31,18 @@ async fn a_job_without_a_live_owner_says_why() {
     world.until_reason("no_live_owner", "subtask 0 is not started").await;
     let run = world.start("run");
     let status = world.until_reason("caught_up", "caught up").await;
-    assert!(status["subtasks"][0]["state"] == "live" && status["shards"][0]["expires_in_ms"].as_i64() > Some(23 * 3_600_000));
+    assert!(
+        status["subtasks"][0]["state"] == "live"
+            && status["shards"][0]["expires_in_ms"].as_i64() > Some(23 * 3_600_000)
+    );
     run.kill().await;
     world.until_reason("no_live_owner", "subtask 0 is silent").await;
     world.catch_up(1).await;
-    world.succeeds("status").await.saying(&["no live owner: subtask 0 is stopped", "EXPIRES IN", "warning: 1 shard with no live owner"]);
+    world.succeeds("status").await.saying(&[
+        "no live owner: subtask 0 is stopped",
+        "EXPIRES IN",
+        "warning: 1 shard with no live owner",
+    ]);
 }
 
 #[tokio::test]
@@ -41,7 +52,10 @@ async fn trouble_with_reading_is_named() {
     world.write(5000, 5);
     let _run = world.start("run --sink null");
     world.until_reason("catching_up", "catching up").await;
-    for (code, reason, words) in [("ProvisionedThroughputExceededException", "throttled", "throttled"), ("InternalFailureException", "read_failing", "InternalFailure")] {
+    for (code, reason, words) in [
+        ("ProvisionedThroughputExceededException", "throttled", "throttled"),
+        ("InternalFailureException", "read_failing", "InternalFailure"),
+    ] {
         world.kinesis.on_call(move |call| (call.operation == "GetRecords").then_some(Fault::Error(code)));
         world.until_reason(reason, words).await;
     }
@@ -87,7 +101,10 @@ async fn a_rolling_change_names_the_disagreement() {
     old.until_stdout("snapshot").await;
     let _new = world.subtask(2, 3, "");
     let status = world.until_reason("no_live_owner", "no live owner").await;
-    until_async("the warning", async || world.json("status --json").await["warnings"][0].as_str().unwrap().contains("disagree: parallelism 2")).await;
+    until_async("the warning", async || {
+        world.json("status --json").await["warnings"][0].as_str().unwrap().contains("disagree: parallelism 2")
+    })
+    .await;
     assert_eq!(status["shards"][0]["reason"], "no_live_owner");
 }
 

@@ -20,18 +20,27 @@ fn bytes(hex: &Value) -> Vec<u8> {
 #[test]
 fn batches_are_encoded_as_go_dmux_does() {
     for case in cases("dmux", "encode") {
-        let (data, out): (Vec<_>, _) = (case["data_hex"].as_array().unwrap().iter().map(bytes).collect(), bytes(&case["out_hex"]));
+        let (data, out): (Vec<_>, _) =
+            (case["data_hex"].as_array().unwrap().iter().map(bytes).collect(), bytes(&case["out_hex"]));
         assert_eq!(encode(data.iter().map(Vec::as_slice)), out);
         assert_eq!(decode(&out).unwrap(), data);
     }
     for case in cases("dmux", "encode_payload") {
         let (data, out) = (bytes(&case["data_hex"]), bytes(&case["out_hex"]));
-        let payload = Payload { key: case["key"].as_str().unwrap().as_bytes(), offset: case["offset"].as_i64().unwrap(), data: &data };
+        let payload = Payload {
+            key: case["key"].as_str().unwrap().as_bytes(),
+            offset: case["offset"].as_i64().unwrap(),
+            data: &data,
+        };
         assert_eq!((encode_payload(payload), decode_payload(&out)), (out.clone(), Ok(payload)));
     }
     for case in cases("dmux", "encode_v2") {
-        let (encoded, out): (Vec<_>, _) = (case["payloads_hex"].as_array().unwrap().iter().map(bytes).collect(), bytes(&case["out_hex"]));
-        let (partition, payloads): (_, Vec<_>) = (case["partition"].as_u64().unwrap() as u32, encoded.iter().map(|one| decode_payload(one).unwrap()).collect());
+        let (encoded, out): (Vec<_>, _) =
+            (case["payloads_hex"].as_array().unwrap().iter().map(bytes).collect(), bytes(&case["out_hex"]));
+        let (partition, payloads): (_, Vec<_>) = (
+            case["partition"].as_u64().unwrap() as u32,
+            encoded.iter().map(|one| decode_payload(one).unwrap()).collect(),
+        );
         assert_eq!(encode_v2(partition, payloads.iter().copied()), out);
         assert_eq!(decode_v2(&out), Ok((partition, payloads)));
     }
@@ -40,7 +49,8 @@ fn batches_are_encoded_as_go_dmux_does() {
 #[test]
 fn durations_are_read_and_printed_as_go_does() {
     for case in cases("dmux", "duration") {
-        let read = serde_json::from_value::<DmuxSettings>(json!({"batch_linger": case["json"]})).map(|settings| settings.batch_linger);
+        let read = serde_json::from_value::<DmuxSettings>(json!({"batch_linger": case["json"]}))
+            .map(|settings| settings.batch_linger);
         let got = read.ok().map(|duration| (duration.as_nanos() as u64, format_duration(duration)));
         assert_eq!(got, case["nanos"].as_u64().zip(case["printed"].as_str().map(Into::into)), "{case}");
     }
@@ -77,11 +87,18 @@ fn shards_are_assigned_as_flink_does() {
 fn the_default_assigner_spreads_kinesis_and_dynamodb_shards_evenly() {
     let spread = |id: fn(u64) -> String| {
         let mut counts = [0; 8];
-        (0..4000).for_each(|index| counts[Assigner::Hash.assign(&Shard::new("orders", &id(index)), 8) as usize % 8] += 1);
+        (0..4000)
+            .for_each(|index| counts[Assigner::Hash.assign(&Shard::new("orders", &id(index)), 8) as usize % 8] += 1);
         counts.iter().max().unwrap() - counts.iter().min().unwrap()
     };
     assert_eq!(spread(|index| format!("shardId-{index:012}")), 0);
-    assert!(spread(|index| format!("shardId-{:020}-{:08x}", 1_767_225_600_000 + index * 1000, fastrand::Rng::with_seed(index).u32(..))) < 100);
+    assert!(
+        spread(|index| format!(
+            "shardId-{:020}-{:08x}",
+            1_767_225_600_000 + index * 1000,
+            fastrand::Rng::with_seed(index).u32(..)
+        )) < 100
+    );
 }
 
 proptest! {

@@ -21,7 +21,15 @@ fn source(count: usize, keys: usize) -> (FixedBatchSource<Pair>, Written) {
 }
 
 fn flaky(sink: &Collector) {
-    sink.answer(|_| (ms(fastrand::u64(..40)), [Err(Failure::retry("no")), Err(Failure::outage("down"))].get(fastrand::usize(..12)).cloned().unwrap_or(Ok(()))));
+    sink.answer(|_| {
+        (
+            ms(fastrand::u64(..40)),
+            [Err(Failure::retry("no")), Err(Failure::outage("down"))]
+                .get(fastrand::usize(..12))
+                .cloned()
+                .unwrap_or(Ok(())),
+        )
+    });
 }
 
 proptest! {
@@ -138,7 +146,8 @@ async fn a_batch_leaves_when_full_or_after_its_linger() {
 #[tokio::test(start_paused = true)]
 async fn a_panicking_sink_acknowledges_nothing() {
     let (source, _) = source(20, 20);
-    let outcome = Dmux::new(DmuxSettings::with_size(2)).connect(source.clone(), Batches::default()).unwrap().join().await;
+    let outcome =
+        Dmux::new(DmuxSettings::with_size(2)).connect(source.clone(), Batches::default()).unwrap().join().await;
     assert_eq!((outcome.unwrap_err().kind(), source.acked()), (ErrorKind::Panic, 0));
 }
 
@@ -146,7 +155,8 @@ async fn a_panicking_sink_acknowledges_nothing() {
 async fn a_fatal_failure_is_the_stages_error() {
     let sink = Collector::default();
     sink.answer(|(_, n)| (ms(1), if *n == 2 { Err(Failure::fatal("disk on fire")) } else { Ok(()) }));
-    let error = Dmux::new(DmuxSettings::default()).connect(source(9, 1).0, sink.clone()).unwrap().join().await.unwrap_err();
+    let error =
+        Dmux::new(DmuxSettings::default()).connect(source(9, 1).0, sink.clone()).unwrap().join().await.unwrap_err();
     assert_eq!((error.kind(), error.to_string(), sink.taken().len()), (ErrorKind::Sink, "disk on fire".into(), 2));
 }
 
@@ -155,7 +165,10 @@ async fn a_stop_takes_one_delivery_or_the_drain_timeout() {
     for (delivery, expected, outcome) in [(2000, 1500, None), (60_000, 5000, Some(ErrorKind::DrainTimeout))] {
         let sink = Collector::default();
         sink.answer(move |_| (ms(delivery), Ok(())));
-        let stage = Dmux::new(DmuxSettings::with_size(4)).drain_timeout(ms(5000)).connect(source(1000, 50).0.cycle(true), sink).unwrap();
+        let stage = Dmux::new(DmuxSettings::with_size(4))
+            .drain_timeout(ms(5000))
+            .connect(source(1000, 50).0.cycle(true), sink)
+            .unwrap();
         assert!(stage.join_timeout(ms(500)).await.is_none());
         let began = Instant::now();
         assert_eq!(stage.stop().await.err().map(|error| error.kind()), outcome);

@@ -4,7 +4,9 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use proptest::prelude::*;
 use serde_json::Value;
-use shardmux::{Event, Fetched, Progress, RawRecord, Record, Subtask, WatermarkAssigner, WatermarkTracker, async_trait};
+use shardmux::{
+    Event, Fetched, Progress, RawRecord, Record, Subtask, WatermarkAssigner, WatermarkTracker, async_trait,
+};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::Job;
@@ -12,7 +14,8 @@ use crate::support::{ms, proptest_config, seeded, until};
 
 fn job(shards: u64) -> Job {
     let mut job = Job::new(shards);
-    (job.watermarks.timestamp, job.watermarks.out_of_orderness, job.watermarks.interval) = ("/t".into(), ms(0), ms(100));
+    (job.watermarks.timestamp, job.watermarks.out_of_orderness, job.watermarks.interval) =
+        ("/t".into(), ms(0), ms(100));
     job
 }
 
@@ -34,7 +37,8 @@ impl Job {
 
 /// Each shard has its own skewed clock, which its children take on. A shard that rests wakes ahead of all others.
 async fn produce(job: &Job, ends_at: Instant) -> i64 {
-    let mut clocks: BTreeMap<usize, i64> = job.stream.open().into_iter().map(|shard| (shard, fastrand::i64(0..50_000))).collect();
+    let mut clocks: BTreeMap<usize, i64> =
+        job.stream.open().into_iter().map(|shard| (shard, fastrand::i64(0..50_000))).collect();
     let mut resting = BTreeMap::<usize, Instant>::new();
     while Instant::now() < ends_at {
         let highest = *clocks.values().max().unwrap();
@@ -204,7 +208,10 @@ async fn a_tracker_and_an_assigner_of_ones_own_steer_the_fetcher() {
     job.watermarks.max_lookahead = Some(ms(5000));
     job.stream.contents.lock().page_records = 1;
     job.stream.write(55, 1);
-    let _stage = job.connect(job.fetcher(0, 1).watermark_tracker(dial.clone()).watermark_assigner(|_| Punctuated(0))).await.unwrap();
+    let _stage = job
+        .connect(job.fetcher(0, 1).watermark_tracker(dial.clone()).watermark_assigner(|_| Punctuated(0)))
+        .await
+        .unwrap();
     sleep(ms(60_000)).await;
     assert_eq!((job.sink.taken().len(), dial.0.lock().0), (31, Progress::At(29_999)));
     dial.0.lock().1 = Progress::Idle;

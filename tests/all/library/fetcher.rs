@@ -81,7 +81,10 @@ async fn skipped_records_move_the_position_and_keep_the_others_offsets() {
     let even = |record: RawRecord<'_>| Ok(Some(number(record.data())).filter(|n| n % 2 == 0));
     let fetcher = job.configure(Fetcher::typed(job.storage.store(), even), 0, 1).start().await.unwrap();
     let records = next_records(&fetcher).await;
-    assert_eq!(records.iter().map(|record| (*record.value(), record.raw().offset())).collect::<Vec<_>>(), [(0, 0), (2, 2), (4, 4)]);
+    assert_eq!(
+        records.iter().map(|record| (*record.value(), record.raw().offset())).collect::<Vec<_>>(),
+        [(0, 0), (2, 2), (4, 4)]
+    );
     fetcher.acknowledge(&records);
     let last = job.stream.contents.lock().shards[0].records[5].sequence.to_string();
     assert_eq!(fetcher.handle().shards().await.unwrap()[0].sequence().unwrap().as_str(), last);
@@ -109,7 +112,8 @@ async fn stuck_shards_fill_only_their_share_of_the_budget() {
     }
     let (fetcher, mut held, mut flowed) = (job.fetcher(0, 1).start().await.unwrap(), 0, 0);
     while flowed < 2000 {
-        let records = tokio::time::timeout(ms(60_000), next_records(&fetcher)).await.expect("the healthy shard stalled");
+        let records =
+            tokio::time::timeout(ms(60_000), next_records(&fetcher)).await.expect("the healthy shard stalled");
         if records[0].key() == Some("shard 3") {
             flowed += records.len();
             fetcher.acknowledge(&records);

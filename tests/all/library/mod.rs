@@ -29,7 +29,15 @@ impl Job {
         let (mut source, mut snapshots) = (SourceSettings::default(), SnapshotSettings::default());
         (source.discovery_interval, snapshots.interval) = (ms(1000), ms(1000));
         let (stream, storage, sink) = (MemoryStream::new(shards), MemoryStorage::default(), Collector::default());
-        Self { stream, storage, sink, source, watermarks: WatermarkSettings::default(), snapshots, dmux: DmuxSettings::with_size(4) }
+        Self {
+            stream,
+            storage,
+            sink,
+            source,
+            watermarks: WatermarkSettings::default(),
+            snapshots,
+            dmux: DmuxSettings::with_size(4),
+        }
     }
 
     fn configure<T>(&self, builder: FetcherBuilder<T>, index: u32, parallelism: u32) -> FetcherBuilder<T> {
@@ -58,7 +66,8 @@ impl Job {
     }
 
     async fn catch_up(&self, parallelism: u32) -> shardmux::Result<()> {
-        let run = async |index| self.connect(self.fetcher(index, parallelism).until_caught_up(true)).await?.join().await;
+        let run =
+            async |index| self.connect(self.fetcher(index, parallelism).until_caught_up(true)).await?.join().await;
         let all = futures_util::future::try_join_all((0..parallelism).map(run));
         tokio::time::timeout(ms(3_600_000), all).await.expect("the job stalled").map(drop)
     }

@@ -6,7 +6,10 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use shardmux::emulator::{Call, Emulator, Fault};
-use shardmux::{ErrorKind, Fetched, Fetcher, OnDataLoss, OutOfRange, Record, SnapshotSettings, SourceSettings, StartFrom, StateStore};
+use shardmux::{
+    ErrorKind, Fetched, Fetcher, OnDataLoss, OutOfRange, Record, SnapshotSettings, SourceSettings, StartFrom,
+    StateStore,
+};
 use tokio::task::JoinHandle;
 
 use crate::support::orders::{Pair, Written, aggregate, number, pair};
@@ -27,7 +30,14 @@ impl Rig {
         (source.poll_interval, source.discovery_interval) = (ms(5), ms(200));
         kinesis.create_stream("orders", shards);
         kinesis.limit(|limits| (limits.heartbeat, limits.resubscribe_after) = (ms(100), ms(500)));
-        let rig = Self { kinesis, store: StateStore::memory(), source, written: Written::default(), records: Arc::default(), calls: Arc::default() };
+        let rig = Self {
+            kinesis,
+            store: StateStore::memory(),
+            source,
+            written: Written::default(),
+            records: Arc::default(),
+            calls: Arc::default(),
+        };
         rig.fault(|_| None);
         rig
     }
@@ -60,7 +70,10 @@ impl Rig {
     fn start(&self, until_caught_up: bool) -> JoinHandle<shardmux::Result<()>> {
         let mut snapshots = SnapshotSettings::default();
         snapshots.interval = ms(100);
-        let builder = Fetcher::builder(self.store.clone()).aws(&self.kinesis.sdk_config()).source(self.source.clone()).snapshots(snapshots);
+        let builder = Fetcher::builder(self.store.clone())
+            .aws(&self.kinesis.sdk_config())
+            .source(self.source.clone())
+            .snapshots(snapshots);
         let collected = self.records.clone();
         tokio::spawn(async move {
             let fetcher = builder.until_caught_up(until_caught_up).start().await?;
@@ -98,9 +111,23 @@ async fn faults_of_polling_lose_repeat_and_end_nothing() {
     rig.source.request_timeout = ms(1000);
     rig.kinesis.limit(|limits| limits.page_records = 10);
     rig.write(300);
-    let errors = ["ProvisionedThroughputExceededException", "KMSThrottlingException", "InternalFailureException", "ExpiredIteratorException", "ResourceNotFoundException"];
+    let errors = [
+        "ProvisionedThroughputExceededException",
+        "KMSThrottlingException",
+        "InternalFailureException",
+        "ExpiredIteratorException",
+        "ResourceNotFoundException",
+    ];
     let bodies = ["", "{}", "<html>", r#"{"Records":[{"Data":"!"}]}"#].map(|body| Fault::Body(body.into()));
-    rig.fault_in_turn("GetRecords", errors.map(Fault::Error).into_iter().chain(bodies).chain([Fault::Cut, Fault::Hang, Fault::Delay(ms(1500))]).collect());
+    rig.fault_in_turn(
+        "GetRecords",
+        errors
+            .map(Fault::Error)
+            .into_iter()
+            .chain(bodies)
+            .chain([Fault::Cut, Fault::Hang, Fault::Delay(ms(1500))])
+            .collect(),
+    );
     rig.catch_up().await.unwrap();
     rig.assert_once_in_order();
     assert!(!rig.store.load().await.unwrap().shards().any(|shard| shard.is_ended()));
@@ -108,11 +135,20 @@ async fn faults_of_polling_lose_repeat_and_end_nothing() {
 
 #[tokio::test]
 async fn what_cannot_heal_stops_with_its_cause() {
-    for (code, words) in [("AccessDeniedException", "IAM"), ("KMSDisabledException", "KMS key"), ("KMSAccessDeniedException", "kms:Decrypt")] {
-        for (rig, operation) in [(Rig::new(1).await, "GetRecords"), (Rig::fanned_out(1).await, "SubscribeToShardEvent")] {
+    for (code, words) in [
+        ("AccessDeniedException", "IAM"),
+        ("KMSDisabledException", "KMS key"),
+        ("KMSAccessDeniedException", "kms:Decrypt"),
+    ] {
+        for (rig, operation) in [(Rig::new(1).await, "GetRecords"), (Rig::fanned_out(1).await, "SubscribeToShardEvent")]
+        {
             rig.fault(move |call| (call.operation == operation).then_some(Fault::Error(code)));
             let error = rig.catch_up().await.unwrap_err();
-            assert!(error.kind() == ErrorKind::Source && [code, words, "orders"].iter().all(|part| error.to_string().contains(part)), "{error}");
+            assert!(
+                error.kind() == ErrorKind::Source
+                    && [code, words, "orders"].iter().all(|part| error.to_string().contains(part)),
+                "{error}"
+            );
         }
     }
 }
@@ -123,7 +159,11 @@ async fn a_stream_that_is_deleted_or_recreated_while_it_is_read_stops_the_run() 
         let rig = Rig::new(2).await;
         let run = rig.start(false);
         until("a poll", || rig.count("GetRecords") > 0).await;
-        if is_recreated { drop(rig.kinesis.create_stream("orders", 1)) } else { rig.kinesis.delete_stream("orders") }
+        if is_recreated {
+            drop(rig.kinesis.create_stream("orders", 1))
+        } else {
+            rig.kinesis.delete_stream("orders")
+        }
         assert_eq!(run.await.unwrap().unwrap_err().kind(), kind);
     }
 }
@@ -132,7 +172,10 @@ async fn a_stream_that_is_deleted_or_recreated_while_it_is_read_stops_the_run() 
 async fn a_paged_listing_survives_throttling_and_finds_a_reshard() {
     let mut rig = Rig::new(7).await;
     rig.kinesis.limit(|limits| limits.page_shards = 2);
-    rig.fault_in_turn("ListShards", vec![Fault::Error("LimitExceededException"), Fault::Error("ExpiredNextTokenException")]);
+    rig.fault_in_turn(
+        "ListShards",
+        vec![Fault::Error("LimitExceededException"), Fault::Error("ExpiredNextTokenException")],
+    );
     let _run = rig.start(false);
     rig.write(100);
     rig.until_all_came().await;
@@ -160,11 +203,23 @@ async fn aggregates_are_unpacked_as_aws_does_on_both_paths() {
     let cases = vectors["cases"].as_array().unwrap();
     for rig in [Rig::new(1).await, Rig::fanned_out(1).await] {
         for case in cases {
-            rig.kinesis.put("orders", "outer", &base64_simd::STANDARD.decode_to_vec(case["data_base64"].as_str().unwrap()).unwrap());
+            rig.kinesis.put(
+                "orders",
+                "outer",
+                &base64_simd::STANDARD.decode_to_vec(case["data_base64"].as_str().unwrap()).unwrap(),
+            );
         }
         rig.catch_up().await.unwrap();
-        let expected = cases.iter().flat_map(|case| case["records"].as_array().unwrap()).map(|part| json!([part["key"], part["subsequence"], part["data_hex"]]));
-        let got: Vec<_> = rig.records.lock().iter().map(|part| json!([part.key(), part.raw().subsequence(), hex::encode(part.data())])).collect();
+        let expected = cases
+            .iter()
+            .flat_map(|case| case["records"].as_array().unwrap())
+            .map(|part| json!([part["key"], part["subsequence"], part["data_hex"]]));
+        let got: Vec<_> = rig
+            .records
+            .lock()
+            .iter()
+            .map(|part| json!([part.key(), part.raw().subsequence(), hex::encode(part.data())]))
+            .collect();
         assert_eq!(got, expected.collect::<Vec<_>>());
     }
 }
@@ -199,7 +254,10 @@ async fn aggregates_and_records_far_beyond_the_budget_pass_in_pieces() {
 async fn fan_out_survives_faults_renewal_and_a_split_without_polling() {
     let mut rig = Rig::fanned_out(1).await;
     rig.kinesis.limit(|limits| (limits.page_records, limits.subscription) = (10, ms(700)));
-    rig.fault_in_turn("SubscribeToShardEvent", vec![Fault::Error("InternalFailureException"), Fault::Cut, Fault::Body(b"{".into())]);
+    rig.fault_in_turn(
+        "SubscribeToShardEvent",
+        vec![Fault::Error("InternalFailureException"), Fault::Cut, Fault::Body(b"{".into())],
+    );
     rig.write(200);
     let _run = rig.start(false);
     until("a renewal", || rig.count("SubscribeToShard") >= 5).await;
@@ -235,7 +293,8 @@ async fn a_deleted_consumer_is_registered_again_by_name_but_not_by_arn() {
 
     let described = aws_sdk_kinesis::Client::new(&aws).describe_stream_consumer().consumer_name("billing");
     let described = described.stream_arn("arn:aws:kinesis:us-east-1:123456789012:stream/orders").send().await.unwrap();
-    (rig.source.consumer, rig.store, rig.records) = (Some(described.consumer_description.unwrap().consumer_arn), StateStore::memory(), Arc::default());
+    (rig.source.consumer, rig.store, rig.records) =
+        (Some(described.consumer_description.unwrap().consumer_arn), StateStore::memory(), Arc::default());
     rig.catch_up().await.unwrap();
     rig.assert_once_in_order();
     assert!(shardmux::deregister_consumer(&aws, "orders", "billing", None).await.unwrap());
@@ -296,7 +355,11 @@ async fn a_role_is_assumed_and_renewed_in_the_region_of_the_streams_arn() {
     let _run = rig.start(false);
     let signers = || {
         let calls = rig.calls.lock();
-        calls.iter().filter(|call| call.operation != "AssumeRole").map(|call| (call.access_key.clone(), call.region.clone())).collect::<BTreeSet<_>>()
+        calls
+            .iter()
+            .filter(|call| call.operation != "AssumeRole")
+            .map(|call| (call.access_key.clone(), call.region.clone()))
+            .collect::<BTreeSet<_>>()
     };
     until("renewed credentials", || signers().len() > 2 && rig.count("GetRecords") > 0).await;
     assert!(signers().iter().all(|(key, region)| key.starts_with("role") && region == "eu-west-1"), "{:?}", signers());

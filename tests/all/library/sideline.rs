@@ -169,7 +169,8 @@ async fn a_record_that_cannot_be_parked_stays_unsettled() {
     job.storage.0.lock().failing = Some("sideline/");
     job.stream.write(1, 1);
     let _stage = job.run(0, 1).await;
-    let has_position = async || job.storage.store().load().await.unwrap().shards().all(|shard| shard.sequence().is_some());
+    let has_position =
+        async || job.storage.store().load().await.unwrap().shards().all(|shard| shard.sequence().is_some());
     sleep(ms(20_000)).await;
     assert!(!has_position().await);
     job.storage.0.lock().failing = None;
@@ -203,7 +204,16 @@ async fn a_closed_log_is_swept_only_once_it_is_old() {
     job.stream.write(3, 1);
     job.catch_up(1).await.unwrap();
     job.replay_all().await;
-    let logs = || job.storage.0.lock().by_name.clone().into_iter().filter(|(name, _)| name.starts_with("sideline")).collect::<Vec<_>>();
+    let logs = || {
+        job.storage
+            .0
+            .lock()
+            .by_name
+            .clone()
+            .into_iter()
+            .filter(|(name, _)| name.starts_with("sideline"))
+            .collect::<Vec<_>>()
+    };
     let [(name, body)] = &logs()[..] else { panic!("only the closing slot should be left") };
     let mut head: serde_json::Value = serde_json::from_slice(body).unwrap();
     head["written_at"] = 0.into();

@@ -195,7 +195,9 @@ async fn a_reader_that_the_retention_overtakes_reports_it() {
 #[tokio::test(start_paused = true)]
 async fn every_start_position_is_fixed_once() {
     let ago = StartFrom::Ago(Duration::from_secs(15));
-    for (from, earlier) in [(StartFrom::TrimHorizon, 3), (StartFrom::Latest, 0), (ago, 1), (StartFrom::At(1_800_000_005_000), 2)] {
+    for (from, earlier) in
+        [(StartFrom::TrimHorizon, 3), (StartFrom::Latest, 0), (ago, 1), (StartFrom::At(1_800_000_005_000), 2)]
+    {
         let mut job = Job::new(2);
         for _ in 0..3 {
             job.stream.put_in(1, "earlier", 0);
@@ -219,10 +221,19 @@ async fn newer_and_damaged_state_is_refused_whichever_object_it_is() {
     let highest = |folder: &str| sound.keys().rfind(|name| name.starts_with(folder)).unwrap();
     for name in ["subtasks/0/", "subtasks/1/", "streams/"].map(highest) {
         let text = String::from_utf8(sound[name].clone()).unwrap();
-        for (body, words) in [(text.replace("\"format\": 1", "\"format\": 2"), "newer"), (String::new(), "unreadable"), (r#"{"format": 1}"#.into(), "unreadable")] {
+        for (body, words) in [
+            (text.replace("\"format\": 1", "\"format\": 2"), "newer"),
+            (String::new(), "unreadable"),
+            (r#"{"format": 1}"#.into(), "unreadable"),
+        ] {
             job.storage.0.lock().by_name = sound.clone().into_iter().chain([(name.clone(), body.into())]).collect();
             let error = job.fetcher(0, 2).start().await.unwrap_err();
-            assert!(error.kind() == ErrorKind::State && error.to_string().contains(name) && error.to_string().contains(words), "{error}");
+            assert!(
+                error.kind() == ErrorKind::State
+                    && error.to_string().contains(name)
+                    && error.to_string().contains(words),
+                "{error}"
+            );
         }
     }
 }
@@ -232,7 +243,15 @@ async fn a_snapshot_event_follows_its_write() {
     let job = Job::new(1);
     job.stream.write(3, 1);
     let _stage = job.run(0, 1).await;
-    let last = || job.sink.0.lock().events.iter().rev().find_map(|event| if let Event::Snapshot(last) = event { Some(last.clone()) } else { None });
+    let last = || {
+        job.sink
+            .0
+            .lock()
+            .events
+            .iter()
+            .rev()
+            .find_map(|event| if let Event::Snapshot(last) = event { Some(last.clone()) } else { None })
+    };
     until("a position", || last().is_some_and(|last| last.shards().all(|shard| shard.sequence().is_some()))).await;
     assert!(job.storage.store().load().await.unwrap().shards().eq(last().unwrap().shards()));
 }
@@ -241,10 +260,24 @@ async fn a_snapshot_event_follows_its_write() {
 async fn the_state_of_format_1_opens_whole() {
     let store = StateStore::folder(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/state-format-1")).unwrap();
     let state = store.load().await.unwrap();
-    let shards: Vec<_> = state.shards().map(|shard| format!("{} {:?} {}", shard.shard(), shard.sequence().map(ToString::to_string), shard.is_ended())).collect();
+    let shards: Vec<_> = state
+        .shards()
+        .map(|shard| format!("{} {:?} {}", shard.shard(), shard.sequence().map(ToString::to_string), shard.is_ended()))
+        .collect();
     let mut parked = Vec::new();
     let sideline = shardmux::StoreSideline::new(store, &Default::default());
-    sideline.list(None, |one| parked.push(format!("{:?} {} {}", one.record.key(), String::from_utf8_lossy(one.record.data()), one.error))).await.unwrap();
-    let found = format!("generation {}\nwatermark {:?}\n{}\n{}\n", state.generation(), state.watermark(), shards.join("\n"), parked.join("\n"));
+    sideline
+        .list(None, |one| {
+            parked.push(format!("{:?} {} {}", one.record.key(), String::from_utf8_lossy(one.record.data()), one.error))
+        })
+        .await
+        .unwrap();
+    let found = format!(
+        "generation {}\nwatermark {:?}\n{}\n{}\n",
+        state.generation(),
+        state.watermark(),
+        shards.join("\n"),
+        parked.join("\n")
+    );
     assert_eq!(found, include_str!("../../fixtures/state-format-1.txt"));
 }

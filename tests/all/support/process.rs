@@ -41,14 +41,19 @@ impl Site {
     pub fn bare(&self, words: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_shardmux"));
         command.args(words.split_whitespace()).current_dir(&self.folder).env_clear().env("HOME", self.folder.path());
-        command.envs([("AWS_ACCESS_KEY_ID", "test"), ("AWS_SECRET_ACCESS_KEY", "dummy-secret"), ("AWS_REGION", "us-east-1")]);
+        command.envs([
+            ("AWS_ACCESS_KEY_ID", "test"),
+            ("AWS_SECRET_ACCESS_KEY", "dummy-secret"),
+            ("AWS_REGION", "us-east-1"),
+        ]);
         command.envs([("AWS_ENDPOINT_URL", &*self.endpoint), ("AWS_EC2_METADATA_DISABLED", "true")]);
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }
 
     pub fn command(&self, words: &str) -> Command {
-        let (mut command, config) = (self.bare(words), tempfile::Builder::new().suffix(".json").tempfile_in(&self.folder).unwrap());
+        let (mut command, config) =
+            (self.bare(words), tempfile::Builder::new().suffix(".json").tempfile_in(&self.folder).unwrap());
         serde_json::to_writer(&config, &self.settings).unwrap();
         command.arg("--config").arg(config.keep().unwrap().1);
         command
@@ -99,7 +104,10 @@ fn collect(pipe: impl Read + Send + 'static, text: Text) -> JoinHandle<()> {
 impl Process {
     pub fn start(command: &mut Command) -> Self {
         let (mut child, stdout, stderr) = (command.spawn().unwrap(), Text::default(), Text::default());
-        let readers = [child.stdout.take().map(|pipe| collect(pipe, stdout.clone())), child.stderr.take().map(|pipe| collect(pipe, stderr.clone()))];
+        let readers = [
+            child.stdout.take().map(|pipe| collect(pipe, stdout.clone())),
+            child.stderr.take().map(|pipe| collect(pipe, stderr.clone())),
+        ];
         Self { child, stdout, stderr, readers: readers.into_iter().flatten().collect() }
     }
 
@@ -136,12 +144,21 @@ impl Process {
     }
 
     async fn ended(&mut self) -> Option<i32> {
-        until("the exit", || self.child.try_wait().unwrap().is_some() && self.readers.iter().all(JoinHandle::is_finished)).await;
+        until("the exit", || {
+            self.child.try_wait().unwrap().is_some() && self.readers.iter().all(JoinHandle::is_finished)
+        })
+        .await;
         self.child.wait().unwrap().code()
     }
 
     pub async fn exits(mut self, code: i32) -> Self {
-        assert_eq!(self.ended().await, Some(code), "{}{}", self.stderr(), self.stdout().chars().take(1000).collect::<String>());
+        assert_eq!(
+            self.ended().await,
+            Some(code),
+            "{}{}",
+            self.stderr(),
+            self.stdout().chars().take(1000).collect::<String>()
+        );
         self
     }
 

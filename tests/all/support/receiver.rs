@@ -32,12 +32,21 @@ impl Request {
     /// The records, in whichever format they came to `/in`.
     pub fn pairs(&self) -> Vec<Pair> {
         let text = |encoded: &str| percent_decode_str(encoded).decode_utf8().unwrap().into_owned();
-        let labels = self.head.uri.query().and_then(|query| query.split_once("batch=")).map(|(_, labels)| labels.split('~'));
+        let labels =
+            self.head.uri.query().and_then(|query| query.split_once("batch=")).map(|(_, labels)| labels.split('~'));
         match (&self.head.uri.path().split('/').collect::<Vec<_>>()[1..], labels) {
             (["in"], _) => serde_json::from_slice::<Vec<Value>>(&self.body).unwrap().iter().map(pair_of_line).collect(),
             (["in", _, _, key, _], _) => vec![(text(key), number(&self.body))],
-            (["in", _], Some(labels)) => labels.zip(decode(&self.body).unwrap()).map(|(label, data)| (text(label.split(',').nth(1).unwrap()), number(data))).collect(),
-            (["in", _], None) => decode_v2(&self.body).unwrap().1.iter().map(|one| (String::from_utf8_lossy(one.key).into(), number(one.data))).collect(),
+            (["in", _], Some(labels)) => labels
+                .zip(decode(&self.body).unwrap())
+                .map(|(label, data)| (text(label.split(',').nth(1).unwrap()), number(data)))
+                .collect(),
+            (["in", _], None) => decode_v2(&self.body)
+                .unwrap()
+                .1
+                .iter()
+                .map(|one| (String::from_utf8_lossy(one.key).into(), number(one.data)))
+                .collect(),
             _ => Vec::new(),
         }
     }
@@ -61,11 +70,13 @@ pub struct Receiver {
 impl Receiver {
     pub async fn start() -> Self {
         let (listener, received) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), Arc::<Mutex<Received>>::default());
-        let (address, for_requests, for_connections) = (listener.local_addr().unwrap(), received.clone(), received.clone());
+        let (address, for_requests, for_connections) =
+            (listener.local_addr().unwrap(), received.clone(), received.clone());
         let handle = move |head: Parts, body: Bytes| async move {
             let request = Request { head, body, time: Instant::now() };
             for_requests.lock().requests.push(request.clone());
-            let (delay, response) = for_requests.lock().answer.as_mut().map_or_else(Default::default, |answer| answer(&request));
+            let (delay, response) =
+                for_requests.lock().answer.as_mut().map_or_else(Default::default, |answer| answer(&request));
             tokio::time::sleep(delay).await;
             if response.status().is_success() {
                 for_requests.lock().accepted.extend(request.pairs());
@@ -73,7 +84,9 @@ impl Receiver {
             response
         };
         let router = axum::Router::new().fallback(handle).layer(DefaultBodyLimit::disable());
-        tokio::spawn(axum::serve(listener.tap_io(move |_| for_connections.lock().connections += 1), router).into_future());
+        tokio::spawn(
+            axum::serve(listener.tap_io(move |_| for_connections.lock().connections += 1), router).into_future(),
+        );
         Self { address, received }
     }
 
@@ -111,7 +124,9 @@ impl Receiver {
 
 /// The status and body of the reply.
 pub async fn call(method: &str, url: &str, headers: &[(&str, &str)], body: &str) -> (u16, String) {
-    let request = headers.iter().fold(http::Request::builder().method(method).uri(url), |request, (name, value)| request.header(*name, *value));
+    let request = headers
+        .iter()
+        .fold(http::Request::builder().method(method).uri(url), |request, (name, value)| request.header(*name, *value));
     let request = request.body(Full::new(Bytes::from(body.to_owned()))).unwrap();
     let (head, body) = Client::builder(TokioExecutor::new()).build_http().request(request).await.unwrap().into_parts();
     (head.status.as_u16(), String::from_utf8(body.collect().await.unwrap().to_bytes().into()).unwrap())
