@@ -10,3 +10,6 @@ mod scanner;
 pub use batch::{DecodeError, Payload, decode, decode_payload, decode_v2, encode, encode_payload, encode_v2};
 
 pub use crate::model::duration::{format as format_duration, parse as parse_duration};
+
+#[cfg(all(test, feature = "emulator"))]
+mod tests;

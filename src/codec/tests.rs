@@ -1,0 +1,251 @@
+//! The reply decoder against the SDK's, and fuzzing. `FUZZ_SECONDS` lengthens the fuzzing.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use fastrand::Rng;
+use md5::{Digest, Md5};
+use parking_lot::Mutex;
+use serde_json::json;
+
+use super::kpl::Aggregate;
+use super::pointer::TimePointer;
+use super::reply::{self, Reply};
+use super::scanner;
+use crate::emulator::{Emulator, Fault};
+use crate::model::time;
+
+type Row = (String, Option<String>, Vec<u8>, i64);
+
+fn contents(reply: &Reply) -> (Vec<Row>, Option<String>, Option<i64>) {
+    let records = &reply.records;
+    let row = |entry| {
+        (records.sequence(entry).into(), records.key(entry).map(Into::into), records.data(entry).into(), entry.arrival)
+    };
+    (records.entries.iter().map(row).collect(), reply.next_shard_iterator.clone(), reply.millis_behind_latest)
+}
+
+/// Writes valid replies. The odder it is, the more it varies what JSON leaves free.
+struct Author {
+    random: Rng,
+    oddness: u8,
+}
+
+impl Author {
+    fn new(seed: u64) -> Self {
+        Self { random: Rng::with_seed(seed), oddness: [0, 1, 5, 30][seed as usize % 4] }
+    }
+
+    fn is_odd(&mut self) -> bool {
+        self.random.u8(..100) < self.oddness
+    }
+
+    fn space(&mut self) -> &'static str {
+        if self.is_odd() { [" ", "\n", "\t", "\r\n  "][self.random.usize(..4)] } else { "" }
+    }
+
+    fn text(&mut self, text: &str) -> String {
+        let escapes_freely = self.is_odd();
+        let escape = |c: char| match c {
+            '/' if escapes_freely => "\\/".into(),
+            _ if escapes_freely && self.random.bool() => {
+                c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")).collect()
+            }
+            _ => json!(c).to_string().strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).unwrap().to_owned(),
+        };
+        format!("\"{}\"", text.chars().map(escape).collect::<String>())
+    }
+
+    fn list(&mut self, (open, close): (char, char), members: Vec<String>) -> String {
+        let members: Vec<_> =
+            members.iter().map(|member| format!("{}{member}{}", self.space(), self.space())).collect();
+        format!("{open}{}{}{close}", self.space(), members.join(","))
+    }
+
+    fn object(&mut self, mut fields: Vec<(&str, String)>) -> String {
+        if self.is_odd() {
+            let unknown =
+                [r#""a\"}""#, "null", "-1.5e3", "true", r#"{"Data":"!","Records":[{}]}"#, r#"[1,["]"]]"#, r#""KMS""#];
+            fields.push((
+                ["Datum", "Record", "é"][self.random.usize(..3)],
+                unknown[self.random.usize(..unknown.len())].into(),
+            ));
+        }
+        self.random.shuffle(&mut fields);
+        let members = fields
+            .iter()
+            .map(|(name, value)| format!("{}{}:{}{value}", self.text(name), self.space(), self.space()))
+            .collect();
+        self.list(('{', '}'), members)
+    }
+
+    fn record(&mut self) -> String {
+        let sequence: String = (0..self.random.usize(1..=129)).map(|_| self.random.digit(10)).collect();
+        let data: Vec<_> = (0..self.random.usize(..200)).map(|_| self.random.u8(..)).collect();
+        let letters = ['k', '7', '/', '"', '\\', '\n', '\0', 'é', '🔑', '}', ' '];
+        let key: String = (0..self.random.usize(..12)).map(|_| letters[self.random.usize(..letters.len())]).collect();
+        let millis = self.random.i64(1_000_000_000_000..9_999_999_999_999);
+        let arrival = match self.random.u8(..7) {
+            0 => format!("{}", millis / 1000),
+            1 => format!("{:E}", millis as f64 / 1000.0),
+            2 => format!("{millis}e-3"),
+            3 => format!("{}.{:03}27", millis / 1000, millis % 1000),
+            4 => format!("{}", (millis % 100_000) as f64 / 1000.0),
+            5 => format!("{:.12}E+9", millis as f64 / 1e12),
+            _ => format!("{}", millis as f64 / 1000.0),
+        };
+        let data = self.text(&base64_simd::STANDARD.encode_to_string(data));
+        let mut fields =
+            vec![("SequenceNumber", self.text(&sequence)), ("Data", data), ("ApproximateArrivalTimestamp", arrival)];
+        let key = if self.is_odd() { "null".into() } else { self.text(&key) };
+        fields.extend((self.random.u8(..5) > 0).then_some(("PartitionKey", key)));
+        self.object(fields)
+    }
+
+    fn reply(&mut self) -> Vec<u8> {
+        let records = (0..self.random.usize(..5)).map(|_| self.record()).collect();
+        let mut fields =
+            vec![("Records", self.list(('[', ']'), records)), ("MillisBehindLatest", self.random.u32(..).to_string())];
+        match self.random.u8(..4) {
+            0 => fields.push(("ChildShards", r#"[{"ShardId":"s","ParentShards":["Records"]}]"#.into())),
+            1 => fields.push(("NextShardIterator", "null".into())),
+            _ => fields.push(("NextShardIterator", self.text("AAA/+=="))),
+        }
+        format!("{}{}{}", self.space(), self.object(fields), self.space()).into()
+    }
+}
+
+#[tokio::test]
+async fn any_valid_reply_is_decoded_as_the_sdk_decodes_it() {
+    let (kinesis, served) = (Emulator::start().await.unwrap(), Arc::<Mutex<Vec<u8>>>::default());
+    let (client, to_serve, mut scanned) = (aws_sdk_kinesis::Client::new(&kinesis.sdk_config()), served.clone(), 0);
+    kinesis.on_call(move |_| Some(Fault::Body(to_serve.lock().clone())));
+    for seed in 0..2000 {
+        let body = Author::new(seed).reply();
+        served.lock().clone_from(&body);
+        let theirs = client.get_records().send().await.unwrap();
+        let row = |record: &aws_sdk_kinesis::types::Record| {
+            let arrival = time::from_seconds(record.approximate_arrival_timestamp.unwrap().as_secs_f64());
+            (record.sequence_number.clone(), record.partition_key.clone(), record.data.clone().into_inner(), arrival)
+        };
+        let expected =
+            (theirs.records.iter().map(row).collect(), theirs.next_shard_iterator, theirs.millis_behind_latest);
+        assert_eq!(
+            contents(&reply::decode(&body).unwrap()),
+            expected,
+            "seed {seed}: {}",
+            String::from_utf8_lossy(&body)
+        );
+        assert!(
+            reply::decode(&body[..seed as usize % body.trim_ascii_end().len()]).is_err(),
+            "seed {seed}: a cut reply passed"
+        );
+        scanned += usize::from(scanner::scan(&body).is_some());
+    }
+    assert!((1000..1900).contains(&scanned), "both paths must be tried, but the scanner took {scanned}");
+}
+
+fn fuzz(mut case: impl FnMut(u64)) {
+    let length = Duration::from_secs(std::env::var("FUZZ_SECONDS").map_or(0, |seconds| seconds.parse().unwrap()));
+    let began = Instant::now();
+    let count = (0..).take_while(|seed| *seed < 10_000 || began.elapsed() < length).map(&mut case).count();
+    println!("{count} cases");
+}
+
+fn mutate(random: &mut Rng, bytes: &mut Vec<u8>) {
+    const TELLING: &[u8] = b"\"\\{}[],:.-+eE09= \0\xff\x80\x1a\x0a";
+    for _ in 0..random.u8(1..4) {
+        let (at, byte) = (
+            random.usize(..=bytes.len()),
+            if random.bool() { TELLING[random.usize(..TELLING.len())] } else { random.u8(..) },
+        );
+        let end = bytes.len().min(at + random.usize(..3));
+        match random.u8(..3) {
+            0 => drop(bytes.drain(at..end)),
+            1 => drop(bytes.splice(at..end, [byte])),
+            _ => drop(bytes.splice(at..at, bytes[at..bytes.len().min(at + random.usize(..60))].to_vec())),
+        }
+    }
+}
+
+#[test]
+fn fuzzed_replies_get_from_the_scanner_what_serde_alone_gives() {
+    fuzz(|seed| {
+        let mut author = Author::new(seed);
+        let mut body = author.reply();
+        mutate(&mut author.random, &mut body);
+        if scanner::scan(&body).is_some() {
+            let (ours, serdes) = (reply::decode(&body).ok(), serde_json::from_slice::<Reply>(&body).ok());
+            assert_eq!(
+                ours.as_ref().map(contents),
+                serdes.as_ref().map(contents),
+                "seed {seed}: {}",
+                String::from_utf8_lossy(&body)
+            );
+        }
+    });
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+struct Message {
+    #[prost(string, repeated, tag = 1)]
+    keys: Vec<String>,
+    #[prost(string, repeated, tag = 2)]
+    hash_keys: Vec<String>,
+    #[prost(message, repeated, tag = 3)]
+    parts: Vec<Part>,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+struct Part {
+    #[prost(uint64, optional, tag = 1)]
+    key: Option<u64>,
+    #[prost(uint64, optional, tag = 2)]
+    hash_key: Option<u64>,
+    #[prost(bytes, optional, tag = 3)]
+    data: Option<Vec<u8>>,
+}
+
+#[test]
+fn fuzzed_aggregates_are_unpacked_as_prost_does_or_not_at_all() {
+    use prost::Message as _;
+    fuzz(|seed| {
+        let mut random = Rng::with_seed(seed);
+        let part = |_| Part {
+            key: Some(random.u64(..2)),
+            hash_key: random.bool().then_some(0),
+            data: Some(vec![7; random.usize(..9)]),
+        };
+        let mut bytes = Message {
+            keys: vec!["a".into(), "é".into()],
+            hash_keys: vec!["1".into()],
+            parts: (0..3).map(part).collect(),
+        }
+        .encode_to_vec();
+        mutate(&mut random, &mut bytes);
+        let expected = Message::decode(&*bytes).ok().filter(|message| !message.parts.is_empty()).and_then(|message| {
+            let is_known = |part: &Part| part.hash_key.is_none_or(|index| index < message.hash_keys.len() as u64);
+            let unpack = |part: &Part| {
+                Some((message.keys.get(part.key? as usize)?.clone(), part.data.clone()?)).filter(|_| is_known(part))
+            };
+            message.parts.iter().map(unpack).collect::<Option<Vec<_>>>()
+        });
+        // The checksum is made right, or nothing would get past it.
+        let mut record = [&[0xf3, 0x89, 0x9a, 0xc2], &bytes[..], &Md5::digest(&bytes)[..]].concat();
+        let unpacked = Aggregate::parse(&record)
+            .ok()
+            .map(|found| found.parts().map(|part| (part.key.to_owned(), part.data.to_vec())).collect());
+        assert_eq!(unpacked, expected, "seed {seed}");
+        *record.last_mut().unwrap() ^= 1;
+        assert!(Aggregate::parse(&record).is_err());
+    });
+}
+
+#[test]
+fn a_pointer_finds_what_serde_jsons_does() {
+    let data = json!({"a/b": {"~": [0, {"t": 5}]}, "at": "1970-01-01T01:00:01+01:00", "digits": "17", "no": null, "t": 7.9, "deep": {"t": 1}});
+    let find = |pointer: &str| TimePointer::parse(pointer).unwrap().find(data.to_string().as_bytes());
+    assert_eq!(find("/a~1b/~0/1/t"), data.pointer("/a~1b/~0/1/t").unwrap().as_i64());
+    assert_eq!(["/at", "/digits", "/t"].map(find), [1000, 17, 7].map(Some));
+    assert_eq!(["/no", "/deep", "/t/0", "/missing", "/a~1b/~0/2"].map(find), [None; 5]);
+}
