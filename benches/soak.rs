@@ -84,7 +84,11 @@ impl Job {
                 "--parallelism",
                 &self.parallelism.to_string(),
             ]);
-            command.envs([("SHARDMUX_SNAPSHOTS__INTERVAL", "1s"), ("SHARDMUX_SOURCE__DISCOVERY_INTERVAL", "1s")]);
+            command.envs([
+                ("RUST_LOG", "error"),
+                ("SHARDMUX_SNAPSHOTS__INTERVAL", "1s"),
+                ("SHARDMUX_SOURCE__DISCOVERY_INTERVAL", "1s"),
+            ]);
             self.processes.insert(index, (self.parallelism, Running(command.spawn()?)));
         }
         Ok(())

@@ -10,7 +10,7 @@ use tokio::net::TcpListener;
 /// A command with dummy credentials for a loopback endpoint.
 pub fn command(program: impl AsRef<Path>, endpoint: &str) -> Command {
     let mut command = Command::new(program.as_ref());
-    command.env_clear().stdin(Stdio::null()).env("AWS_ENDPOINT_URL", endpoint).env("RUST_LOG", "error");
+    command.env_clear().stdin(Stdio::null()).env("AWS_ENDPOINT_URL", endpoint).env("RUST_LOG", "warn");
     command.envs([("AWS_ACCESS_KEY_ID", "test"), ("AWS_SECRET_ACCESS_KEY", "test")]);
     command.envs([("AWS_REGION", "us-east-1"), ("AWS_EC2_METADATA_DISABLED", "true")]);
     command

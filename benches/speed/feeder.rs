@@ -137,7 +137,7 @@ async fn answer(State(feed): State<Arc<Feed>>, headers: HeaderMap, body: Bytes) 
             json!({"Shards": (0..feed.shards.len()).map(|index| json!({"ShardId": format!("shardId-{index:012}"), "SequenceNumberRange": closed})).collect::<Value>()})
         }
         "DescribeStreamSummary" => {
-            json!({"StreamDescriptionSummary": {"StreamARN": "arn:aws:kinesis:us-east-1:123456789012:stream/orders", "RetentionPeriodHours": 24}})
+            json!({"StreamDescriptionSummary": {"StreamARN": "arn:aws:kinesis:us-east-1:123456789012:stream/orders", "StreamStatus": "ACTIVE", "RetentionPeriodHours": 24}})
         }
         _ => {
             json!({"ConsumerDescription": {"ConsumerStatus": "ACTIVE", "ConsumerARN": "arn:aws:kinesis:us-east-1:123456789012:stream/orders/consumer/bench:1"}})

@@ -25,6 +25,7 @@ enum Place {
 pub(super) struct Import {
     places: BTreeMap<ShardKey, Place>,
     streams: Vec<ShownStream>,
+    partly_settled: Vec<Checkpoint>,
     is_kcl: bool,
 }
 
@@ -33,6 +34,9 @@ struct Shown {
     shards: Vec<ShownShard>,
     #[serde(default)]
     streams: Vec<ShownStream>,
+    /// The stored entries of shards with records settled past their position.
+    #[serde(default)]
+    partly_settled: Vec<Checkpoint>,
 }
 
 #[derive(Deserialize)]
@@ -59,7 +63,8 @@ impl Import {
     /// `configured` names the stream of a single-stream KCL table.
     pub fn read(path: &Path, configured: &[String]) -> Result<Self> {
         let text = read_text(path, LARGEST_FILE)?;
-        let mut import = Self { places: BTreeMap::new(), streams: Vec::new(), is_kcl: false };
+        let mut import =
+            Self { places: BTreeMap::new(), streams: Vec::new(), partly_settled: Vec::new(), is_kcl: false };
         let read = match serde_json::from_str::<Value>(&text) {
             Err(cause) => Err(format!("is not valid JSON: {cause}")),
             Ok(scan) if scan.get("Items").is_some() => import.read_leases(&scan, configured),
@@ -79,8 +84,9 @@ impl Import {
     }
 
     fn read_shown(&mut self, shown: &Value) -> Result<(), String> {
-        let Shown { shards, streams } = serde_path_to_error::deserialize(shown).map_err(|cause| cause.to_string())?;
-        self.streams = streams;
+        let Shown { shards, streams, partly_settled } =
+            serde_path_to_error::deserialize(shown).map_err(|cause| cause.to_string())?;
+        (self.streams, self.partly_settled) = (streams, partly_settled);
         shards.into_iter().try_for_each(|ShownShard { stream, shard, sequence, subsequence, ended }| {
             let position = sequence.map(|sequence| Position { sequence, subsequence });
             self.add(
@@ -156,6 +162,9 @@ impl Import {
             let shown = self.streams.iter().find(|shown| shown.stream == *stream);
             let (start, created) =
                 (shown.and_then(|shown| shown.start), shown.and_then(|shown| shown.created).or(listing.created));
+            if start > Some(listing.time + 1000) {
+                return Err(Error::setting("streams", format_args!("the file starts stream {stream:?} in the future")));
+            }
             starts
                 .push_mut(StreamStart { stream: stream.clone(), from: None, start, decided: listing.time, created })
                 .check_same_stream(listing.created)?;
@@ -179,6 +188,19 @@ impl Import {
                     (Place::Unread | Place::Ended(None), _) => {}
                 }
                 checkpoint.ended = matches!(place, Place::Ended(_));
+                // A position that was edited no longer fits the ranges past it.
+                let is_same = |full: &&Checkpoint| {
+                    (full.key(), full.position(), full.ended)
+                        == (checkpoint.key(), checkpoint.position(), checkpoint.ended)
+                };
+                if let Some(full) = self.partly_settled.iter().find(is_same) {
+                    *checkpoint = full.clone();
+                }
+                if !checkpoint.ended && !listed.contains_key(key) {
+                    tracing::warn!(
+                        "{key} does not exist and has not ended, so a run will report it as a loss; is it mistyped?"
+                    );
+                }
             }
             // KCL deletes the lease of a shard once its children are being read.
             let mut pending: Vec<_> = places.iter().filter(|_| self.is_kcl).map(|(key, _)| (*key).clone()).collect();

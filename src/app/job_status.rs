@@ -48,7 +48,16 @@ pub(super) struct ShardStatus {
 }
 
 impl ShardStatus {
-    pub fn new(checkpoint: &Checkpoint, owner: Option<u32>, Holding { activity, lag_ms }: Holding) -> Self {
+    pub fn new(
+        checkpoint: &Checkpoint,
+        owner: Option<u32>,
+        Holding { activity, lag_ms }: Holding,
+        retention: Option<Duration>,
+        now: i64,
+    ) -> Self {
+        let expires_in_ms = retention
+            .zip(unsettled_for(checkpoint, now))
+            .map(|(retention, age)| (time::millis(retention) - age).max(0));
         let Checkpoint { subsequence, ended, watermark, .. } = *checkpoint;
         Self {
             key: checkpoint.key(),
@@ -58,7 +67,7 @@ impl ShardStatus {
             ended,
             lag_ms,
             watermark,
-            expires_in_ms: None,
+            expires_in_ms,
             activity,
         }
     }
@@ -119,7 +128,7 @@ pub(super) fn assess(
         };
         let owner =
             holders.get(key).map(|(index, _)| *index).or(assigned).or_else(|| Some(last_owner()?.subtask.index));
-        let behind = checkpoint.through.filter(|_| !checkpoint.ended).map(|through| now.saturating_sub(through).max(0));
+        let behind = unsettled_for(&checkpoint, now);
         let holding = match holders.get(key) {
             _ if checkpoint.ended => Holding { activity: Activity::ended(), lag_ms: None },
             Some((_, holding)) => (*holding).clone(),
@@ -129,8 +138,7 @@ pub(super) fn assess(
             },
         };
         let retention = listed.get(key).and_then(|(_, retention)| *retention);
-        let expires_in_ms = retention.zip(behind).map(|(retention, behind)| (time::millis(retention) - behind).max(0));
-        ShardStatus { expires_in_ms, ..ShardStatus::new(&checkpoint, owner, holding) }
+        ShardStatus::new(&checkpoint, owner, holding, retention, now)
     };
     let mut shards: Vec<_> =
         listed.keys().copied().chain(stored).collect::<BTreeSet<_>>().into_iter().map(describe).collect();
@@ -157,6 +165,10 @@ pub(super) fn assess(
         subtasks,
         shards,
     }
+}
+
+fn unsettled_for(checkpoint: &Checkpoint, now: i64) -> Option<i64> {
+    checkpoint.through.filter(|_| !checkpoint.ended).map(|through| now.saturating_sub(through).max(0))
 }
 
 fn liveness(last: Option<&Snapshot>, now: i64) -> &'static str {

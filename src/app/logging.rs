@@ -5,7 +5,7 @@ use tracing::Level;
 use tracing_subscriber::filter::{EnvFilter, LevelFilter, filter_fn};
 use tracing_subscriber::prelude::*;
 
-use super::terminal::printable;
+use super::terminal::{LogWriter, printable};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub(super) enum LogFormat {
@@ -22,7 +22,8 @@ pub(super) fn start(format: LogFormat, usual_filter: &str) {
         .parse_lossy(wanted.as_deref().unwrap_or(usual_filter));
     // The detailed logs of the SDK and of hyper quote credentials and headers.
     let safe = filter_fn(|event| event.target().starts_with("shardmux") || *event.level() <= Level::WARN);
-    let layer = tracing_subscriber::fmt::layer().with_writer(stderr).with_target(false).log_internal_errors(false);
+    let layer =
+        tracing_subscriber::fmt::layer().with_writer(|| LogWriter).with_target(false).log_internal_errors(false);
     let layer = match *FORMAT.get_or_init(|| format) {
         LogFormat::Text => layer.with_ansi(stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none()).boxed(),
         LogFormat::Json => layer.json().flatten_event(true).boxed(),

@@ -2,10 +2,11 @@
 
 use std::borrow::Cow;
 use std::io::{self, Write};
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use anyhow::bail;
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
 use crate::model::{Error, duration, time};
 
@@ -64,10 +65,26 @@ pub(super) fn confirm(question: &str, yes: bool) -> anyhow::Result<()> {
     Ok(())
 }
 
+static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+
+/// Stderr, with any progress bar kept below what is written.
+pub(super) struct LogWriter;
+
+impl Write for LogWriter {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        BARS.suspend(|| io::stderr().write_all(line)).map(|()| line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
 /// It draws on stderr, and only if that is a terminal.
 pub(super) fn progress_bar(unit: &str) -> ProgressBar {
     let template = format!("{{spinner}} [{{bar:30}}] {{pos}}/{{len}} {unit} {{msg}}");
-    let bar = ProgressBar::new(0)
+    let bar = BARS
+        .add(ProgressBar::new(0))
         .with_style(ProgressStyle::with_template(&template).expect("the template is valid").progress_chars("=> "));
     if !bar.is_hidden() {
         bar.enable_steady_tick(Duration::from_millis(150));

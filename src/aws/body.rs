@@ -15,6 +15,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, timeout_at};
 
 use super::ReadError;
+use super::transport::Width;
 use crate::model::{chain, time};
 
 /// Ten mebibytes of data as base64, and ten thousand keys with every character escaped.
@@ -23,6 +24,7 @@ const LARGEST_BODY: usize = 32 << 20;
 const INTAKE: usize = 24 << 20;
 /// Smaller bodies do not queue, so idle shards are polled on time whatever the busy ones do.
 const SMALL_BODY: usize = 16 << 10;
+const WIDE_CONNECTIONS: usize = 48;
 
 /// An interceptor for one call.
 #[derive(Clone, Debug, Default)]
@@ -111,6 +113,7 @@ impl Body {
 #[derive(Clone, Debug)]
 pub(super) struct Intake {
     bytes: Arc<Semaphore>,
+    wide_connections: Arc<Semaphore>,
     pub timeout: Duration,
 }
 
@@ -121,7 +124,17 @@ pub(super) struct Received {
 
 impl Intake {
     pub fn new(timeout: Duration) -> Self {
-        Self { bytes: Arc::new(Semaphore::new(INTAKE)), timeout }
+        Self {
+            bytes: Arc::new(Semaphore::new(INTAKE)),
+            wide_connections: Arc::new(Semaphore::new(WIDE_CONNECTIONS)),
+            timeout,
+        }
+    }
+
+    /// The first few shards get wide connections, for as long as they keep the permit.
+    pub fn width(&self) -> (Width, Option<Arc<OwnedSemaphorePermit>>) {
+        let permit = self.wide_connections.clone().try_acquire_owned().ok();
+        (if permit.is_some() { Width::Wide } else { Width::Narrow }, permit.map(Arc::new))
     }
 
     /// Reads on until there are `length` bytes, or to the end where the length is unknown. Queueing is not timed.

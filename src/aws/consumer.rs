@@ -71,12 +71,20 @@ impl Consumer {
         }
     }
 
+    fn failed(&self, error: &ReadError) -> Error {
+        Error::new(ErrorKind::Source, format_args!("stream {:?}: {error}", self.stream.name))
+    }
+
+    /// An ARN names one registration, which cannot be made again.
+    fn require_name(&self) -> Result<(), ReadError> {
+        let advice =
+            "give source.consumer a name, which is registered when absent, or the ARN of a consumer that exists";
+        let missing = |_| Err(ReadError::fatal(format_args!("consumer {:?} does not exist; {advice}", self.given)));
+        split_consumer_arn(&self.given).map_or(Ok(()), missing)
+    }
+
     async fn register(&self, stream_arn: &str) -> Result<(), ReadError> {
-        if split_consumer_arn(&self.given).is_some() {
-            let advice =
-                "give source.consumer a name, which is registered when absent, or the ARN of a consumer that exists";
-            return Err(ReadError::fatal(format_args!("consumer {:?} does not exist; {advice}", self.given)));
-        }
+        self.require_name()?;
         let call = self.client.register_stream_consumer().stream_arn(stream_arn).consumer_name(&self.given);
         let Err(error) = call.send().await.called("RegisterStreamConsumer") else {
             tracing::info!("registered consumer {:?} on stream {:?}", self.given, self.stream.name);
@@ -108,15 +116,35 @@ pub async fn deregister_consumer(
     consumer: &str,
     role_arn: Option<&str>,
 ) -> Result<bool> {
+    let (consumer, Some(arn)) = find(aws, stream, consumer, role_arn).await? else { return Ok(false) };
+    let call = consumer.client.deregister_stream_consumer().consumer_arn(arn);
+    let removed = patiently(|| async { call.clone().send().await.called("DeregisterStreamConsumer") }).await;
+    removed.map(|_| true).map_err(|error| consumer.failed(&error))
+}
+
+/// Whether the consumer is registered. One that is given by its ARN must be.
+pub(crate) async fn is_registered(
+    aws: &SdkConfig,
+    stream: &str,
+    consumer: &str,
+    role_arn: Option<&str>,
+) -> Result<bool> {
+    let (consumer, arn) = find(aws, stream, consumer, role_arn).await?;
+    arn.map_or_else(|| consumer.require_name().map(|()| false).map_err(|error| consumer.failed(&error)), |_| Ok(true))
+}
+
+async fn find(
+    aws: &SdkConfig,
+    stream: &str,
+    consumer: &str,
+    role_arn: Option<&str>,
+) -> Result<(Consumer, Option<String>)> {
     let stream = StreamName::parse(stream)?;
     check_consumer(consumer, std::slice::from_ref(&stream))?;
     let access =
         Access { role_arn: role_arn.map(Into::into), consumer: None, request_timeout: Duration::from_secs(30) };
     let consumer = Consumer::new(&Client::new(&config_for(aws, &stream, &access).await?), &stream, consumer);
-    let remove = async {
-        let Some((arn, _)) = consumer.describe(&consumer.stream_arn().await?).await? else { return Ok(false) };
-        let call = consumer.client.deregister_stream_consumer().consumer_arn(arn);
-        patiently(|| async { call.clone().send().await.called("DeregisterStreamConsumer") }).await.map(|_| true)
-    };
-    remove.await.map_err(|error| Error::new(ErrorKind::Source, format_args!("stream {:?}: {error}", stream.name)))
+    let found = async { consumer.describe(&consumer.stream_arn().await?).await };
+    let arn = found.await.map_err(|error| consumer.failed(&error))?.map(|(arn, _)| arn);
+    Ok((consumer, arn))
 }

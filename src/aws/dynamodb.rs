@@ -14,6 +14,7 @@ use serde_json::value::RawValue;
 use super::body::{Intake, Tap};
 use super::fault::{Called, patiently};
 use super::polling::{Poller, Polls};
+use super::transport::{Transport, Width};
 use super::{Listing, ReadError, ReadFrom, Reading, RecordPublisher, ShardReader, StreamName};
 use crate::model::{SequenceNumber, Shard, time};
 
@@ -34,7 +35,9 @@ pub(super) struct TableStream {
 
 impl TableStream {
     pub fn new(config: &SdkConfig, stream: &StreamName, intake: &Intake) -> Self {
-        let (client, stream) = (Client::new(config), Arc::new(stream.clone()));
+        let pool = Transport::new(config).pool(Width::Narrow, false);
+        let config = pool.into_iter().fold(config.to_builder(), |config, pool| config.http_client(pool));
+        let (client, stream) = (Client::new(&config.build()), Arc::new(stream.clone()));
         Self { client, stream, intake: intake.clone(), is_closed: false, empty_pages: 0, last_arrival: None }
     }
 

@@ -24,7 +24,7 @@ const SUBSCRIPTION_GAP: Duration = Duration::from_secs(1);
 /// A quiet shard sends an event about this often, so a shorter silence means nothing.
 const HEARTBEAT: Duration = Duration::from_secs(6);
 /// LocalStack breaks a subscription at a shard's end instead of reporting it. A poll does report it.
-const FRUITLESS_BEFORE_POLL: u32 = 2;
+const BREAKS_BEFORE_POLL: u32 = 2;
 
 pub(super) struct Subscriber {
     kinesis: KinesisStream,
@@ -36,8 +36,8 @@ pub(super) struct Subscriber {
     place: ReadFrom,
     /// At or past `place`, with no record in between.
     continuation: Option<SequenceNumber>,
-    /// Subscriptions in a row that the service took and that gave no event.
-    fruitless: u32,
+    /// Subscriptions that broke or ran out since the last record.
+    breaks: u32,
     poller: Poller<KinesisStream>,
 }
 
@@ -52,7 +52,7 @@ impl Subscriber {
             subscribe_after: Instant::now(),
             place: ReadFrom::Start,
             continuation: None,
-            fruitless: 0,
+            breaks: 0,
         }
     }
 
@@ -71,11 +71,7 @@ impl Subscriber {
             Err(error) if error.trouble == Trouble::BadPlace && self.continuation.take().is_some() => {
                 Err(ReadError::transient(error))
             }
-            Err(error) => Err(error),
-            Ok(_) => {
-                self.fruitless += 1;
-                Ok(tap.into_body())
-            }
+            reply => reply.map(|_| tap.into_body()),
         }
     }
 
@@ -107,7 +103,7 @@ impl Subscriber {
             ReadFrom::At(last) | ReadFrom::After(last) => number > last,
             ReadFrom::Start | ReadFrom::Time(_) => number.as_str() != "0",
         });
-        self.fruitless = 0;
+        self.breaks = if reading.records.is_empty() { self.breaks } else { 0 };
         reading
     }
 }
@@ -119,8 +115,8 @@ impl ShardReader for Subscriber {
             (self.place, self.continuation, self.subscription) = (from.clone(), None, None);
         }
         loop {
-            if self.subscription.is_none() && self.fruitless >= FRUITLESS_BEFORE_POLL {
-                self.fruitless = 0;
+            if self.subscription.is_none() && self.breaks >= BREAKS_BEFORE_POLL && self.kinesis.is_closed(&self.shard) {
+                self.breaks = 0;
                 // A role that may only subscribe is refused here, and subscribes again.
                 if let Ok(reading) = self.poller.read(from, limit).await {
                     return Ok(reading);
@@ -133,17 +129,19 @@ impl ShardReader for Subscriber {
                     (self.subscribe(&arn).await, arn)
                 }
             };
+            let was_subscribed = body.is_ok();
             let event = async {
                 let mut body = body?;
                 Ok::<_, ReadError>(self.next_event(&mut body).await?.map(|reply| (reply, body)))
             };
             match event.await {
-                Ok(None) => {}
+                Ok(None) => self.breaks += 1,
                 Ok(Some((reply, body))) => {
                     self.subscription = Some((body, arn));
                     return Ok(self.take(reply));
                 }
                 Err(error) => {
+                    self.breaks += u32::from(was_subscribed && error.trouble == Trouble::Transient);
                     if error.trouble == Trouble::NotFound {
                         self.consumer.doubt(&arn).await;
                     }

@@ -65,7 +65,9 @@ impl ReadError {
             | "RequestLimitExceeded" => (Trouble::Throttled, ""),
             "ExpiredIterator" => (Trouble::ExpiredIterator, ""),
             "ResourceInUse" => (Trouble::InUse, ""),
-            "ResourceNotFound" => (Trouble::NotFound, "; check the name in source.streams, the region and the account"),
+            "ResourceNotFound" => {
+                (Trouble::NotFound, "; check the stream's name (source.streams), the region and the account")
+            }
             "TrimmedDataAccess" => (Trouble::Trimmed, ""),
             "InvalidArgument" | "Validation" => (Trouble::BadPlace, ""),
             "ExpiredToken" | "RequestExpired" => (Trouble::Unreachable, "; renew the AWS credentials"),

@@ -1,17 +1,22 @@
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use aws_config::SdkConfig;
 use aws_sdk_kinesis::Client;
+use aws_sdk_kinesis::config::SharedHttpClient;
 use aws_sdk_kinesis::primitives::DateTime;
 use aws_sdk_kinesis::types::{self, RecordDistributionStrategy, ShardIteratorType};
+use parking_lot::Mutex;
+use tokio::sync::OwnedSemaphorePermit;
 
 use super::body::{Intake, Tap};
 use super::consumer::Consumer;
 use super::fanout::Subscriber;
 use super::fault::{Called, patiently};
 use super::polling::{Poller, Polls};
+use super::transport::{Transport, Width};
 use super::{Access, Listing, ReadError, ReadFrom, Reading, RecordPublisher, ShardReader, StreamName};
 use crate::codec::reply::{self, Reply};
 use crate::model::{Shard, time};
@@ -19,16 +24,34 @@ use crate::model::{Shard, time};
 #[derive(Clone)]
 pub(super) struct KinesisStream {
     pub client: Client,
+    wide_client: Client,
+    transport: Transport,
+    _width: Option<Arc<OwnedSemaphorePermit>>,
     pub stream: Arc<StreamName>,
     pub intake: Intake,
     consumer: Option<Arc<Consumer>>,
+    /// As of the last listing.
+    closed: Arc<Mutex<HashSet<Shard>>>,
 }
 
 impl KinesisStream {
     pub fn new(config: &SdkConfig, stream: &StreamName, access: &Access, intake: &Intake) -> Self {
-        let client = Client::new(config);
-        let consumer = access.consumer.as_ref().map(|name| Arc::new(Consumer::new(&client, stream, name)));
-        Self { client, stream: Arc::new(stream.clone()), intake: intake.clone(), consumer }
+        let (transport, usual) = (Transport::new(config), aws_sdk_kinesis::Config::from(config));
+        let client = over(&usual, transport.pool(Width::Narrow, false));
+        Self {
+            wide_client: over(&usual, transport.pool(Width::Wide, false)),
+            consumer: access.consumer.as_ref().map(|name| Arc::new(Consumer::new(&client, stream, name))),
+            stream: Arc::new(stream.clone()),
+            intake: intake.clone(),
+            closed: Arc::default(),
+            _width: None,
+            client,
+            transport,
+        }
+    }
+
+    pub fn is_closed(&self, shard: &Shard) -> bool {
+        self.closed.lock().contains(shard)
     }
 
     fn shard(&self, listed: &types::Shard) -> Shard {
@@ -89,6 +112,7 @@ impl RecordPublisher for KinesisStream {
         if shards.is_empty() {
             return Err(ReadError::transient("the stream has no shards yet"));
         }
+        *self.closed.lock() = shards.iter().filter(|shard| shard.is_closed()).cloned().collect();
         Ok(Listing {
             shards,
             time,
@@ -102,11 +126,22 @@ impl RecordPublisher for KinesisStream {
     }
 
     fn open(&self, shard: &Shard) -> Box<dyn ShardReader> {
+        let (width, _width) = self.intake.width();
+        let client = match (&self.consumer, width) {
+            (Some(_), _) => over(self.client.config(), self.transport.pool(width, true)),
+            (None, Width::Wide) => self.wide_client.clone(),
+            (None, Width::Narrow) => self.client.clone(),
+        };
+        let own = Self { client, _width, ..self.clone() };
         match &self.consumer {
-            Some(consumer) => Box::new(Subscriber::new(self.clone(), consumer.clone(), shard)),
-            None => Box::new(Poller::new(self.clone(), shard)),
+            Some(consumer) => Box::new(Subscriber::new(own, consumer.clone(), shard)),
+            None => Box::new(Poller::new(own, shard)),
         }
     }
+}
+
+fn over(config: &aws_sdk_kinesis::Config, pool: Option<SharedHttpClient>) -> Client {
+    Client::from_conf(pool.into_iter().fold(config.to_builder(), |config, pool| config.http_client(pool)).build())
 }
 
 pub(super) fn starting_place(from: &ReadFrom) -> (ShardIteratorType, Option<String>, Option<DateTime>) {

@@ -9,10 +9,12 @@ mod kinesis;
 mod name;
 mod polling;
 mod publisher;
+pub(crate) mod transport;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use aws_config::identity::IdentityCache;
 use aws_config::retry::RetryConfig;
 use aws_config::stalled_stream_protection::StalledStreamProtectionConfig;
 use aws_config::sts::AssumeRoleProvider;
@@ -21,6 +23,7 @@ use aws_config::{Region, SdkConfig};
 use aws_credential_types::provider::SharedCredentialsProvider;
 
 pub use consumer::deregister_consumer;
+pub(crate) use consumer::is_registered;
 pub use fault::ReadError;
 pub(crate) use fault::Trouble;
 pub(crate) use name::{Service, StreamName, check_consumer};
@@ -60,6 +63,7 @@ async fn config_for(aws: &SdkConfig, stream: &StreamName, access: &Access) -> Re
     let config = aws
         .to_builder()
         .region(region)
+        .identity_cache(aws.identity_cache().unwrap_or_else(|| IdentityCache::lazy().build()))
         .time_source(aws.time_source().unwrap_or_default())
         .retry_config(RetryConfig::disabled())
         .stalled_stream_protection(StalledStreamProtectionConfig::disabled())

@@ -3,8 +3,9 @@
 use super::gate::Ticket;
 use super::{Failure, Verdict};
 
-/// An outage that lasts may yet be one record's doing, so the batch is split after this many failures.
-const FAILURES_BEFORE_SPLIT: u32 = 5;
+/// An outage that lasts may yet be one record's doing, so a few batches are split on trial after this many failures.
+const FAILURES_BEFORE_TRIAL: u32 = 5;
+const MOST_TRIALS: u32 = 4;
 
 #[derive(Clone, Debug)]
 pub(super) struct Delivery {
@@ -36,7 +37,7 @@ impl Delivery {
     }
 
     /// `retries` is the sideline's setting, if there is a sideline.
-    pub fn judge(&mut self, failure: &Failure, retries: Option<u32>, history: &History) -> Next {
+    pub fn judge(&mut self, failure: &Failure, retries: Option<u32>, history: &mut History) -> Next {
         let others_succeed = history.latest_success > self.witness_after.unwrap_or(self.start);
         self.witness_after = Some(history.starts);
         (self.failures, self.attempts) = (self.failures.saturating_add(1), self.attempts.saturating_add(1));
@@ -46,8 +47,10 @@ impl Delivery {
             Verdict::Retry | Verdict::Reject | Verdict::Fatal => true,
         };
         if self.tickets.len() > 1 {
-            let is_suspect = counts || (others_succeed && self.failures > 1) || self.failures >= FAILURES_BEFORE_SPLIT;
-            return if is_suspect { Next::Split } else { Next::Retry };
+            let is_suspect = counts || (others_succeed && self.failures > 1);
+            let is_trial = !is_suspect && self.failures >= FAILURES_BEFORE_TRIAL && history.trials < MOST_TRIALS;
+            history.trials += u32::from(is_trial);
+            return if is_suspect || is_trial { Next::Split } else { Next::Retry };
         }
         self.strikes = self.strikes.saturating_add(counts.into());
         match retries {
@@ -62,12 +65,18 @@ impl Delivery {
 pub(super) struct History {
     pub starts: u64,
     /// The highest start that has succeeded.
-    pub latest_success: u64,
+    latest_success: u64,
+    /// Batches split on trial since then.
+    trials: u32,
     /// Deliveries that have failed for the first time since the last success.
     pub fresh_failures: usize,
 }
 
 impl History {
+    pub fn note_success(&mut self, start: u64) {
+        (self.latest_success, self.trials, self.fresh_failures) = (self.latest_success.max(start), 0, 0);
+    }
+
     /// Retries wait without a worker, so a sink that is down would be tried with every key at full speed.
     pub fn sink_seems_down(&self, size: usize) -> bool {
         self.fresh_failures > 2 * size + 8

@@ -144,6 +144,11 @@ impl Lease {
         if bytes < self.bytes {
             let (id, freed) = (self.account.id, self.bytes - bytes);
             self.account.budget.0.update(|pool| match self.is_overdraft {
+                // A page that fits after all leaves the overdraft to one that does not.
+                true if bytes <= pool.room(id) => {
+                    (pool.overdraft, self.is_overdraft) = (0, false);
+                    pool.set(id, pool.held[id] + bytes);
+                }
                 true => pool.overdraft = bytes,
                 false => pool.set(id, pool.held[id] - freed),
             });

@@ -29,6 +29,7 @@ const STAGGER: Duration = Duration::from_millis(2);
 /// Makes what the sink has taken durable, before a snapshot says that it is settled.
 pub(super) type Flush = Arc<dyn Fn() -> std::io::Result<()> + Send + Sync>;
 pub(super) type Spawn = Box<dyn Fn(&mut JoinSet<Result<()>>, Begin, Duration) -> AbortHandle + Send + Sync>;
+type Loaded = (Loader, (Moment, i64), Result<JobState>);
 type Waiter = oneshot::Sender<Result<Arc<Snapshot>>>;
 
 pub(super) struct Parts {
@@ -55,7 +56,7 @@ pub(super) struct Coordinator {
     unstored_since: Option<Instant>,
     save_failures: u32,
     loader: Option<Loader>,
-    loads: JoinSet<(Loader, Moment, Result<JobState>)>,
+    loads: JoinSet<Loaded>,
     loaded_at: Instant,
     has_load_failed: bool,
     warnings: WarningLimit,
@@ -276,13 +277,14 @@ impl Coordinator {
 
     fn load(&mut self) {
         let Some(mut loader) = self.loader.take() else { return };
+        let asked = (Moment::now(), self.parts.shared.clock.now());
         self.loads.spawn(async move {
-            let (asked, state) = (Moment::now(), loader.load().await);
+            let state = loader.load().await;
             (loader, asked, state)
         });
     }
 
-    fn loaded(&mut self, ended: Result<(Loader, Moment, Result<JobState>), tokio::task::JoinError>) -> Result<()> {
+    fn loaded(&mut self, ended: Result<Loaded, tokio::task::JoinError>) -> Result<()> {
         let (loader, asked, state) = ended.map_err(|cause| Error::panicked("reading the state", cause))?;
         (self.loader, self.loaded_at, self.has_load_failed) = (Some(loader), Instant::now(), state.is_err());
         let shared = &self.parts.shared;

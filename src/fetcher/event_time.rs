@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use super::shared::ShardState;
 use crate::model::{Event, Progress, Subtask, time};
 
-/// With idleness off, a shard that is quiet for this long stops holding others back all the same.
+/// With idleness off, a shard that gives no event time for this long stops holding others back all the same.
 const QUIET_FOR_ALIGNMENT: Duration = Duration::from_secs(30);
 
 /// For how long reads have shown a shard to be caught up and empty. Time without a read proves nothing.
@@ -34,8 +34,10 @@ impl ShardState {
     /// What the shard holds others to. One that cannot move by being waited for holds nobody.
     pub fn alignment(&self, idle_after: Option<Duration>) -> Progress {
         let is_finished = self.ledger.is_empty() && (self.ledger.is_fetched_to_end || self.has_reached_goal);
-        match self.progress(idle_after.or(Some(QUIET_FOR_ALIGNMENT))) {
-            _ if is_finished => Progress::Idle,
+        let is_timeless =
+            self.timeless.0.is_some_and(|(_, length)| length >= idle_after.unwrap_or(QUIET_FOR_ALIGNMENT));
+        match Progress::at(self.ledger.watermark()) {
+            _ if is_finished || is_timeless => Progress::Idle,
             Progress::Unknown if self.quiet_for().is_some() || self.ledger.has_position() => Progress::Idle,
             progress => progress,
         }

@@ -1,6 +1,6 @@
 //! What a shard's ancestors mean for it: whether it may start, and what it inherits.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use crate::model::{Checkpoint, Progress, Shard, ShardKey};
@@ -66,6 +66,13 @@ impl<'a> Family<'a> {
 
     /// No record of the shard arrived before the last of its parents had closed.
     pub fn inherited_through(&self, key: &ShardKey) -> Option<i64> {
-        self.parents(key).iter().filter_map(|parent| self.stored.get(parent)?.through).max()
+        let (mut pending, mut seen, mut latest) = (self.parents(key), BTreeSet::new(), None);
+        while let Some(ancestor) = pending.pop() {
+            match self.stored.get(&ancestor).and_then(|stored| stored.through) {
+                None if seen.insert(ancestor.clone()) => pending.extend(self.parents(&ancestor)),
+                through => latest = latest.max(through),
+            }
+        }
+        latest
     }
 }

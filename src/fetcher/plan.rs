@@ -67,6 +67,8 @@ pub(super) struct Plan {
     with_children: BTreeSet<ShardKey>,
     view: JobState,
     viewed_at: Moment,
+    /// The service's time then. Peers are judged at it, since an old view makes all look dead.
+    view_time: i64,
     owned: BTreeMap<ShardKey, Owned>,
     /// Entries of shards that are not ours, of which we may have the only copy.
     carried: BTreeMap<ShardKey, Checkpoint>,
@@ -86,6 +88,7 @@ impl Plan {
     ) -> Result<Self> {
         let carried =
             std::mem::take(&mut claim.shards).into_iter().map(|entry| (entry.checkpoint.key(), entry.checkpoint));
+        let claimed_at = claim.time;
         let mut plan = Self {
             shared,
             me: claim,
@@ -95,6 +98,7 @@ impl Plan {
             with_children: BTreeSet::new(),
             view: JobState::default(),
             viewed_at: Moment::default(),
+            view_time: 0,
             owned: BTreeMap::new(),
             carried: carried.collect(),
             absent: BTreeMap::new(),
@@ -111,7 +115,7 @@ impl Plan {
             plan.streams.insert(known.start.stream.clone(), known);
             plan.take_listing(listed)?;
         }
-        plan.take_view(view, Moment::now());
+        plan.take_view(view, (Moment::now(), claimed_at));
         plan.meet_peers();
         Ok(plan)
     }
@@ -142,12 +146,12 @@ impl Plan {
         Ok(())
     }
 
-    pub fn take_view(&mut self, mut view: JobState, asked: Moment) {
+    pub fn take_view(&mut self, mut view: JobState, asked: (Moment, i64)) {
         // The load may be older than our own last snapshot.
         let own = self.view.latest.remove(&self.me.subtask.index);
         std::mem::swap(&mut self.view, &mut view);
         own.into_iter().for_each(|own| self.take_stored(own));
-        self.viewed_at = asked;
+        (self.viewed_at, self.view_time) = asked;
         self.shed_and_adopt();
     }
 
@@ -172,7 +176,7 @@ impl Plan {
     /// The shards that may start now.
     pub fn begin(&mut self) -> Result<Vec<Begin>> {
         let (is_loss_suspected, now) = (self.review_absent()?, self.shared.clock.now());
-        let handovers = self.handovers(now);
+        let handovers = self.handovers();
         let (mut family, mut begins) = (Family::new(&self.listed, &self.view.positions), Vec::new());
         for (key, owned) in self.owned.iter_mut().filter(|(_, owned)| matches!(owned.stage, Stage::Waiting { .. })) {
             let stored = self.view.positions.get(key);
@@ -188,9 +192,14 @@ impl Plan {
                         self.listed.get(&parent).map(|parent| self.assigner.owner(parent, self.me.subtask.parallelism));
                     let place = owner
                         .map_or_else(|| ", which is no longer listed".into(), |owner| format!(" on subtask {owner}"));
+                    let is_stopped = owner
+                        .and_then(|owner| self.view.latest.get(&owner))
+                        .is_some_and(|last| !last.is_live_at(self.view_time));
+                    let remark =
+                        if is_stopped && owner != Some(self.me.subtask.index) { ", which is not running" } else { "" };
                     let why = Activity::new(
                         Reason::WaitingForParent,
-                        format_args!("waiting for parent {}{place}", parent.shard),
+                        format_args!("waiting for parent {}{place}{remark}", parent.shard),
                     );
                     Some((why, owner != Some(self.me.subtask.index)))
                 }
@@ -213,7 +222,9 @@ impl Plan {
             if self.shared.source.lineage == Lineage::ParentsFirst {
                 checkpoint.watermark = family.watermark(key, &|_| None);
             }
-            let unread_since = || family.inherited_through(key).or(owned.is_initial.then_some(known.start.decided));
+            // What had expired before the job began is no loss. A shard that was found while running is new.
+            let unread_since =
+                || family.inherited_through(key).max(Some(if owned.is_initial { known.start.decided } else { now }));
             checkpoint.through = checkpoint.through.or_else(unread_since);
             if let Some((through, retention)) = checkpoint.through.zip(known.retention)
                 && owned.is_initial
@@ -307,7 +318,7 @@ impl Plan {
     pub fn reports(&self, overriding: Option<&Activity>) -> Vec<ShardReport> {
         let now = self.shared.clock.now();
         let report = |(key, owned): (&ShardKey, &Owned)| {
-            let is_done = self.is_done(key, owned);
+            let (is_done, retention) = (self.is_done(key, owned), self.streams[&*key.stream].retention);
             if let Some(state) = self.shared.shards.get(key) {
                 let (activity, lag) = (state.activity(overriding, now), state.delivery_lag(now));
                 return ShardReport {
@@ -316,11 +327,12 @@ impl Plan {
                     lag,
                     totals: state.totals,
                     is_done,
+                    retention,
                 };
             }
             let checkpoint = self.view.positions.get(key).cloned().unwrap_or_else(|| Checkpoint::unread(key));
             let activity = if let Stage::Waiting { why, .. } = &owned.stage { why.clone() } else { Activity::ended() };
-            ShardReport { checkpoint, activity, lag: None, totals: Totals::default(), is_done }
+            ShardReport { checkpoint, activity, lag: None, totals: Totals::default(), is_done, retention }
         };
         self.owned.iter().map(report).collect()
     }

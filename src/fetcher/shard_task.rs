@@ -48,6 +48,8 @@ pub(super) struct ShardTask<T> {
     refused: Option<SequenceNumber>,
     /// The time through which the shard is fetched, and the least age that this time has had.
     fetched_through: Option<(i64, Duration)>,
+    /// Stands in for it until a read has succeeded.
+    unread_since: Option<i64>,
     /// What the last read cost in all, and for each of its records.
     last_cost: (usize, usize),
     failures: u32,
@@ -85,6 +87,7 @@ impl<T: Send + 'static> ShardTask<T> {
             read_since: Moment::now(),
             refused: None,
             fetched_through: None,
+            unread_since: checkpoint.through,
             last_cost: (0, 0),
             failures: 0,
             refusals: 0,
@@ -207,6 +210,7 @@ impl<T: Send + 'static> ShardTask<T> {
         self.shared.update(&self.shard.key, |state| {
             (state.obstacle, state.lag) = (None, Some(lag));
             state.quiet.note_read(is_quiet, Instant::now());
+            state.timeless.note_read(is_quiet || count > 0, Instant::now());
         });
 
         let (mut spent, mut taken) = (0, 0);
@@ -235,7 +239,8 @@ impl<T: Send + 'static> ShardTask<T> {
             return Ok(false);
         }
 
-        let through = newest.unwrap_or_else(|| asked_at.saturating_sub(time::millis(lag)));
+        let through = newest
+            .unwrap_or_else(|| asked_at.saturating_sub(time::millis(lag)).max(self.unread_since.unwrap_or(i64::MIN)));
         let through = self.fetched_through.map_or(through, |(before, _)| before.max(through));
         let age = time::between(through, self.shared.clock.now());
         self.fetched_through = Some((through, self.fetched_through.map_or(age, |(_, least)| least.min(age))));
@@ -294,6 +299,9 @@ impl<T: Send + 'static> ShardTask<T> {
         }
         let page = Arc::new(page);
         let is_open = shared.update(key, |state| {
+            if stamped.has_time {
+                state.timeless.note_read(false, Instant::now());
+            }
             state.totals.records += stamped.values.len() as u64;
             state.totals.bytes += page.records.data_bytes() as u64;
             // The shard may have been given up as expired meanwhile.
@@ -328,12 +336,13 @@ impl<T: Send + 'static> ShardTask<T> {
 
     /// Kinesis has no error for a reader that the trimming overtakes.
     fn check_retention(&mut self) -> Result<()> {
-        let (Some((through, least_age)), Some(retention)) = (self.fetched_through, self.retention) else {
+        let known = self.fetched_through.or(self.unread_since.map(|since| (since, Duration::ZERO)));
+        let (Some((through, least_age)), Some(retention)) = (known, self.retention) else {
             return Ok(());
         };
         let age = time::between(through, self.shared.clock.now());
         if age > retention.max(least_age) + LOSS_SLACK {
-            self.fetched_through = None;
+            (self.fetched_through, self.unread_since) = (None, None);
             let (age, retention) = (duration::format_rough(age), duration::format_rough(retention));
             return self.shared.report_loss(
                 &self.shard.key,

@@ -76,6 +76,8 @@ pub(super) struct ShardState {
     pub stall: Option<(u64, String)>,
     pub lag: Option<Duration>,
     pub quiet: Quiet,
+    /// As `quiet`, but records without a usable event time do not end it.
+    pub timeless: Quiet,
     pub has_reached_goal: bool,
     pub totals: Totals,
 }
@@ -83,7 +85,7 @@ pub(super) struct ShardState {
 impl ShardState {
     pub fn new(checkpoint: Checkpoint) -> Self {
         let (ledger, quiet, totals) = (Ledger::new(checkpoint), Quiet::default(), Totals::default());
-        Self { ledger, obstacle: None, stall: None, lag: None, quiet, has_reached_goal: false, totals }
+        Self { ledger, obstacle: None, stall: None, lag: None, quiet, timeless: quiet, has_reached_goal: false, totals }
     }
 
     /// How far behind delivery is, which may be further than reading.
@@ -114,6 +116,7 @@ pub(crate) struct ShardReport {
     pub lag: Option<Duration>,
     pub totals: Totals,
     pub is_done: bool,
+    pub retention: Option<Duration>,
 }
 
 impl ShardReport {

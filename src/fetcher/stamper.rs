@@ -26,6 +26,8 @@ pub(super) struct Stamper<T> {
 pub(super) struct Stamped<T> {
     /// One for each record that is not dropped.
     pub values: Vec<Value<T>>,
+    /// Some record has a usable event time.
+    pub has_time: bool,
     pub without_time: u64,
     pub in_future: u64,
 }
@@ -43,7 +45,8 @@ impl<T: 'static> Stamper<T> {
 
     /// Records at `restored` were settled by an earlier run: they move the watermark, and are dropped.
     pub fn stamp(&mut self, page: &mut Page, restored: &[Range<usize>]) -> Stamped<T> {
-        let mut stamped = Stamped { values: Vec::with_capacity(page.records.len()), without_time: 0, in_future: 0 };
+        let mut stamped =
+            Stamped { values: Vec::with_capacity(page.records.len()), has_time: false, without_time: 0, in_future: 0 };
         let mut restored = restored.iter().cloned().flatten().peekable();
         for index in 0..page.records.len() {
             let (record, is_restored) = (page.record(index), restored.next_if_eq(&index).is_some());
@@ -63,6 +66,7 @@ impl<T: 'static> Stamper<T> {
                     stamped.in_future += is_counted
                 }
                 Some(timestamp) => {
+                    stamped.has_time = true;
                     let usual = timestamp.saturating_sub(self.delay);
                     let watermark = self.assigner.as_mut().map_or(Some(usual), |assigner| assigner.watermark(usual));
                     self.watermark = self.watermark.max(watermark.unwrap_or(i64::MIN));

@@ -28,7 +28,7 @@ impl WatermarkTracker for StoreTracker {
         if subtask.parallelism == 1 {
             return Ok(Progress::Idle);
         }
-        let (state, now) = (self.loader.look().await?, self.shared.clock.now());
+        let (now, state) = (self.shared.clock.now(), self.loader.look().await?);
         let peers = state.latest.values().filter(|peer| peer.subtask.index != subtask.index && peer.is_live_at(now));
         Ok(peers.map(|peer| peer.alignment).min().unwrap_or(Progress::Idle))
     }

@@ -123,6 +123,8 @@ pub(crate) fn one_of<'de, D: Deserializer<'de>, T: Copy>(
     let text = Scalar::deserialize(deserializer)?.to_string();
     choices.iter().find(|(word, _)| plain(word) == plain(&text)).map(|(_, choice)| *choice).ok_or_else(|| {
         let words: Vec<_> = choices.iter().map(|(word, _)| *word).collect();
-        D::Error::custom(format_args!("{text:?} is not one of {}", words.join(", ")))
+        // A URL under the wrong key may hold a password.
+        let shown = if text.contains("://") { "a URL".into() } else { format!("{text:?}") };
+        D::Error::custom(format_args!("{shown} is not one of {}", words.join(", ")))
     })
 }

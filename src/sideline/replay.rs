@@ -1,6 +1,6 @@
 //! Listing, replaying and dropping parked records, beside a running job or without one.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
@@ -38,6 +38,8 @@ pub struct ParkedRecord {
 pub(crate) struct Selection<'a> {
     pub key: Option<&'a str>,
     pub stream: Option<&'a str>,
+    /// The streams and keys that the user was asked about.
+    pub among: Option<&'a BTreeSet<(String, Option<String>)>>,
 }
 
 #[derive(Debug, Default)]
@@ -73,19 +75,19 @@ impl Sink<Record> for Discard {
 impl StoreSideline {
     /// Calls `visit` with the parked records of `key`, or of all keys, oldest first for each key.
     pub async fn list(&self, key: Option<&str>, visit: impl FnMut(ParkedRecord)) -> Result<()> {
-        self.visit(Selection { key, stream: None }, visit).await
+        self.visit(Selection { key, ..Selection::default() }, visit).await
     }
 
     /// Sends the parked records of `key`, or of all keys, to `sink` in order, and hands the keys back to normal delivery.
     ///
     /// Gives the number of records. A key whose record fails again stays parked from that record on, and the error names it.
     pub async fn replay(&self, key: Option<&str>, sink: impl Sink<Record>) -> Result<u64> {
-        self.drain(Selection { key, stream: None }, sink, &Replay::default()).await
+        self.drain(Selection { key, ..Selection::default() }, sink, &Replay::default()).await
     }
 
     /// As [`replay`](Self::replay), but the records are thrown away.
     pub async fn discard(&self, key: Option<&str>) -> Result<u64> {
-        self.discard_selected(Selection { key, stream: None }, &Replay::default()).await
+        self.discard_selected(Selection { key, ..Selection::default() }, &Replay::default()).await
     }
 
     pub(crate) async fn discard_selected(&self, selection: Selection<'_>, replay: &Replay) -> Result<u64> {
@@ -108,6 +110,7 @@ impl StoreSideline {
         let mut heads = self.heads().await?;
         heads.retain(|(_, head)| {
             head.open
+                && selection.among.is_none_or(|among| among.contains(&(head.stream.clone(), head.key.clone())))
                 && selection.key.is_none_or(|key| head.key.as_deref() == Some(key))
                 && selection.stream.is_none_or(|stream| head.stream == stream)
         });

@@ -10,17 +10,16 @@ use foldhash::quality::FixedState;
 use http::header::{CONTENT_TYPE, RETRY_AFTER, USER_AGENT};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request};
 use http_body_util::{BodyExt, Full, Limited};
-use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::Client;
-use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use tokio::time::timeout;
 
 use super::request::Encoding;
 use super::{Endpoint, SinkFormat, SinkSettings};
+use crate::aws::transport::{Connector, connector, tls_config};
 use crate::codec::lines::event_line;
 use crate::dmux::{DmuxSettings, Failure, Sink};
-use crate::model::{Error, Event, Record, Result, backoff, chain, duration, time};
+use crate::model::{Event, Record, Result, backoff, chain, duration, time};
 
 /// A reply's body is read only so that its connection can be used again.
 const LARGEST_REPLY: usize = 64 << 10;
@@ -40,7 +39,7 @@ pub(crate) struct HttpSink {
 }
 
 struct Target {
-    client: Client<HttpsConnector<HttpConnector>, Full<Bytes>>,
+    client: Client<Connector, Full<Bytes>>,
     endpoint: Endpoint,
     events_endpoint: Option<Endpoint>,
     encoding: Encoding,
@@ -55,25 +54,10 @@ struct Target {
 impl HttpSink {
     pub fn new(settings: &SinkSettings, dmux: &DmuxSettings) -> Result<Self> {
         let (endpoint, events_endpoint) = (settings.endpoint()?, settings.events_endpoint()?);
-        let mut tcp = HttpConnector::new();
-        tcp.set_nodelay(true);
-        tcp.enforce_http(false);
+        let tls =
+            tls_config(events_endpoint.iter().chain([&endpoint]).any(|endpoint| endpoint.origin.starts_with("https")))?;
         // A connection that cannot be made is an outage, so it must fail before the request times out.
-        tcp.set_connect_timeout(Some(settings.timeout.mul_f32(0.9)));
-        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-        let tls = if events_endpoint.iter().chain([&endpoint]).any(|endpoint| endpoint.origin.starts_with("https")) {
-            let no_roots = |cause| {
-                Error::setting("sink.endpoint", format_args!("{cause}; install ca-certificates or set SSL_CERT_FILE"))
-            };
-            HttpsConnectorBuilder::new().with_provider_and_native_roots(provider).map_err(no_roots)?
-        } else {
-            // Plain HTTP must work on a system without roots.
-            let config = rustls::ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
-            let config = config
-                .expect("the provider has the default versions")
-                .with_root_certificates(rustls::RootCertStore::empty());
-            HttpsConnectorBuilder::new().with_tls_config(config.with_no_client_auth())
-        };
+        let connector = connector(tls, settings.timeout.mul_f32(0.9), false);
         let encoding = match (settings.format, dmux.version, dmux.batch_size) {
             (SinkFormat::Json, ..) => Encoding::Json,
             (_, 2, _) => Encoding::BatchV2,
@@ -85,9 +69,7 @@ impl HttpSink {
         let content_type = if encoding == Encoding::Json { "application/json" } else { "application/octet-stream" };
         headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static(content_type));
         let target = Target {
-            client: Client::builder(TokioExecutor::new())
-                .pool_timer(TokioTimer::new())
-                .build(tls.https_or_http().enable_http1().wrap_connector(tcp)),
+            client: Client::builder(TokioExecutor::new()).pool_timer(TokioTimer::new()).build(connector),
             method: settings.method()?,
             timeout: settings.timeout,
             retry_waits: settings.retry_waits(),

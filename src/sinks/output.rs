@@ -18,26 +18,39 @@ pub(crate) struct Output {
     pub name: String,
     /// A failed write may have left part of a line, so nothing may follow it.
     failure: Mutex<Option<io::ErrorKind>>,
+    /// Where our last write to a regular file ended. If the file is longer, a peer wrote, and may have died in a line.
+    end: Mutex<Option<u64>>,
 }
 
 impl Output {
     pub fn stdout() -> Arc<Self> {
-        Arc::new(Self { file: None, name: "stdout".into(), failure: Mutex::default() })
+        Arc::new(Self { file: None, name: "stdout".into(), failure: Mutex::default(), end: Mutex::default() })
     }
 
     pub fn append_to(path: &Path) -> Result<Arc<Self>> {
+        let is_regular = path.metadata().map_or(true, |metadata| metadata.is_file());
         let open = || {
-            let is_device = path.metadata().is_ok_and(|metadata| !metadata.is_file());
-            let file = File::options().create(true).append(true).read(!is_device).open(path)?;
-            if !is_device {
-                locked(&file, mend)?;
-            }
-            io::Result::Ok(file)
+            let file = File::options().create(true).append(true).read(is_regular).open(path)?;
+            let output = Self {
+                file: Some(file),
+                name: format!("{path:?}"),
+                failure: Mutex::default(),
+                end: Mutex::new(is_regular.then_some(0)),
+            };
+            output.write(&[]).map(|()| Arc::new(output))
         };
-        let file = open().map_err(|cause| {
-            Error::new(ErrorKind::Sink, format_args!("sink.path: cannot append to {path:?}: {cause}"))
-        })?;
-        Ok(Arc::new(Self { file: Some(file), name: format!("{path:?}"), failure: Mutex::default() }))
+        open()
+            .map_err(|cause| Error::new(ErrorKind::Sink, format_args!("sink.path: cannot append to {path:?}: {cause}")))
+    }
+
+    fn append(&self, mut file: &File, lines: &[u8]) -> io::Result<()> {
+        let Some(end) = &mut *self.end.lock() else { return file.write_all(lines) };
+        if file.metadata()?.len() != *end {
+            mend(file)?;
+        }
+        file.write_all(lines)?;
+        *end = file.stream_position()?;
+        Ok(())
     }
 
     pub fn write(&self, lines: &[u8]) -> io::Result<()> {
@@ -46,7 +59,7 @@ impl Output {
             return Err(kind.into());
         }
         let written = match &self.file {
-            Some(file) => locked(file, |mut file| file.write_all(lines)),
+            Some(file) => locked(file, |file| self.append(file, lines)),
             None => io::stdout().write_all(lines).and_then(|()| io::stdout().flush()),
         };
         written.inspect_err(|cause| *failure = Some(cause.kind()))

@@ -99,14 +99,19 @@ impl SinkSettings {
         }
     }
 
+    pub fn is_given(&self) -> bool {
+        self.given_type.is_some() || self.sink_type() != SinkType::Stdout
+    }
+
     pub fn check(&self) -> Result<()> {
+        self.events_endpoint()?;
         match self.sink_type() {
             SinkType::File if self.path.as_ref().is_none_or(|path| path.as_os_str().is_empty()) => {
                 Err(Error::setting("sink.path", "is needed for a file sink"))
             }
             SinkType::Http => {
                 duration::require_period("sink.timeout", self.timeout)?;
-                self.endpoint().and(self.events_endpoint()).and(self.method()).and(self.headers()).map(drop)
+                self.endpoint().and(self.method()).and(self.headers()).map(drop)
             }
             _ => Ok(()),
         }

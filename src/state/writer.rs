@@ -86,7 +86,7 @@ impl Writer {
 
     fn replaced(&self) -> Error {
         let cause = "a newer process with the same subtask index, or a reset, has taken over";
-        let advice = "give each running process its own subtask.index";
+        let advice = "after a reset start it again, and else give each process its own subtask.index";
         Error::new(ErrorKind::Replaced, format_args!("replaced: {cause} {}/{}; {advice}", self.store, self.folder))
     }
 

@@ -98,8 +98,12 @@ impl Stack {
         let signature = format!(
             "AWS4-HMAC-SHA256 Credential=test/20260101/us-east-1/{service}/aws4_request, SignedHeaders=host, Signature=0"
         );
-        let headers =
-            [("authorization", &*signature), ("content-type", "application/x-amz-json-1.0"), ("x-amz-target", target)];
+        let headers = [
+            ("authorization", &*signature),
+            ("content-type", "application/x-amz-json-1.0"),
+            ("x-amz-target", target),
+            ("x-amz-date", "20260101T000000Z"),
+        ];
         let (headers, body) =
             if body.is_null() { (&headers[..1], String::new()) } else { (&headers[..], body.to_string()) };
         call(method, &format!("{}/{path}", self.url), headers, &body).await

@@ -74,7 +74,15 @@ async fn status(subtask: Subtask) -> Result<Json<Value>, Refusal> {
     let (shared, reports) = (&fetcher.shared, fetcher.reports().await?);
     let mut shards: Vec<_> = reports
         .iter()
-        .map(|report| ShardStatus::new(&report.checkpoint, Some(shared.subtask.index), report.holding()))
+        .map(|report| {
+            ShardStatus::new(
+                &report.checkpoint,
+                Some(shared.subtask.index),
+                report.holding(),
+                report.retention,
+                shared.clock.now(),
+            )
+        })
         .collect();
     ShardStatus::sort(&mut shards);
     let last_error = shared.last_error.lock().clone().max(stage.stats.last_error.lock().clone());

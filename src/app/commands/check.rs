@@ -5,7 +5,7 @@ use tokio::time::timeout;
 
 use crate::app::context::Context;
 use crate::app::terminal::{counted, printable, say, table};
-use crate::aws::Listing;
+use crate::aws::{Listing, Service, is_registered};
 use crate::fetcher::ShardAssigner;
 use crate::model::{Error, ErrorKind, Result, duration};
 use crate::sinks::{Endpoint, HttpSink, SinkType};
@@ -41,6 +41,15 @@ pub(super) async fn check(context: &Context) -> anyhow::Result<()> {
     let mut listings = Vec::new();
     for name in context.stream_names()? {
         listings.extend(findings.note(&format!("stream {name}"), check_stream(context, &name).await)?);
+    }
+    if let Some(consumer) = &settings.source.consumer {
+        for stream in settings.source.check()?.iter().filter(|stream| stream.service == Service::Kinesis) {
+            let (name, role) = (stream.arn.as_ref().unwrap_or(&stream.name), settings.source.role_arn.as_deref());
+            let found = is_registered(context.aws().await?, name, consumer, role).await;
+            let words =
+                |is_registered| if is_registered { "is registered" } else { "will be registered by the first run" };
+            findings.note(&format!("consumer on {}", stream.name), found.map(|found| ((), words(found).into())))?;
+        }
     }
     findings.note("state", check_state(&store, &listings).await)?;
     findings.note("sink", check_sink(context).await.map(|words| ((), words)))?;

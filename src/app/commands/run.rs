@@ -90,13 +90,8 @@ pub(super) async fn run(context: &Context, until_caught_up: bool) -> anyhow::Res
 
     let streams = context.stream_names()?.join(", ");
     tracing::info!("subtask {} of {} reads {streams}; its state is in {store}", subtask.index(), subtask.parallelism());
-    if settings.dmux.sideline.is_none()
-        && StoreSideline::new(store.clone(), &Default::default()).count_parked_keys().await.is_ok_and(|keys| keys > 0)
-    {
-        tracing::warn!(
-            "records are parked, but dmux.sideline is off, so later ones of their keys overtake them; see `shardmux sideline list`"
-        );
-    }
+    let _notice =
+        AbortOnDropHandle::new(tokio::spawn(warn_of_parked_keys(store.clone(), settings.dmux.sideline.is_some())));
     let handle = fetcher.handle();
     let stage = destination.connect(settings, fetcher, store)?;
     admin.attach(Running { fetcher: handle.clone(), stage: stage.clone() });
@@ -119,6 +114,16 @@ pub(super) async fn run(context: &Context, until_caught_up: bool) -> anyhow::Res
     outcome?;
     tracing::info!("{}; the last snapshot is stored", if stop.is_cancelled() { "stopped" } else { "caught up" });
     Ok(())
+}
+
+async fn warn_of_parked_keys(store: StateStore, is_sideline_on: bool) {
+    if let Ok(keys @ 1..) = StoreSideline::new(store, &Default::default()).count_parked_keys().await {
+        let fate = if is_sideline_on { "are parked too" } else { "overtake them, since dmux.sideline is off" };
+        tracing::warn!(
+            "{} parked, and their later records {fate}; see `shardmux sideline list`",
+            terminal::counted(keys, "key")
+        );
+    }
 }
 
 async fn show_progress(fetcher: FetcherHandle) {

@@ -29,7 +29,16 @@ pub(super) async fn list(context: &Context, key: Option<&str>, json: bool) -> an
     sideline.list(key, visit).await?;
     match (json, rows.is_empty()) {
         (true, _) => written?,
-        (false, true) => say(format_args!("Nothing is parked in {}.", context.store().await?))?,
+        (false, true) => {
+            let (store, whose) =
+                (context.store().await?, key.map_or_else(String::new, |key| format!(" for key {key:?}")));
+            let doubt = if store.load().await?.latest.is_empty() {
+                ", which holds no job; check --config or --state"
+            } else {
+                ""
+            };
+            say(format_args!("Nothing is parked{whose} in {store}{doubt}."))?;
+        }
         (false, false) => {
             say(table(["STREAM", "KEY", "SHARD", "OFFSET", "PARKED AT", "ATTEMPTS", "ERROR", "DATA"], rows))?
         }
@@ -75,6 +84,8 @@ struct Chosen {
     sideline: StoreSideline,
     stream: Option<String>,
     records: usize,
+    /// Each stream and key that was counted.
+    keys: BTreeSet<(String, Option<String>)>,
     words: String,
 }
 
@@ -86,16 +97,22 @@ impl Chosen {
             records += 1;
             distinct.insert((parked.record.raw().shard().stream().to_owned(), parked.record.key().map(str::to_owned)));
         };
-        sideline.visit(Selection { key: keys.key.as_deref(), stream: stream.as_deref() }, count).await?;
+        sideline.visit(Selection { key: keys.key.as_deref(), stream: stream.as_deref(), among: None }, count).await?;
         let whose = keys
             .key
             .as_ref()
             .map_or_else(|| counted(distinct.len(), "key"), |key| format!("key \"{}\"", printable(key)));
-        Ok(Self { sideline, stream, records, words: format!("{} of {whose}", counted(records, "parked record")) })
+        Ok(Self {
+            sideline,
+            stream,
+            records,
+            keys: distinct,
+            words: format!("{} of {whose}", counted(records, "parked record")),
+        })
     }
 
     fn selection<'a>(&'a self, keys: &'a Keys) -> Selection<'a> {
-        Selection { key: keys.key.as_deref(), stream: self.stream.as_deref() }
+        Selection { key: keys.key.as_deref(), stream: self.stream.as_deref(), among: Some(&self.keys) }
     }
 
     async fn with_progress(&self, replay: &Replay, verb: &str, work: impl Future<Output = Result<u64>>) -> Result<()> {
@@ -122,6 +139,12 @@ pub(super) async fn replay(context: &Context, keys: &Keys) -> anyhow::Result<()>
     if matches!(destination, Destination::Null) && chosen.records > 0 {
         confirm(&format!("The sink is null, so this discards {}. Go on?", chosen.words), keys.yes)?;
     }
+    if !context.settings.sink.is_given() && chosen.records > 0 {
+        confirm(
+            &format!("No sink is set (--sink), so this prints {} and removes them. Go on?", chosen.words),
+            keys.yes,
+        )?;
+    }
     let replay =
         Replay { stop: signals::stop_requested()?, parallel_keys: context.settings.dmux.size, ..Replay::default() };
     let (sideline, selection) = (&chosen.sideline, chosen.selection(keys));
@@ -137,7 +160,10 @@ pub(super) async fn replay(context: &Context, keys: &Keys) -> anyhow::Result<()>
 
 pub(super) async fn discard(context: &Context, keys: &Keys) -> anyhow::Result<()> {
     let chosen = Chosen::count(context, keys).await?;
-    confirm(&format!("Discard {} for good?", chosen.words), keys.yes || chosen.records == 0)?;
+    confirm(
+        &format!("Discard {} for good, with any that follow them meanwhile?", chosen.words),
+        keys.yes || chosen.records == 0,
+    )?;
     let replay = Replay { stop: signals::stop_requested()?, parallel_keys: 8, ..Replay::default() };
     Ok(chosen
         .with_progress(&replay, "dropped", chosen.sideline.discard_selected(chosen.selection(keys), &replay))

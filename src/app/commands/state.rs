@@ -13,21 +13,30 @@ use crate::state::{StateStore, StreamStart};
 pub(super) async fn show(context: &Context, json: bool) -> anyhow::Result<()> {
     let store = context.store().await?;
     let state = store.load().await?;
+    let starts = store.starts(&state.origin).await?.into_values();
     if json {
-        let starts = store.starts(&state.origin).await?.into_values();
         let streams: Vec<_> = starts
             .map(|start| json!({"stream": start.stream, "start": start.start, "created": start.created}))
             .collect();
         let shards: Vec<_> = state.shards().map(ShardLine::from).collect();
+        let partly_settled: Vec<_> = state.shards().filter(|shard| !shard.settled.is_empty()).collect();
         return Ok(say(
-            json!({"generation": state.generation(), "watermark": state.watermark(), "streams": streams, "shards": shards}),
+            json!({"generation": state.generation(), "watermark": state.watermark(), "streams": streams, "shards": shards, "partly_settled": partly_settled}),
         )?);
     }
-    if state.shards().next().is_none() {
-        return Ok(say(format_args!("{store} has no positions in generation {}.", state.generation()))?);
+    if starts.len() == 0 && state.shards().next().is_none() {
+        return Ok(say(format_args!("{store} holds no job; check --config or --state."))?);
     }
     let watermark = state.watermark().map_or_else(|| "none yet".into(), time::format);
-    say(format_args!("{store}: generation {}, watermark {watermark}\n", state.generation()))?;
+    say(format_args!("{store}: generation {}, watermark {watermark}", state.generation()))?;
+    for start in starts {
+        say(format_args!(
+            "stream {:?}: a shard without a position starts from {}",
+            start.stream,
+            start_words(start.start)
+        ))?;
+    }
+    say("")?;
     let row = |shard: &Checkpoint| {
         let (stream, id, ended) =
             (shard.stream().into(), shard.shard().into(), if shard.ended { "yes" } else { "no" }.into());
@@ -64,6 +73,10 @@ pub(super) async fn import(context: &Context, file: &Path, yes: bool) -> anyhow:
     commit(&store, starts, shards, yes).await
 }
 
+fn start_words(start: Option<i64>) -> String {
+    start.map_or_else(|| "the oldest record".into(), time::format)
+}
+
 async fn commit(
     store: &StateStore,
     starts: Vec<StreamStart>,
@@ -71,7 +84,6 @@ async fn commit(
     yes: bool,
 ) -> anyhow::Result<()> {
     let state = store.load().await?;
-    let start_words = |start: Option<i64>| start.map_or_else(|| "the oldest record".into(), time::format);
     let words = |shard: &Checkpoint| match (shard.ended, shard.sequence(), shard.start) {
         (true, ..) => "ended".into(),
         (_, Some(sequence), _) if shard.subsequence > 0 => format!("after {sequence}, part {}", shard.subsequence),

@@ -17,6 +17,8 @@ use crate::state::{Loader, StateStore};
 
 const REFRESH: Duration = Duration::from_secs(2);
 const LISTING_TIMEOUT: Duration = Duration::from_secs(5);
+/// Enough to see a position move. The JSON has all of it.
+const POSITION_DIGITS: usize = 8;
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
 pub(super) async fn status(context: &Context, json: bool, watch: bool) -> anyhow::Result<()> {
@@ -117,16 +119,24 @@ fn render(store: &StateStore, status: &JobStatus) -> String {
         status.subtasks.iter().map(subtask),
     );
     let shard = |shard: &ShardStatus| {
+        let position = shard
+            .sequence
+            .as_ref()
+            .map(|digits| format!("…{}", &digits.as_str()[digits.as_str().len().saturating_sub(POSITION_DIGITS)..]));
         let watermark = time_cell(shard.watermark.map(|watermark| watermark - watermark % 1000));
         [
             shard.key.to_string(),
             or_dash(shard.owner),
+            or_dash(position),
             span_cell(shard.lag_ms),
             watermark,
             span_cell(shard.expires_in_ms),
             shard.activity.detail.clone(),
         ]
     };
-    let shards = table(["SHARD", "OWNER", "LAG", "WATERMARK", "EXPIRES IN", "REASON"], status.shards.iter().map(shard));
+    let shards = table(
+        ["SHARD", "OWNER", "POSITION", "LAG", "WATERMARK", "EXPIRES IN", "REASON"],
+        status.shards.iter().map(shard),
+    );
     format!("{}\n\n{subtasks}\n\n{shards}", lines.join("\n"))
 }

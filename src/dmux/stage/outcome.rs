@@ -14,6 +14,9 @@ use crate::dmux::source::describe;
 use crate::dmux::{Cause, Failure, Sink, Source, Verdict};
 use crate::model::{Error, ErrorKind, Result};
 
+/// Keeps a sink that fails at once from being called faster than a healthy one. Longer, it would hold up healthy keys.
+const REST: Duration = Duration::from_millis(10);
+
 pub(super) enum Done<T, K> {
     Delivered {
         worker: usize,
@@ -43,8 +46,7 @@ impl<S: Source, K: Sink<S::Item>> Stage<S, K> {
                 let settled = if outcome.is_ok() { items.len() } else { culprit.unwrap_or(0) };
                 self.settle(&delivery.tickets, items, settled);
                 if settled > 0 {
-                    self.history.latest_success = self.history.latest_success.max(delivery.start);
-                    self.history.fresh_failures = 0;
+                    self.history.note_success(delivery.start);
                 }
                 let Err(failure) = outcome else {
                     self.release(worker);
@@ -60,7 +62,7 @@ impl<S: Source, K: Sink<S::Item>> Stage<S, K> {
                 }
                 self.fail(delivery, &failure);
                 if self.history.sink_seems_down(self.settings.size) {
-                    self.set_timer(self.sink.retry_delay(1).max(failure.wait), Timer::Rested(worker));
+                    self.set_timer(REST, Timer::Rested(worker));
                 } else {
                     self.release(worker);
                 }
@@ -70,6 +72,12 @@ impl<S: Source, K: Sink<S::Item>> Stage<S, K> {
                 self.keys_being_parked -= usize::from(is_new_key);
                 let settled = settled?.min(items.len());
                 self.stats.parked_records.fetch_add(settled as u64, Relaxed);
+                if !is_new_key && settled > 0 {
+                    let key = describe(&items[0]);
+                    self.warnings[2].warn(format_args!(
+                        "{key} is parked, and {settled} more follow it; see `shardmux sideline list`"
+                    ));
+                }
                 let freed_before = self.freed.len();
                 self.settle(&tickets, items, settled);
                 // Each item of the group freed the next; only what follows the last settled one is still to be routed.
@@ -99,12 +107,21 @@ impl<S: Source, K: Sink<S::Item>> Stage<S, K> {
 
     fn fail(&mut self, mut delivery: Delivery, failure: &Failure) {
         self.history.fresh_failures += usize::from(delivery.attempts == 0);
-        match delivery.judge(failure, self.settings.sideline.as_ref().map(|sideline| sideline.retries), &self.history) {
+        match delivery.judge(
+            failure,
+            self.settings.sideline.as_ref().map(|sideline| sideline.retries),
+            &mut self.history,
+        ) {
             Next::Park => self.park(delivery, failure),
             Next::Retry => self.retry(delivery, failure),
             Next::Split => {
+                // The search for a record at fault starts over with short waits, but an outage keeps its backoff.
+                let failures = if failure.verdict == Verdict::Outage { delivery.failures } else { 0 };
                 let halves = [delivery.split_off(delivery.tickets.len() / 2), delivery.split_off(0)];
-                halves.into_iter().rev().for_each(|half| self.retry(half, failure));
+                for mut half in halves.into_iter().rev() {
+                    half.failures = failures;
+                    self.retry(half, failure);
+                }
             }
         }
     }
@@ -112,7 +129,12 @@ impl<S: Source, K: Sink<S::Item>> Stage<S, K> {
     fn retry(&mut self, delivery: Delivery, failure: &Failure) {
         let first = self.gate.item(delivery.tickets[0]);
         let problem = failure.on(first);
-        let advice = if self.sideline.is_some() { "" } else { "; dmux.sideline can park a record that never passes" };
+        let advice = match &self.settings.sideline {
+            _ if failure.verdict != Verdict::Retry => "",
+            None => "; dmux.sideline can park a record that never passes",
+            Some(sideline) if sideline.retries == 0 => "; dmux.sideline.retries is 0, so this failure never parks it",
+            Some(_) => "",
+        };
         self.warnings[0].warn(format_args!("{problem}; trying again{advice}"));
         *self.stats.last_error.lock() = Some((Instant::now(), problem));
         self.stats.retries.fetch_add(1, Relaxed);

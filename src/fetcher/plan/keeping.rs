@@ -34,9 +34,9 @@ impl Plan {
             }
         }
         if self.me.subtask.index == 0 {
-            let now = self.shared.clock.now();
             let beyond = self.view.latest.range(self.me.subtask.parallelism..).map(|(_, peer)| peer);
-            self.retired = beyond.filter(|peer| !peer.is_live_at(now) && !peer.shards.is_empty()).cloned().collect();
+            self.retired =
+                beyond.filter(|peer| !peer.is_live_at(self.view_time) && !peer.shards.is_empty()).cloned().collect();
             let current = self.retired.iter().filter(|peer| peer.generation == self.me.generation);
             let inherited = current.flat_map(|peer| &peer.shards).map(|entry| &entry.checkpoint);
             inherited.chain(self.view.imported()).for_each(|entry| merge_into(&mut carried, entry));
@@ -71,8 +71,11 @@ impl Plan {
 
         let now = self.shared.clock.now();
         let peers = || self.peers().filter(|peer| peer.generation == self.me.generation);
-        let read_by_peers: BTreeSet<_> =
-            peers().filter(|peer| peer.is_live_at(now)).flat_map(Snapshot::shards).map(Checkpoint::key).collect();
+        let read_by_peers: BTreeSet<_> = peers()
+            .filter(|peer| peer.is_live_at(self.view_time))
+            .flat_map(Snapshot::shards)
+            .map(Checkpoint::key)
+            .collect();
         let entries = peers().flat_map(|peer| &peer.shards).map(|entry| &entry.checkpoint).chain(self.view.imported());
         let unended_elsewhere: BTreeSet<_> = entries.filter(|entry| !entry.ended).map(Checkpoint::key).collect();
         let mut still_absent = BTreeMap::new();

@@ -17,15 +17,16 @@ impl Plan {
 
     /// Called once, with the first view after the claim: a peer that starts later sees us, and defers in turn.
     pub(super) fn meet_peers(&mut self) {
-        let now = self.shared.clock.now();
-        let earlier = self.peers().filter(|peer| peer.is_live_at(now) && !self.shares_layout_with(peer));
+        let earlier = self.peers().filter(|peer| peer.is_live_at(self.view_time) && !self.shares_layout_with(peer));
         self.me.defers_to = earlier.map(|peer| peer.writer.clone()).collect();
     }
 
     /// The waiting shards that a peer still reads, or would.
-    pub(super) fn handovers(&self, now: i64) -> BTreeMap<ShardKey, Activity> {
+    pub(super) fn handovers(&self) -> BTreeMap<ShardKey, Activity> {
         let mut handovers = BTreeMap::new();
-        for peer in self.peers().filter(|peer| self.me.defers_to.contains(&peer.writer) && peer.is_live_at(now)) {
+        for peer in
+            self.peers().filter(|peer| self.me.defers_to.contains(&peer.writer) && peer.is_live_at(self.view_time))
+        {
             // Two that started together defer to each other, and the lower index goes first.
             if peer.defers_to.contains(&self.me.writer) && self.me.subtask.index < peer.subtask.index {
                 continue;

@@ -63,3 +63,11 @@ async fn help_has_examples_and_completions_know_the_commands() {
     }
     Process::start(&mut world.bare("sideline drop")).exits(2).await.saying(&["--key", "--all"]);
 }
+
+#[tokio::test]
+async fn check_looks_for_the_consumer() {
+    let world = World::new(1).await;
+    world.succeeds("check --consumer billing").await.saying(&["will be registered"]);
+    let check = world.start("check --consumer arn:aws:kinesis:us-east-1:123456789012:stream/orders/consumer/billing:1");
+    check.exits(1).await.saying(&["FAIL  consumer on orders", "does not exist"]);
+}

@@ -196,3 +196,27 @@ async fn parked_records_are_listed_replayed_and_dropped_by_any_key() {
     );
     world.succeeds("sideline list").await.saying(&["Nothing is parked"]);
 }
+
+#[tokio::test]
+async fn nothing_leaves_the_sideline_unasked_and_nothing_enters_it_unsaid() {
+    let mut world = World::with_http(1).await;
+    world.settings["dmux"] = json!({"sideline": {"sidelineResponseCodes": [422]}});
+    world.http.status(|_, _| 422);
+    for words in ["parking key \"a\"", "key \"a\" is parked, and 1 more"] {
+        world.put("a");
+        world.succeeds("run --until-caught-up").await.saying(&[words]);
+    }
+    let without_sink = crate::support::process::Process::start(&mut world.bare("sideline replay --all --state state"));
+    without_sink.exits(2).await.saying(&["No sink is set"]);
+
+    let (question, stderr) = (world.path("question"), std::fs::File::create(world.path("question")).unwrap());
+    let mut asking = crate::support::process::Process::start(
+        world.command("sideline drop --all").stdin(std::process::Stdio::piped()).stderr(stderr),
+    );
+    until("the question", || std::fs::read_to_string(&question).unwrap().contains("2 parked records of 1 key")).await;
+    world.put("b");
+    world.catch_up(1).await;
+    std::io::Write::write_all(&mut asking.child.stdin.take().unwrap(), b"y\n").unwrap();
+    asking.exits(0).await;
+    assert_eq!(world.succeeds("sideline list --json").await.pairs(), [("b".into(), 0)]);
+}

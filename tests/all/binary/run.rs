@@ -156,21 +156,40 @@ async fn subtasks_that_start_together_share_one_consumer() {
 
 #[cfg(target_os = "linux")]
 #[tokio::test]
-async fn memory_keeps_to_the_budget_with_tiny_aggregated_records_and_the_sink_down() {
-    let mut world = World::with_http(4).await;
-    world.http.status(|_, _| 503);
-    world.settings["source"]["max_buffer"] = "32MiB".into();
-    let data = aggregate(&world.written.batch(40_000, 40_000));
-    (0..40).for_each(|index| drop(world.kinesis.put_in_shard("orders", index % 4, Some("a"), &data, None)));
-    let (run, admin) = world.with_admin("127.0.0.1").await;
-    let is_full = async || {
-        let status: Value =
-            serde_json::from_str(&crate::support::receiver::call("GET", &format!("{admin}/status"), &[], "").await.1)
-                .unwrap();
-        status["buffer"]["used"].as_u64() > Some(24 << 20) && world.http.requests().len() > 1000
-    };
-    crate::support::until_async("a full budget", is_full).await;
-    let status = std::fs::read_to_string(format!("/proc/{}/status", run.child.id())).unwrap();
-    let peak_kib: u64 = status.split("VmHWM:").nth(1).unwrap().split_whitespace().next().unwrap().parse().unwrap();
-    assert!(peak_kib < (32 + 128) << 10, "{peak_kib} KiB");
+async fn memory_keeps_to_the_budget_with_the_sink_down() {
+    let tiny_parts = aggregate(&crate::support::orders::Written::default().batch(40_000, 40_000));
+    let large = json!({"n": 0, "padding": "x".repeat(400_000)}).to_string().into_bytes();
+    for (shards, records, data) in [(4, 40, tiny_parts), (400, 400, large)] {
+        let (mut world, reads) = (World::with_http(shards).await, std::sync::Arc::new(parking_lot::Mutex::new(0)));
+        world.http.answer(|_| (ms(600_000), ()));
+        (world.settings["source"]["max_buffer"], world.settings["source"]["poll_interval"]) =
+            ("32MiB".into(), "1s".into());
+        (0..records)
+            .for_each(|index| drop(world.kinesis.put_in_shard("orders", index % shards, Some("a"), &data, None)));
+        let counted = reads.clone();
+        world.kinesis.on_call(move |call| (call.operation == "GetRecords").then(|| *counted.lock() += 1).and(None));
+        let (run, admin) = world.with_admin("127.0.0.1").await;
+        let is_full = async || {
+            let status = crate::support::receiver::call("GET", &format!("{admin}/status"), &[], "").await.1;
+            *reads.lock() >= shards && status.matches("budget_full").count() >= shards * 3 / 4
+        };
+        crate::support::until_async("a full budget", is_full).await;
+        let status = std::fs::read_to_string(format!("/proc/{}/status", run.child.id())).unwrap();
+        let peak_kib: u64 = status.split("VmHWM:").nth(1).unwrap().split_whitespace().next().unwrap().parse().unwrap();
+        assert!(peak_kib < (32 + 128) << 10, "{peak_kib} KiB with {shards} shards");
+    }
+}
+
+#[tokio::test]
+async fn a_line_that_a_peer_tore_in_a_shared_file_spoils_no_record() {
+    let mut world = World::new(1).await;
+    (world.settings["snapshots"]["interval"], world.settings["watermarks"]["interval"]) = ("1h".into(), "1h".into());
+    let (run, path) = (world.start("run --sink file:out.jsonl"), world.path("out.jsonl"));
+    let text = || std::fs::read_to_string(&path).unwrap_or_default();
+    until("the first snapshot", || text().ends_with('\n')).await;
+    std::fs::write(&path, text() + r#"{"type":"record","str"#).unwrap();
+    world.write(1, 1);
+    until("the record", || text().contains("k0")).await;
+    run.stop().await;
+    assert!(text().lines().all(|line| serde_json::from_str::<Value>(line).is_ok()), "{}", text());
 }

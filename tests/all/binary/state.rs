@@ -106,6 +106,7 @@ async fn a_faulty_import_changes_nothing() {
         (json!({"Items": [lease("shardId-000000000077", "1", 0)]}), "none of the file's shards"),
         (json!({"Items": []}), "no position"),
         (json!({"shards": [{"stream": "orders", "shard": shard, "sequence": 4.96e55}]}), "shards[0].sequence"),
+        (json!({"shards": [], "streams": [{"stream": "orders", "start": 1u64 << 50}]}), "in the future"),
         (json!([]), "neither"),
     ] {
         std::fs::write(world.path("import.json"), file.to_string()).unwrap();
@@ -138,4 +139,19 @@ async fn a_job_restores_from_the_state_of_format_1() {
     world.settings["sink"] = world.http.sink();
     world.succeeds("sideline replay --all").await;
     assert_eq!(world.http.accepted(), [("k1".into(), 1), ("k1".into(), 2)]);
+}
+
+#[tokio::test]
+async fn an_import_keeps_what_was_settled_past_a_position() {
+    let mut world = World::with_http(1).await;
+    world.write(40, 4);
+    world.http.status(|key, _| if key == "k0" { 500 } else { 200 });
+    let run = world.start("run");
+    world.http.until_accepted(30).await;
+    run.stop().await;
+    std::fs::write(world.path("shown.json"), world.succeeds("state show --json").await.stdout()).unwrap();
+    world.succeeds("state import shown.json --yes").await;
+    world.http.status(|_, _| 200);
+    world.catch_up(1).await;
+    world.written.assert_once_in_order(&world.http.accepted());
 }

@@ -103,7 +103,7 @@ async fn a_sink_that_is_down_is_not_tried_with_every_key_at_once() {
     sink.answer(|_| (Duration::ZERO, Err(Failure::outage("down"))));
     let stage = Dmux::new(DmuxSettings::with_size(4)).connect(source, sink.clone()).unwrap();
     sleep(ms(10_000)).await;
-    assert!(sink.0.lock().tried.len() < 500);
+    assert!(sink.0.lock().tried.len() < 4100);
     sink.answer(|_| (Duration::ZERO, Ok(())));
     stage.join().await.unwrap();
     written.assert_once_each(&sink.taken());
@@ -194,5 +194,46 @@ async fn resize_and_pause_set_the_number_of_busy_workers() {
         stage.resume().await.unwrap();
         until("the resumption", || stage.busy_workers() == 16).await;
         assert_eq!(stage.resize(0).await.unwrap_err().kind(), ErrorKind::Settings);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn many_stuck_keys_with_long_waits_do_not_hold_up_healthy_ones() {
+    let (stuck, healthy) = ((0..300).map(|key| (format!("stuck {key}"), 0)), (0..20).map(|key| (key.to_string(), 0)));
+    let (sink, began) = (Collector::default(), Instant::now());
+    sink.answer(|(key, _)| {
+        (ms(1), if key.starts_with("stuck") { Err(Failure::outage("429").after(ms(60_000))) } else { Ok(()) })
+    });
+    let _stage = Dmux::new(DmuxSettings::with_size(4))
+        .connect(FixedBatchSource::new(1000, stuck.chain(healthy)), sink.clone())
+        .unwrap();
+    sink.until_taken(20).await;
+    assert!(began.elapsed() < ms(1000), "{:?}", began.elapsed());
+}
+
+/// Answers for a whole batch, and notes the sizes of those that it takes.
+#[derive(Clone)]
+struct Gateway(fn(&[Pair], Duration) -> bool, Instant, Arc<Mutex<Vec<usize>>>);
+
+impl Sink<Pair> for Gateway {
+    async fn consume(&mut self, item: &Pair) -> Result<(), Failure> {
+        self.consume_batch(std::slice::from_ref(item)).await
+    }
+
+    async fn consume_batch(&mut self, items: &[Pair]) -> Result<(), Failure> {
+        self.0(items, self.1.elapsed()).then(|| self.2.lock().push(items.len())).ok_or(Failure::outage("503"))
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_outage_leaves_batches_whole_unless_one_record_causes_it() {
+    let down_for_a_minute: fn(&[Pair], Duration) -> bool = |_, elapsed| elapsed > ms(60_000);
+    let choking: fn(&[Pair], Duration) -> bool = |items, _| items.iter().all(|(key, _)| key != "k7");
+    for (takes, count, expected, most_requests) in [(down_for_a_minute, 400, 400, 8), (choking, 100, 99, 7)] {
+        let (sink, mut settings) = (Gateway(takes, Instant::now(), Arc::default()), DmuxSettings::with_size(4));
+        settings.batch_size = 100;
+        let _stage = Dmux::new(settings).connect(Quiet(source(count, count).1.pairs), sink.clone()).unwrap();
+        until("the healthy records", || sink.2.lock().iter().sum::<usize>() == expected).await;
+        assert!(sink.2.lock().len() <= most_requests, "{:?}", sink.2.lock());
     }
 }

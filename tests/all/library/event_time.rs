@@ -218,3 +218,18 @@ async fn a_tracker_and_an_assigner_of_ones_own_steer_the_fetcher() {
     job.until_latest(Some(49_999)).await;
     assert_eq!(job.timeline(), [-1, 9999, 19_999, 29_999, 39_999, 49_999].map(Some));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_busy_shard_without_event_times_holds_no_other_for_good() {
+    let mut job = job(2);
+    (job.watermarks.max_lookahead, job.stream.contents.lock().page_records) = (Some(ms(1000)), 5);
+    job.stream.put_in(0, "untimed", 0);
+    (0..50).for_each(|second| job.stream.put_in(1, "timed", second * 1000));
+    let _stage = job.run(0, 1).await;
+    for _ in 0..400 {
+        job.stream.put_in(0, "untimed", 0);
+        job.stream.amend(0, serde_json::json!({"t": null}));
+        sleep(ms(100)).await;
+    }
+    assert_eq!(job.sink.taken().iter().filter(|(key, _)| key == "timed").count(), 50);
+}

@@ -136,3 +136,20 @@ async fn a_thousand_idle_shards_are_polled_on_time_beside_a_full_one() {
     sleep(ms(252)).await;
     assert_eq!(job.sink.taken().len(), 999);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_small_stuck_record_leaves_the_overdraft_to_a_large_one() {
+    let mut job = Job::new(2);
+    (job.source.max_buffer, job.stream.contents.lock().page_records) = (64 << 10, 1);
+    let put_large = |shard| {
+        job.stream.put_in(shard, "large", 0);
+        job.stream.amend(shard, serde_json::json!({"padding": "x".repeat(100_000)}));
+    };
+    put_large(0);
+    job.stream.put_in(0, "stuck", 0);
+    job.sink.answer(|(key, _)| (ms(if key == "stuck" { 3_600_000 } else { 0 }), Ok(())));
+    let _stage = job.run(0, 1).await;
+    sleep(ms(5000)).await;
+    put_large(1);
+    job.sink.until_taken(2).await;
+}

@@ -281,3 +281,42 @@ async fn the_state_of_format_1_opens_whole() {
     );
     assert_eq!(found, include_str!("../../fixtures/state-format-1.txt"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn loss_is_reported_where_no_read_has_ever_succeeded() {
+    let job = Job::new(1);
+    job.stream.contents.lock().retention = ms(60_000);
+    job.stream.contents.lock().is_unreadable = true;
+    let outcome = job.run(0, 1).await.join_timeout(ms(200_000)).await;
+    assert_eq!(outcome.unwrap().unwrap_err().kind(), ErrorKind::DataLoss);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_child_raises_no_alarm_for_what_its_ancestors_hold() {
+    let mut job = Job::new(1);
+    job.stream.contents.lock().retention = ms(60_000);
+    job.stream.put("nearly expired");
+    sleep(ms(58_000)).await;
+    job.stream.split(0);
+    job.sink.answer(|_| (ms(4000), Ok(())));
+    let stage = job.run(0, 1).await;
+    sleep(ms(100_000)).await;
+    stage.stop().await.unwrap();
+
+    job.stream.merge(1, 2);
+    job.stream.split(3);
+    job.source.lineage = Lineage::Ignore;
+    job.catch_up(1).await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_view_that_cannot_be_renewed_ends_no_handover() {
+    let job = Job::new(2);
+    let _stages = (job.run(1, 2).await, job.run(0, 1).await);
+    job.storage.0.lock().failing = Some("generations");
+    sleep(ms(30_000)).await;
+    job.stream.write(80, 40);
+    job.sink.until_taken(80).await;
+    sleep(ms(5000)).await;
+    job.assert_once_in_order();
+}

@@ -38,6 +38,7 @@ pub struct Contents {
     pub written: Written,
     pub page_records: usize,
     pub retention: Duration,
+    pub is_unreadable: bool,
     /// Starts near a change of length, where comparing digits as text goes wrong.
     sequence: u64,
 }
@@ -59,6 +60,7 @@ impl MemoryStream {
             written: Written::default(),
             page_records: 10_000,
             retention: Duration::from_hours(24),
+            is_unreadable: false,
             sequence: 900,
         };
         let stream = Self { contents: Arc::new(Mutex::new(contents)), began: Instant::now() };
@@ -137,6 +139,15 @@ impl MemoryStream {
         });
     }
 
+    /// Adds fields to the shard's last record, or replaces them.
+    pub fn amend(&self, shard: usize, fields: serde_json::Value) {
+        let contents = &mut *self.contents.lock();
+        let data = &mut contents.shards[shard].records.last_mut().unwrap().data;
+        let mut object: serde_json::Map<_, _> = serde_json::from_slice(data).unwrap();
+        object.extend(fields.as_object().unwrap().clone());
+        *data = serde_json::to_vec(&object).unwrap();
+    }
+
     pub fn put(&self, key: &str) {
         self.put_in(self.shard_of(key), key, self.now());
     }
@@ -166,7 +177,7 @@ impl MemoryStream {
     pub fn read(&self, shard: usize, from: &ReadFrom, limit: usize) -> Result<Reading, ReadError> {
         let contents = self.contents.lock();
         let stored = Some(&contents.shards[shard])
-            .filter(|stored| !stored.is_expired)
+            .filter(|stored| !stored.is_expired && !contents.is_unreadable)
             .ok_or_else(|| ReadError::transient("no such shard"))?;
         let start = stored.records.partition_point(|record| match from {
             ReadFrom::Start => false,

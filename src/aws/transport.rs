@@ -1,0 +1,105 @@
+//! HTTP connections with small buffers. The SDK's own keep about 400 KiB each, which a thousand shards cannot afford.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use aws_config::SdkConfig;
+use aws_smithy_runtime_api::client::http::{
+    HttpConnector, HttpConnectorFuture, SharedHttpClient, SharedHttpConnector, http_client_fn,
+};
+use aws_smithy_runtime_api::client::orchestrator::HttpRequest;
+use aws_smithy_runtime_api::client::result::ConnectorError;
+use aws_smithy_types::body::SdkBody;
+use hyper_rustls::{ConfigBuilderExt, HttpsConnector, HttpsConnectorBuilder};
+use hyper_util::client::legacy::{Client, connect};
+use hyper_util::client::proxy::matcher::Matcher;
+use hyper_util::rt::{TokioExecutor, TokioTimer};
+use rustls::{ClientConfig, RootCertStore};
+
+use super::CONNECT_TIMEOUT;
+use crate::model::{Error, ErrorKind, Result};
+
+const PING_INTERVAL: Duration = Duration::from_secs(10);
+
+pub(crate) type Connector = HttpsConnector<connect::HttpConnector>;
+
+/// The system's roots are loaded only where they are needed, so plain HTTP works without any.
+pub(crate) fn tls_config(needs_roots: bool) -> Result<ClientConfig> {
+    let config = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()));
+    let config = config.with_safe_default_protocol_versions().expect("the provider has the default versions");
+    let config = if needs_roots {
+        config.with_native_roots()
+    } else {
+        Ok(config.with_root_certificates(RootCertStore::empty()))
+    };
+    let no_roots =
+        |cause| Error::new(ErrorKind::Settings, format_args!("{cause}; install ca-certificates or set SSL_CERT_FILE"));
+    Ok(config.map_err(no_roots)?.with_no_client_auth())
+}
+
+pub(crate) fn connector(tls: ClientConfig, connect_timeout: Duration, offers_http2: bool) -> Connector {
+    let mut tcp = connect::HttpConnector::new();
+    tcp.set_nodelay(true);
+    tcp.enforce_http(false);
+    tcp.set_connect_timeout(Some(connect_timeout));
+    let builder = HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http().enable_http1();
+    if offers_http2 { builder.enable_http2().wrap_connector(tcp) } else { builder.wrap_connector(tcp) }
+}
+
+/// Wide connections cost less CPU, and narrow ones less memory.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Width {
+    Wide,
+    Narrow,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Transport(Option<ClientConfig>);
+
+impl Transport {
+    /// A client that the caller gave, and the SDK's own where a proxy applies, are left in place.
+    pub fn new(config: &SdkConfig) -> Self {
+        let usual = || format!("https://kinesis.{}.amazonaws.com", config.region().map_or("", AsRef::as_ref));
+        let endpoint = config.endpoint_url().map_or_else(usual, Into::into);
+        let is_proxied = endpoint.parse().is_ok_and(|uri| Matcher::from_env().intercept(&uri).is_some());
+        let is_ours = config.http_client().is_none() && !is_proxied;
+        // A single service's endpoint may use TLS though the common one does not, so missing roots matter only later.
+        Self(is_ours.then(|| tls_config(true).or_else(|_| tls_config(false)).ok()).flatten())
+    }
+
+    /// A pool of connections. Subscriptions need HTTP/2, and take a pool each, so that a held one stalls no other.
+    pub fn pool(&self, width: Width, offers_http2: bool) -> Option<SharedHttpClient> {
+        let (buffer, window) = match width {
+            Width::Wide => (256 << 10, 512 << 10),
+            Width::Narrow => (16 << 10, 64 << 10),
+        };
+        let client = Client::builder(TokioExecutor::new())
+            .timer(TokioTimer::new())
+            .pool_timer(TokioTimer::new())
+            .http1_max_buf_size(buffer)
+            .http2_initial_stream_window_size(window)
+            .http2_keep_alive_interval(PING_INTERVAL)
+            .build(connector(self.0.clone()?, CONNECT_TIMEOUT, offers_http2));
+        let pool = SharedHttpConnector::new(Pool(client));
+        Some(http_client_fn(move |_, _| pool.clone()))
+    }
+}
+
+#[derive(Debug)]
+struct Pool(Client<Connector, SdkBody>);
+
+impl HttpConnector for Pool {
+    fn call(&self, request: HttpRequest) -> HttpConnectorFuture {
+        let sent = request.try_into_http1x().map(|request| self.0.request(request));
+        HttpConnectorFuture::new(async move {
+            let response = sent
+                .map_err(|cause| ConnectorError::user(cause.into()))?
+                .await
+                .map_err(|cause| ConnectorError::io(cause.into()))?;
+            response
+                .map(SdkBody::from_body_1_x)
+                .try_into()
+                .map_err(|cause| ConnectorError::other(Box::new(cause), None))
+        })
+    }
+}
