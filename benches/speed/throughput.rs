@@ -23,9 +23,16 @@ enum Consumer {
     Floor,
     Null,
     FanOut,
-    Lines,
+    Lines(Outlet),
     Http { batch_size: usize },
     Library { mimalloc: bool, batch_size: usize },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Outlet {
+    DevNull,
+    Pipe,
+    File,
 }
 
 use Consumer::{Bare, FanOut, Floor, Http, Library, Lines, Null};
@@ -41,14 +48,14 @@ impl Consumer {
             Floor => "floor: drop the body".into(),
             Null => "binary, null sink".into(),
             FanOut => "binary, null sink, fan-out".into(),
-            Lines => "binary, JSON lines".into(),
+            Lines(outlet) => format!("binary, JSON lines, stdout to {outlet:?}"),
             Http { batch_size } => format!("binary, HTTP, batches of {batch_size}"),
             Library { mimalloc, batch_size } => format!("64 workers, batches of {batch_size}, {}", allocator(mimalloc)),
         }
     }
 
     fn command(self, url: &str, state: &Path) -> anyhow::Result<Command> {
-        let is_binary = matches!(self, Null | FanOut | Lines | Http { .. });
+        let is_binary = matches!(self, Null | FanOut | Lines(_) | Http { .. });
         let mut command = if is_binary { shardmux(url, state) } else { command(std::env::current_exe()?, url) };
         command.args(is_binary.then_some("--until-caught-up")).env("SHARDMUX_SOURCE__POLL_INTERVAL", "0");
         command.envs(
@@ -63,7 +70,7 @@ impl Consumer {
             }
             Null => command.args(["--sink", "null"]),
             FanOut => command.args(["--sink", "null", "--consumer", "bench"]),
-            Lines => command.args(["--sink", "stdout"]),
+            Lines(_) => command.args(["--sink", "stdout"]),
             Http { batch_size } => {
                 command.args(["--sink", &format!("{url}/in")]).env("SHARDMUX_DMUX__BATCH_SIZE", batch_size.to_string())
             }
@@ -75,7 +82,13 @@ impl Consumer {
     fn measure(self, url: &str, data: Data) -> anyhow::Result<(f64, f64)> {
         let folder = tempfile::tempdir()?;
         let (state, output) = (folder.path().join("state"), folder.path().join("output"));
-        let id = self.command(url, &state)?.stdout(File::create(&output)?).spawn()?.id();
+        let stdout = match self {
+            Lines(Outlet::DevNull) => Stdio::null(),
+            Lines(Outlet::Pipe) => Stdio::piped(),
+            _ => File::create(&output)?.into(),
+        };
+        let mut child = self.command(url, &state)?.stdout(stdout).spawn()?;
+        let (id, piped) = (child.id(), child.stdout.take().map(count_record_lines));
         // SAFETY: `rusage` is plain numbers, and both pointers are to live locals.
         let (status, usage) = unsafe {
             let (mut status, mut usage) = (-1, std::mem::zeroed::<libc::rusage>());
@@ -83,12 +96,12 @@ impl Consumer {
             (status, usage)
         };
         ensure!(status == 0, "{} failed", self.name());
-        let mut lines = BufReader::new(File::open(output)?).lines().map_while(Result::ok);
         let delivered = match self {
             Floor => data.records,
-            Bare { .. } | Library { .. } => lines.next().context("no count")?.parse()?,
-            Lines => lines.filter(|line| line.starts_with(r#"{"type":"record""#)).count(),
-            Null | FanOut | Http { .. } => {
+            Bare { .. } | Library { .. } => std::fs::read_to_string(output)?.trim().parse()?,
+            Lines(Outlet::Pipe) => piped.context("no pipe")?,
+            Lines(Outlet::File) => count_record_lines(File::open(output)?),
+            Null | FanOut | Http { .. } | Lines(Outlet::DevNull) => {
                 let state = tokio::task::block_in_place(|| {
                     tokio::runtime::Handle::current().block_on(async { StateStore::folder(state)?.load().await })
                 })?;
@@ -100,6 +113,11 @@ impl Consumer {
         let seconds = |time: libc::timeval| time.tv_sec as f64 + time.tv_usec as f64 / 1e6;
         Ok((seconds(usage.ru_utime) + seconds(usage.ru_stime), usage.ru_maxrss as f64 / 1024.0))
     }
+}
+
+fn count_record_lines(output: impl std::io::Read) -> usize {
+    let lines = BufReader::with_capacity(1 << 16, output).split(b'\n').map_while(Result::ok);
+    lines.filter(|line| line.starts_with(br#"{"type":"record""#)).count()
 }
 
 /// Runs the consumers in turn, round after round, and prints each beside the first. Gives their median rates.
@@ -137,10 +155,21 @@ fn table(title: &str, data: Data, consumers: &[Consumer]) -> anyhow::Result<Vec<
 
 pub fn compare() -> anyhow::Result<()> {
     let on_system = Library { mimalloc: false, batch_size: 256 };
-    let consumers = [BASELINE, Bare { mimalloc: true }, Floor, Null, Lines, LIBRARY, on_system, FanOut];
+    let consumers = [
+        BASELINE,
+        Bare { mimalloc: true },
+        Floor,
+        Null,
+        Lines(Outlet::DevNull),
+        Lines(Outlet::Pipe),
+        Lines(Outlet::File),
+        LIBRARY,
+        on_system,
+        FanOut,
+    ];
     table("100 B", SMALL, &consumers)?;
     table("1 KiB", LARGE, &consumers)?;
-    table("100 B, in aggregates of 100", Data { parts: 100, page: 100, ..SMALL }, &[Null, Lines])?;
+    table("100 B, in aggregates of 100", Data { parts: 100, page: 100, ..SMALL }, &[Null, Lines(Outlet::DevNull)])?;
     let one_by_one = [Http { batch_size: 1 }, Http { batch_size: 100 }, Library { mimalloc: true, batch_size: 1 }];
     table("100 B, with a request or call for each record or batch", Data { records: 200_000, ..SMALL }, &one_by_one)
         .map(drop)

@@ -50,6 +50,7 @@ pub(crate) fn write_record(out: &mut Vec<u8>, record: RawRecord<'_>) {
     RecordWriter::for_shard_of(record).write(out, record);
 }
 
+#[inline]
 fn put_text(out: &mut Vec<u8>, text: &str) {
     json_escape_simd::escape_into(text, out);
 }

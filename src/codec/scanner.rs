@@ -6,7 +6,13 @@ use crate::model::{Records, is_sequence, time};
 
 /// Reads the `Records` array that opens `body`'s object or follows plain fields, and gives where its elements lie.
 pub(super) fn scan(body: &[u8]) -> Option<(Records, std::ops::Range<usize>)> {
-    let mut scanner = Scanner { text: simdutf8::basic::from_utf8(body).ok()?, at: 0, unescaped: String::new() };
+    let mut scanner = Scanner {
+        text: simdutf8::basic::from_utf8(body).ok()?,
+        at: 0,
+        unescaped: String::new(),
+        sequence_length: 0,
+        last_arrival: None,
+    };
     scanner.expect(b'{')?;
     while scanner.name()? != "Records" {
         scanner.skip_value()?;
@@ -29,6 +35,9 @@ struct Scanner<'a> {
     text: &'a str,
     at: usize,
     unescaped: String,
+    /// Neighbouring records mostly share these, which saves a search and a parse.
+    sequence_length: usize,
+    last_arrival: Option<(&'a [u8], i64)>,
 }
 
 impl<'a> Scanner<'a> {
@@ -83,23 +92,47 @@ impl<'a> Scanner<'a> {
         self.general::<serde::de::IgnoredAny>().map(drop)
     }
 
+    #[inline]
+    fn sequence(&mut self) -> Option<&'a str> {
+        let (rest, end) = (self.rest(), self.sequence_length + 1);
+        let is_quoted = rest.first() == Some(&b'"') && rest.get(end) == Some(&b'"');
+        if let Some(digits) =
+            self.text.get(self.at + 1..self.at + end).filter(|digits| is_quoted && is_sequence(digits))
+        {
+            self.at += end + 1;
+            return Some(digits);
+        }
+        self.quoted().filter(|digits| is_sequence(digits)).inspect(|digits| self.sequence_length = digits.len())
+    }
+
     /// The key, or none where it had escapes and lies in `unescaped`.
     #[inline]
     fn key(&mut self) -> Option<Option<&'a str>> {
-        let start = self.at;
-        match self.quoted()? {
-            key if is_plain(key) => Some(Some(key)),
-            _ => {
-                self.at = start;
-                self.unescaped = self.general()?;
-                Some(None)
-            }
+        let inside = (self.peek()? == b'"').then(|| &self.rest()[1..])?;
+        let length = inside.iter().position(|byte| !is_plain_byte(*byte))?;
+        if inside[length] != b'"' {
+            self.unescaped = self.general()?;
+            return Some(None);
         }
+        self.at += length + 2;
+        Some(Some(self.text.get(self.at - length - 1..self.at - 1)?))
+    }
+
+    #[inline]
+    fn arrival(&mut self) -> Option<i64> {
+        let (rest, start) = (self.rest(), self.at);
+        if let Some((text, arrival)) = self.last_arrival.filter(|(text, _)| rest.starts_with(text)) {
+            self.at += text.len() - 1;
+            return Some(arrival);
+        }
+        let arrival = self.milliseconds()?;
+        // With the byte that follows, so that a longer number does not match.
+        self.last_arrival = Some((rest.get(..=self.at - start)?, arrival));
+        Some(arrival)
     }
 
     /// Ten digits with up to three decimals are whole milliseconds, and need no float.
-    #[inline]
-    fn arrival(&mut self) -> Option<i64> {
+    fn milliseconds(&mut self) -> Option<i64> {
         self.peek()?;
         let rest = self.rest();
         let (mut millis, mut digits, mut point, mut at) = (0i64, 0, None, 0);
@@ -132,7 +165,7 @@ impl<'a> Scanner<'a> {
             let is_repeated = if self.takes(br#""Data":"#) {
                 data.replace(self.quoted()?).is_some()
             } else if self.takes(br#""SequenceNumber":"#) {
-                sequence.replace(self.quoted().filter(|digits| is_sequence(digits))?).is_some()
+                sequence.replace(self.sequence()?).is_some()
             } else if self.takes(br#""PartitionKey":"#) {
                 key.replace(self.key()?).is_some()
             } else if self.takes(br#""ApproximateArrivalTimestamp":"#) {
@@ -160,7 +193,13 @@ impl<'a> Scanner<'a> {
     }
 }
 
+/// Whether JSON writes the byte as it is.
+#[inline]
+fn is_plain_byte(byte: u8) -> bool {
+    byte >= b' ' && byte != b'\\' && byte != b'"'
+}
+
 #[inline]
 fn is_plain(text: &str) -> bool {
-    text.bytes().fold(true, |plain, byte| plain & (byte >= b' ') & (byte != b'\\'))
+    text.bytes().all(is_plain_byte)
 }

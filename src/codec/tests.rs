@@ -80,11 +80,13 @@ impl Author {
     }
 
     fn record(&mut self) -> String {
-        let sequence: String = (0..self.random.usize(1..=129)).map(|_| self.random.digit(10)).collect();
+        let length = if self.random.bool() { 56 } else { self.random.usize(1..=129) };
+        let sequence: String = (0..length).map(|_| self.random.digit(10)).collect();
         let data: Vec<_> = (0..self.random.usize(..200)).map(|_| self.random.u8(..)).collect();
         let letters = ['k', '7', '/', '"', '\\', '\n', '\0', 'é', '🔑', '}', ' '];
         let key: String = (0..self.random.usize(..12)).map(|_| letters[self.random.usize(..letters.len())]).collect();
-        let millis = self.random.i64(1_000_000_000_000..9_999_999_999_999);
+        let millis = [1_798_200_000_000, 1_798_200_000_120, self.random.i64(1_000_000_000_000..9_999_999_999_999)]
+            [self.random.usize(..3)];
         let arrival = match self.random.u8(..7) {
             0 => format!("{}", millis / 1000),
             1 => format!("{:E}", millis as f64 / 1000.0),

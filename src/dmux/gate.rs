@@ -1,6 +1,7 @@
 //! Key order: of each key's items only the oldest unsettled one is out; the others wait here in a chain.
 
 use std::hash::BuildHasher;
+use std::num::NonZeroU64;
 
 use foldhash::HashMap;
 use foldhash::quality::FixedState;
@@ -15,9 +16,9 @@ pub(super) type Ticket = u32;
 struct Slot<T> {
     item: Option<T>,
     age: u64,
-    batch: usize,
+    batch: u32,
     /// A hash of scope and key. Two keys with the same one merely wait for each other.
-    lane: Option<u64>,
+    lane: Option<NonZeroU64>,
     next: Option<Ticket>,
 }
 
@@ -30,7 +31,7 @@ struct Batch {
 pub(super) struct Gate<T> {
     slots: Slab<Slot<T>>,
     batches: Slab<Batch>,
-    tails: HashMap<u64, Ticket>,
+    tails: HashMap<NonZeroU64, Ticket>,
     admitted: u64,
     keeps_order: bool,
 }
@@ -42,10 +43,10 @@ impl<T: Item> Gate<T> {
 
     /// Takes a batch that is not empty, and adds to `freed` the items that wait for no other.
     pub fn admit(&mut self, id: BatchId, items: Vec<T>, now: Instant, freed: &mut Vec<Ticket>) {
-        let batch = self.batches.insert(Batch { id, unsettled: items.len(), admitted: now });
+        let batch = self.batches.insert(Batch { id, unsettled: items.len(), admitted: now }) as u32;
         for item in items {
             let key = item.key().filter(|_| self.keeps_order);
-            let lane = key.map(|key| FixedState::default().hash_one((item.scope(), key)));
+            let lane = key.map(|key| NonZeroU64::MIN | FixedState::default().hash_one((item.scope(), key)));
             let ticket =
                 self.slots.insert(Slot { item: Some(item), age: self.admitted, batch, lane, next: None }) as Ticket;
             self.admitted += 1;
@@ -64,8 +65,9 @@ impl<T: Item> Gate<T> {
             (None, Some(lane)) => drop(self.tails.remove(&lane)),
             (None, None) => {}
         }
-        self.batches[batch].unsettled -= 1;
-        (self.batches[batch].unsettled == 0).then(|| self.batches.remove(batch).id)
+        let unsettled = &mut self.batches[batch as usize].unsettled;
+        *unsettled -= 1;
+        (*unsettled == 0).then(|| self.batches.remove(batch as usize).id)
     }
 
     pub fn item(&self, ticket: Ticket) -> &T {
@@ -98,7 +100,7 @@ impl<T: Item> Gate<T> {
     }
 
     pub fn admitted_at(&self, ticket: Ticket) -> Instant {
-        self.batches[self.slot(ticket).batch].admitted
+        self.batches[self.slot(ticket).batch as usize].admitted
     }
 
     pub fn pending_batches(&self) -> usize {

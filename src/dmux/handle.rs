@@ -9,23 +9,24 @@ use tokio::sync::{mpsc, oneshot};
 use super::outlets::SharedSideline;
 use super::settings::check_size;
 use super::stage::{Command, Stage};
-use super::{Distributor, DistributorType, DmuxSettings, Fnv1a, Hash, KeyOrdered, RoundRobin, Sideline, Sink, Source};
+use super::{Distributor, DistributorType, DmuxSettings, Fnv1a, Hash, RoundRobin, Sideline, Sink, Source};
 use crate::model::{Error, ErrorKind, Result, Watched};
 
 /// Sets up a stage.
 pub struct Dmux {
     pub(super) settings: DmuxSettings,
-    pub(super) distributor: Box<dyn Distributor>,
+    /// None for `KeyOrdered`, which saves looking at each key a second time.
+    pub(super) distributor: Option<Box<dyn Distributor>>,
     pub(super) drain_timeout: Duration,
 }
 
 impl Dmux {
     /// A stage with these settings and a drain timeout of 25 s.
     pub fn new(settings: DmuxSettings) -> Self {
-        let distributor: Box<dyn Distributor> = match settings.distributor_type {
-            DistributorType::KeyOrdered => Box::new(KeyOrdered),
-            DistributorType::Hash => Box::new(Hash(Fnv1a)),
-            DistributorType::RoundRobin => Box::new(RoundRobin::default()),
+        let distributor: Option<Box<dyn Distributor>> = match settings.distributor_type {
+            DistributorType::KeyOrdered => None,
+            DistributorType::Hash => Some(Box::new(Hash(Fnv1a))),
+            DistributorType::RoundRobin => Some(Box::new(RoundRobin::default())),
         };
         Self { settings, distributor, drain_timeout: Duration::from_secs(25) }
     }
@@ -33,7 +34,7 @@ impl Dmux {
     /// Replaces the distributor that the settings name.
     #[must_use]
     pub fn distributor(self, distributor: impl Distributor) -> Self {
-        Self { distributor: Box::new(distributor), ..self }
+        Self { distributor: Some(Box::new(distributor)), ..self }
     }
 
     /// How long a stop waits for deliveries in flight.

@@ -34,6 +34,7 @@ impl<V: Send + Sync + 'static> Item for (String, V) {
 }
 
 impl<T: Send + Sync + 'static> Item for Record<T> {
+    #[inline]
     fn key(&self) -> Option<&str> {
         self.raw().key()
     }

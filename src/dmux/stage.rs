@@ -46,7 +46,7 @@ pub(super) struct Stage<S: Source, K> {
     sink: K,
     sideline: Option<SharedSideline<S::Item>>,
     settings: DmuxSettings,
-    distributor: Box<dyn Distributor>,
+    distributor: Option<Box<dyn Distributor>>,
     drain_timeout: Duration,
     gate: Gate<S::Item>,
     /// Items that the gate has let through and that are not yet routed.
@@ -76,7 +76,7 @@ impl<S: Source, K: Sink<S::Item>> Stage<S, K> {
     ) -> Self {
         stats.size.store(dmux.settings.size as u64, Relaxed);
         Self {
-            gate: Gate::new(dmux.distributor.keeps_key_order()),
+            gate: Gate::new(dmux.distributor.as_ref().is_none_or(|distributor| distributor.keeps_key_order())),
             freed: Vec::new(),
             ready: Ready::new(dmux.settings.size),
             workers: Workers::new(dmux.settings.size),

@@ -30,6 +30,7 @@ pub struct FetcherBuilder<T = ()> {
     pub(crate) flush: Option<Flush>,
     /// Copies of a record's data that are made before it is settled. They count against the budget.
     pub(crate) copies: usize,
+    pub(crate) in_runs: bool,
 }
 
 impl Fetcher {
@@ -56,6 +57,7 @@ impl Fetcher {
             until_caught_up: false,
             flush: None,
             copies: 1,
+            in_runs: false,
         }
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use tokio::sync::mpsc;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::OutOfRange;
@@ -26,6 +26,8 @@ use crate::model::{
 const PATIENCE: Duration = Duration::from_secs(5);
 /// A place is refused for good once a listing has had time to show a recreated stream.
 const REFUSALS: u32 = 4;
+/// Reading further ahead of a consumer that takes nothing would only fill memory and cool the caches.
+const READ_AHEAD_BYTES: usize = 1 << 20;
 const LOSS_SLACK: Duration = Duration::from_secs(60);
 /// Every wait for alignment is cut short this often, since the shard's own progress wakes nobody.
 const ALIGNMENT_RECHECK: Duration = Duration::from_millis(250);
@@ -37,6 +39,7 @@ pub(super) struct ShardTask<T> {
     pages: mpsc::UnboundedSender<Prepared<T>>,
     reader: Box<dyn ShardReader>,
     account: Arc<Account>,
+    read_ahead: Arc<Semaphore>,
     pacer: Pacer,
     unpacker: Unpacker,
     stamper: Stamper<T>,
@@ -76,6 +79,7 @@ impl<T: Send + 'static> ShardTask<T> {
         Self {
             reader: stream.publisher.open(&shard),
             account: shared.budget.open(),
+            read_ahead: Arc::new(Semaphore::new(READ_AHEAD_BYTES)),
             pacer: Pacer::new(shared.source.poll_interval, shared.source.max_records),
             unpacker: Unpacker {
                 from,
@@ -106,6 +110,7 @@ impl<T: Send + 'static> ShardTask<T> {
             if due > Instant::now() {
                 sleep_until(due).await;
             }
+            self.wait_for_consumer().await;
             self.wait_for_alignment().await;
             let (cost, record_cost) = self.last_cost;
             let lease = self.wait_for_budget(if cost > 0 { record_cost } else { 0 }, cost, &mut None).await;
@@ -158,6 +163,16 @@ impl<T: Send + 'static> ShardTask<T> {
         };
         self.obstruct(None);
         outcome
+    }
+
+    async fn wait_for_consumer(&mut self) {
+        if self.read_ahead.available_permits() == 0 {
+            let why = Activity::new(
+                Reason::BudgetFull,
+                "budget full: the sink is slower than the shard (dmux.sink_queue_size)",
+            );
+            self.held(why, self.read_ahead.clone().acquire_owned(), || ()).await.ok();
+        }
     }
 
     async fn wait_for_alignment(&mut self) {
@@ -297,7 +312,7 @@ impl<T: Send + 'static> ShardTask<T> {
                 shared.data_warnings.warn(format_args!("{count} records of {key} {what}"));
             }
         }
-        let page = Arc::new(page);
+        let (page, queued_bytes) = (Arc::new(page), lease.bytes().min(self.read_ahead.available_permits()));
         let is_open = shared.update(key, |state| {
             if stamped.has_time {
                 state.timeless.note_read(false, Instant::now());
@@ -311,7 +326,8 @@ impl<T: Send + 'static> ShardTask<T> {
             }
         });
         if is_open == Some(true) && !stamped.values.is_empty() {
-            self.pages.send(Prepared { page, values: stamped.values }).ok();
+            let _queued = self.read_ahead.clone().try_acquire_many_owned(queued_bytes as u32).ok();
+            self.pages.send(Prepared { page, values: stamped.values, _queued }).ok();
         }
     }
 
@@ -393,4 +409,4 @@ impl<T: Send + 'static> ShardTask<T> {
 }
 
 /// Records that were read and did not fit yet. Without a permit they are read again instead.
-type Leftover = (crate::model::Records, tokio::sync::OwnedSemaphorePermit);
+type Leftover = (crate::model::Records, OwnedSemaphorePermit);

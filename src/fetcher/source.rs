@@ -3,21 +3,21 @@
 use std::fmt;
 use std::sync::Arc;
 
-use tokio::sync::{Mutex, mpsc};
+use tokio::sync::{Mutex, OwnedSemaphorePermit, mpsc};
 
 use super::FetcherHandle;
 use super::shared::{Control, Phase, Shared};
 use crate::dmux::{BatchId, Failure, Flow, Item, Source};
 use crate::model::{Error, ErrorKind, Event, Page, Record, Result, Run, Value};
 
-/// The data in one run, which bounds the buffer of a sink that writes lines.
-const RUN_BYTES: usize = 128 << 10;
 const LINE_BYTES: usize = 200;
 
 pub(super) struct Prepared<T> {
     pub page: Arc<Page>,
     /// One for each record that is not dropped.
     pub values: Vec<Value<T>>,
+    /// Holds the shard's next read back while the page waits to be taken.
+    pub _queued: Option<OwnedSemaphorePermit>,
 }
 
 impl<T> Prepared<T> {
@@ -182,17 +182,22 @@ impl<T: Send + Sync + 'static> Source for Fetcher<T> {
 }
 
 /// The fetcher for sinks that write a shard's records in order, which need no gate for each key.
-pub(crate) struct Runs(pub Fetcher);
+pub(crate) struct Runs {
+    pub fetcher: Fetcher,
+    /// About how many bytes of lines a run makes. A stop waits for the runs in flight.
+    pub run_bytes: usize,
+    pub workers: usize,
+}
 
 impl Source for Runs {
     type Item = Run;
 
     async fn emit_batch(&self, _id: BatchId) -> Result<Option<Vec<Run>>> {
-        let Prepared { page, .. } = self.0.next_page().await;
+        let Prepared { page, .. } = self.fetcher.next_page().await;
         let (mut runs, mut start, mut bytes) = (Vec::new(), 0, 0);
         for (index, entry) in page.records.entries.iter().enumerate() {
             bytes += LINE_BYTES + page.records.data(entry).len();
-            if bytes >= RUN_BYTES || index + 1 == page.records.len() {
+            if bytes >= self.run_bytes || index + 1 == page.records.len() {
                 runs.push(Run { page: page.clone(), range: start..index + 1 });
                 (start, bytes) = (index + 1, 0);
             }
@@ -201,26 +206,26 @@ impl Source for Runs {
     }
 
     fn settled(&self, runs: &[Run]) {
-        runs.iter().for_each(|run| self.0.shared().settle(&run.page, run.range.clone()));
+        runs.iter().for_each(|run| self.fetcher.shared().settle(&run.page, run.range.clone()));
     }
 
     fn paused(&self, is_paused: bool) {
-        self.0.paused(is_paused);
+        self.fetcher.paused(is_paused);
     }
 
     fn max_pending(&self) -> usize {
-        self.0.max_pending()
+        self.workers + 1
     }
 
     async fn next_event(&self) -> Option<Event> {
-        self.0.next_event().await
+        self.fetcher.next_event().await
     }
 
     async fn next_flow(&self, current: Flow) -> Result<Flow> {
-        self.0.next_flow(current).await
+        self.fetcher.next_flow(current).await
     }
 
     async fn close(&self) -> Result<()> {
-        self.0.close().await
+        self.fetcher.close().await
     }
 }

@@ -82,7 +82,10 @@ impl<T: Send + Sync + 'static> FetcherBuilder<T> {
             tasks.spawn(tracker::track(tracker, shared.clone(), period));
         }
         let (pages, prepared) = mpsc::unbounded_channel();
-        let (hooks, pricing) = (Arc::new(self.hooks), Pricing { copies: self.copies, value_bytes: 3 * size_of::<T>() });
+        let (hooks, pricing) = (
+            Arc::new(self.hooks),
+            Pricing { copies: self.copies, value_bytes: 3 * size_of::<T>(), in_runs: self.in_runs },
+        );
         let for_tasks = shared.clone();
         let spawn: Spawn = Box::new(move |tasks, begin, delay| {
             tasks.spawn(ShardTask::new(for_tasks.clone(), begin, hooks.clone(), pricing, pages.clone()).run(delay))

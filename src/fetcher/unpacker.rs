@@ -6,8 +6,9 @@ use crate::aws::ReadFrom;
 use crate::codec::kpl::{self, Aggregate};
 use crate::model::{Entry, Position, Records, SequenceNumber};
 
-/// The bookkeeping of a record and of a page on their way through the ledger, the gate, the queues and the retries.
-const RECORD_OVERHEAD: usize = 384;
+/// The bookkeeping of a record in its page and the ledger, and on its way through the gate, the queues and the retries.
+const IN_PAGE: usize = 80;
+const IN_STAGE: usize = 304;
 const PAGE_OVERHEAD: usize = 512;
 
 /// What a record takes of the byte budget.
@@ -16,11 +17,13 @@ pub(super) struct Pricing {
     /// Copies of the data that a deserializer or a sink makes.
     pub copies: usize,
     pub value_bytes: usize,
+    /// Records go to the sink in runs, so the stage keeps nothing for each.
+    pub in_runs: bool,
 }
 
 impl Pricing {
     fn record(self, text: usize, data: usize) -> usize {
-        RECORD_OVERHEAD + self.value_bytes + (text + data) * (1 + self.copies)
+        IN_PAGE + if self.in_runs { 0 } else { IN_STAGE } + self.value_bytes + (text + data) * (1 + self.copies)
     }
 
     pub fn page(self, records: &Records) -> usize {

@@ -15,11 +15,13 @@ struct Span {
 impl Span {
     const NONE: Self = Self { start: u32::MAX, end: u32::MAX };
 
+    #[inline]
     fn new(start: usize, end: usize) -> Self {
         let narrow = |at: usize| u32::try_from(at).expect("a page is smaller than 4 GiB");
         Self { start: narrow(start), end: narrow(end) }
     }
 
+    #[inline]
     fn range(self) -> Range<usize> {
         self.start as usize..self.end as usize
     }
@@ -64,6 +66,7 @@ impl Records {
         self.index(sequence, key, start, arrival)
     }
 
+    #[inline]
     pub fn push_base64(
         &mut self,
         sequence: &str,
@@ -77,6 +80,7 @@ impl Records {
         Ok(())
     }
 
+    #[inline]
     fn index(&mut self, sequence: &str, key: Option<&str>, data_start: usize, arrival: i64) -> &mut Entry {
         let entry = Entry {
             sequence: self.push_text(sequence),
@@ -92,20 +96,24 @@ impl Records {
         self.entries.push_mut(entry)
     }
 
+    #[inline]
     fn push_text(&mut self, text: &str) -> Span {
         let start = self.text.len();
         self.text.push_str(text);
         Span::new(start, self.text.len())
     }
 
+    #[inline]
     pub fn sequence(&self, entry: &Entry) -> &str {
         &self.text[entry.sequence.range()]
     }
 
+    #[inline]
     pub fn key(&self, entry: &Entry) -> Option<&str> {
         (entry.key.start != Span::NONE.start).then(|| &self.text[entry.key.range()])
     }
 
+    #[inline]
     pub fn data(&self, entry: &Entry) -> &[u8] {
         &self.data[entry.data.range()]
     }
@@ -148,10 +156,12 @@ pub(crate) struct Page {
 }
 
 impl Page {
+    #[inline]
     pub fn record(&self, index: usize) -> RawRecord<'_> {
         RawRecord { page: self, index }
     }
 
+    #[inline]
     pub fn offsets(&self) -> Range<u64> {
         self.first_offset..self.first_offset + self.records.len() as u64
     }

@@ -10,9 +10,16 @@ use super::{Error, ErrorKind, duration, time};
 
 const MOST_DIGITS: usize = 129;
 
+#[inline]
 pub(crate) fn is_sequence(text: &str) -> bool {
-    // A fold has no early exit, so it is vectorised.
-    (1..=MOST_DIGITS).contains(&text.len()) && text.bytes().fold(true, |digits, byte| digits & byte.is_ascii_digit())
+    // A block of fixed size without an early exit becomes a few vector instructions. The last block overlaps.
+    let are_digits = |block: &[u8; 16]| block.iter().fold(true, |digits, byte| digits & (byte.wrapping_sub(b'0') < 10));
+    match text.as_bytes().last_chunk() {
+        Some(last) => {
+            text.len() <= MOST_DIGITS && are_digits(last) && text.as_bytes().as_chunks().0.iter().all(are_digits)
+        }
+        None => !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit()),
+    }
 }
 
 pub(crate) fn compare_sequences(left: &str, right: &str) -> Ordering {

@@ -11,6 +11,7 @@ pub struct RawRecord<'a> {
 }
 
 impl<'a> RawRecord<'a> {
+    #[inline]
     pub(crate) fn entry(self) -> &'a Entry {
         &self.page.records.entries[self.index]
     }
@@ -20,41 +21,49 @@ impl<'a> RawRecord<'a> {
     }
 
     /// The shard that holds the record.
+    #[inline]
     pub fn shard(self) -> &'a Shard {
         &self.page.shard
     }
 
     /// The sequence number. The parts of an aggregate share one.
+    #[inline]
     pub fn sequence(self) -> &'a str {
         self.page.records.sequence(self.entry())
     }
 
     /// The place within an aggregate, from 0.
+    #[inline]
     pub fn subsequence(self) -> u32 {
         self.entry().subsequence
     }
 
     /// Counts the shard's records from where the job first read it. A repeat within a generation keeps its offset.
+    #[inline]
     pub fn offset(self) -> u64 {
         self.page.first_offset + self.index as u64
     }
 
     /// The number of resets and imports that the job had seen when it read the record.
+    #[inline]
     pub fn generation(self) -> u64 {
         self.page.generation
     }
 
     /// The partition key.
+    #[inline]
     pub fn key(self) -> Option<&'a str> {
         self.page.records.key(self.entry())
     }
 
     /// The payload.
+    #[inline]
     pub fn data(self) -> &'a [u8] {
         self.page.records.data(self.entry())
     }
 
     /// When the service took the record, in epoch milliseconds.
+    #[inline]
     pub fn arrival(self) -> i64 {
         self.entry().arrival
     }
@@ -88,11 +97,13 @@ impl<T> Record<T> {
     }
 
     /// The partition key.
+    #[inline]
     pub fn key(&self) -> Option<&str> {
         self.raw().key()
     }
 
     /// The payload.
+    #[inline]
     pub fn data(&self) -> &[u8] {
         self.raw().data()
     }

@@ -72,11 +72,13 @@ impl Shard {
     }
 
     /// The stream's name.
+    #[inline]
     pub fn stream(&self) -> &str {
         &self.key.stream
     }
 
     /// The shard's id.
+    #[inline]
     pub fn id(&self) -> &str {
         &self.key.shard
     }

@@ -1,3 +1,4 @@
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::Output;
@@ -5,6 +6,8 @@ use crate::codec::lines::{RecordWriter, event_line, write_record};
 use crate::dmux::{Failure, Sink};
 use crate::model::{Event, Record, Run};
 
+/// Small enough for the buffer to stay in the processor's cache.
+const WRITE_BYTES: usize = 128 << 10;
 /// A buffer that one huge record has stretched is not kept.
 const LARGEST_KEPT_BUFFER: usize = 1 << 20;
 
@@ -31,38 +34,47 @@ impl LineSink {
         Self { syncs_each_write: true, ..Self::new(output) }
     }
 
-    async fn write(&mut self, fill: impl FnOnce(&mut Vec<u8>) + Send + 'static) -> Result<(), Failure> {
+    /// `put` adds the line at a place to the buffer, or nothing.
+    async fn write(
+        &mut self,
+        places: Range<usize>,
+        put: impl Fn(usize, &mut Vec<u8>) + Send + 'static,
+    ) -> Result<(), Failure> {
         let (output, mut buffer, syncs) =
             (self.output.clone(), std::mem::take(&mut self.buffer), self.syncs_each_write);
         let write = tokio::task::spawn_blocking(move || {
-            buffer.clear();
-            fill(&mut buffer);
-            output.write(&buffer).and_then(|()| if syncs { output.sync() } else { Ok(()) }).map(|()| buffer)
+            for place in places.clone() {
+                put(place, &mut buffer);
+                if buffer.len() >= WRITE_BYTES || place + 1 == places.end {
+                    output.write(&buffer)?;
+                    buffer.clear();
+                }
+            }
+            if syncs { output.sync().map(|()| buffer) } else { Ok(buffer) }
         });
         let buffer = write.await.map_err(std::io::Error::from).flatten();
         let buffer =
             buffer.map_err(|cause| Failure::fatal(format_args!("cannot write to {}: {cause}", self.output.name)))?;
-        self.buffer = if buffer.len() <= LARGEST_KEPT_BUFFER { buffer } else { Vec::new() };
+        self.buffer = if buffer.capacity() <= LARGEST_KEPT_BUFFER { buffer } else { Vec::new() };
         Ok(())
     }
 
     async fn write_event(&mut self, event: &Event) -> Result<(), Failure> {
         let line = event_line(event);
-        self.write(move |buffer| buffer.extend(line)).await
+        self.write(0..1, move |_, buffer| buffer.extend(&line)).await
     }
 }
 
 impl Sink<Run> for LineSink {
     async fn consume(&mut self, run: &Run) -> Result<(), Failure> {
-        let (page, range) = (run.page.clone(), run.range.clone());
-        self.write(move |buffer| {
-            let writer = RecordWriter::for_shard_of(page.record(0));
-            for record in range.map(|index| page.record(index)).filter(|record| !record.entry().is_dropped) {
-                writer.write(buffer, record);
+        let (page, writer) = (run.page.clone(), RecordWriter::for_shard_of(run.page.record(0)));
+        let put = move |index, buffer: &mut Vec<u8>| {
+            if !page.record(index).entry().is_dropped {
+                writer.write(buffer, page.record(index));
                 buffer.push(b'\n');
             }
-        })
-        .await
+        };
+        self.write(run.range.clone(), put).await
     }
 
     async fn event(&mut self, event: &Event) -> Result<(), Failure> {
@@ -77,13 +89,11 @@ impl Sink<Record> for LineSink {
 
     async fn consume_batch(&mut self, records: &[Record]) -> Result<(), Failure> {
         let records = records.to_vec();
-        self.write(move |buffer| {
-            for record in &records {
-                write_record(buffer, record.raw());
-                buffer.push(b'\n');
-            }
-        })
-        .await
+        let (places, put) = (0..records.len(), move |index: usize, buffer: &mut Vec<u8>| {
+            write_record(buffer, records[index].raw());
+            buffer.push(b'\n');
+        });
+        self.write(places, put).await
     }
 
     async fn event(&mut self, event: &Event) -> Result<(), Failure> {

@@ -1,9 +1,12 @@
 //! Where lines go. Each write is of whole lines, and is flushed before it counts.
 
 use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::io::{self, IsTerminal, Read, Seek, SeekFrom, Write};
+use std::os::fd::AsFd;
+use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
@@ -13,44 +16,40 @@ const LINE_START: &[u8] = br#"{"type":""#;
 
 #[derive(Debug)]
 pub(crate) struct Output {
-    /// None for stdout.
-    file: Option<File>,
+    file: File,
     pub name: String,
+    /// A pipe, socket or terminal, which takes lines only as fast as its reader does.
+    pub has_reader: bool,
+    /// A file that we opened, and therefore mend and sync.
+    is_own_file: bool,
     /// A failed write may have left part of a line, so nothing may follow it.
     failure: Mutex<Option<io::ErrorKind>>,
-    /// Where our last write to a regular file ended. If the file is longer, a peer wrote, and may have died in a line.
-    end: Mutex<Option<u64>>,
+    /// Where our last write ended. If the file is longer, a peer wrote, and may have died within a line.
+    end: AtomicU64,
 }
 
 impl Output {
-    pub fn stdout() -> Arc<Self> {
-        Arc::new(Self { file: None, name: "stdout".into(), failure: Mutex::default(), end: Mutex::default() })
+    fn new(file: File, name: String, is_own_file: bool) -> io::Result<Arc<Self>> {
+        let kind = file.metadata()?.file_type();
+        let has_reader = kind.is_fifo() || kind.is_socket() || file.is_terminal();
+        let output = Self { file, name, has_reader, is_own_file, failure: Mutex::default(), end: AtomicU64::new(0) };
+        output.write(&[]).map(|()| Arc::new(output))
+    }
+
+    pub fn stdout() -> Result<Arc<Self>> {
+        let opened = io::stdout()
+            .as_fd()
+            .try_clone_to_owned()
+            .and_then(|stdout| Self::new(stdout.into(), "stdout".into(), false));
+        opened.map_err(|cause| Error::new(ErrorKind::Sink, format_args!("cannot write to stdout: {cause}")))
     }
 
     pub fn append_to(path: &Path) -> Result<Arc<Self>> {
         let is_regular = path.metadata().map_or(true, |metadata| metadata.is_file());
-        let open = || {
-            let file = File::options().create(true).append(true).read(is_regular).open(path)?;
-            let output = Self {
-                file: Some(file),
-                name: format!("{path:?}"),
-                failure: Mutex::default(),
-                end: Mutex::new(is_regular.then_some(0)),
-            };
-            output.write(&[]).map(|()| Arc::new(output))
-        };
-        open()
+        let file = File::options().create(true).append(true).read(is_regular).open(path);
+        let opened = file.and_then(|file| Self::new(file, format!("{path:?}"), is_regular));
+        opened
             .map_err(|cause| Error::new(ErrorKind::Sink, format_args!("sink.path: cannot append to {path:?}: {cause}")))
-    }
-
-    fn append(&self, mut file: &File, lines: &[u8]) -> io::Result<()> {
-        let Some(end) = &mut *self.end.lock() else { return file.write_all(lines) };
-        if file.metadata()?.len() != *end {
-            mend(file)?;
-        }
-        file.write_all(lines)?;
-        *end = file.stream_position()?;
-        Ok(())
     }
 
     pub fn write(&self, lines: &[u8]) -> io::Result<()> {
@@ -58,19 +57,25 @@ impl Output {
         if let Some(kind) = *failure {
             return Err(kind.into());
         }
-        let written = match &self.file {
-            Some(file) => locked(file, |file| self.append(file, lines)),
-            None => io::stdout().write_all(lines).and_then(|()| io::stdout().flush()),
+        let written = if self.is_own_file {
+            locked(&self.file, |file| self.append(file, lines))
+        } else {
+            (&self.file).write_all(lines)
         };
         written.inspect_err(|cause| *failure = Some(cause.kind()))
     }
 
+    fn append(&self, mut file: &File, lines: &[u8]) -> io::Result<()> {
+        if file.metadata()?.len() != self.end.load(Relaxed) {
+            mend(file)?;
+        }
+        file.write_all(lines)?;
+        file.seek(SeekFrom::End(0)).map(|end| self.end.store(end, Relaxed))
+    }
+
     /// Makes what was written outlast a power cut.
     pub fn sync(&self) -> io::Result<()> {
-        match &self.file {
-            Some(file) if file.metadata()?.is_file() => file.sync_data(),
-            _ => Ok(()),
-        }
+        if self.is_own_file { self.file.sync_data() } else { Ok(()) }
     }
 
     /// The reader has gone, as `head` does.

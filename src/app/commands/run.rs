@@ -28,7 +28,7 @@ impl Destination {
     pub fn open(settings: &Settings) -> Result<Self> {
         Ok(match settings.sink.sink_type() {
             SinkType::Null => Self::Null,
-            SinkType::Stdout => Self::Lines(Output::stdout()),
+            SinkType::Stdout => Self::Lines(Output::stdout()?),
             SinkType::File => Self::Lines(Output::append_to(&settings.sink.path.clone().unwrap_or_default())?),
             SinkType::Http => Self::Http(HttpSink::new(&settings.sink, &settings.dmux)?),
         })
@@ -44,9 +44,13 @@ impl Destination {
         let batch_linger = if matches!(self, Self::Http(_)) { settings.dmux.batch_linger } else { Duration::ZERO };
         let dmux = Dmux::new(DmuxSettings { batch_size, batch_linger, ..settings.dmux.clone() })
             .drain_timeout(settings.drain_timeout);
+        let workers = settings.dmux.size;
         match (self, sideline) {
-            (Self::Null, None) => dmux.connect(Runs(fetcher), NullSink),
-            (Self::Lines(output), None) => dmux.connect(Runs(fetcher), LineSink::new(output)),
+            (Self::Null, None) => dmux.connect(Runs { fetcher, run_bytes: usize::MAX, workers }, NullSink),
+            (Self::Lines(output), None) => {
+                let run_bytes = if output.has_reader { 128 << 10 } else { 4 << 20 };
+                dmux.connect(Runs { fetcher, run_bytes, workers }, LineSink::new(output))
+            }
             (Self::Null, sideline) => by_record(dmux, fetcher, NullSink, sideline),
             (Self::Lines(output), sideline) => by_record(dmux, fetcher, LineSink::new(output), sideline),
             (Self::Http(mut sink), sideline) => {
@@ -86,6 +90,7 @@ pub(super) async fn run(context: &Context, until_caught_up: bool) -> anyhow::Res
     let output = if let Destination::Lines(output) = &destination { Some(output.clone()) } else { None };
     builder.flush = output.clone().map(|output| Arc::new(move || output.sync()) as _);
     builder.copies = if let Destination::Http(sink) = &destination { sink.copies() } else { 0 };
+    builder.in_runs = settings.dmux.sideline.is_none() && !matches!(destination, Destination::Http(_));
     let Some(fetcher) = stop.run_until_cancelled(builder.start()).await.transpose()? else { return Ok(()) };
 
     let streams = context.stream_names()?.join(", ");

@@ -28,7 +28,7 @@ pub(super) async fn tail(context: &Context, options: &Tail) -> anyhow::Result<()
 
 async fn print(fetcher: Fetcher, options: &Tail) -> anyhow::Result<()> {
     let (output, is_terminal, mut left) =
-        (Output::stdout(), std::io::stdout().is_terminal(), options.limit.unwrap_or(usize::MAX));
+        (Output::stdout()?, std::io::stdout().is_terminal(), options.limit.unwrap_or(usize::MAX));
     if is_terminal && options.from == "latest" {
         tracing::info!("waiting for new records; --from 10m shows earlier ones");
     }

@@ -98,7 +98,10 @@ impl<S: Source, K: Sink<S::Item>> Stage<S, K> {
 
     fn route_of(&mut self, ticket: Ticket) -> usize {
         let size = self.settings.size;
-        self.distributor.route(self.gate.item(ticket).key(), size).map_or(0, |worker| worker % size + 1)
+        let distributor = self.distributor.as_mut();
+        distributor
+            .and_then(|distributor| distributor.route(self.gate.item(ticket).key(), size))
+            .map_or(0, |worker| worker % size + 1)
     }
 
     fn enqueue(&mut self, ticket: Ticket) {
