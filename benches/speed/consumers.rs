@@ -34,7 +34,10 @@ async fn touch_records(client: Client, mut iterator: Option<String>) -> anyhow::
     let mut count = 0;
     while let Some(current) = iterator {
         let page = client.get_records().shard_iterator(current).send().await?;
-        count += page.records().iter().map(|record| black_box((record.partition_key(), record.data()))).count();
+        for record in page.records() {
+            black_box((record.partition_key(), record.data()));
+            count += 1;
+        }
         iterator = page.next_shard_iterator;
     }
     Ok(count)

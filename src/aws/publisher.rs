@@ -8,6 +8,51 @@ use crate::model::{Records, SequenceNumber, Shard};
 /// Lists the shards of one stream and reads them. The built-in ones poll Kinesis, use fan-out, or read DynamoDB Streams.
 ///
 /// The fetcher paces the calls and retries them.
+///
+/// ```
+/// use shardmux::{Fetched, Fetcher, Listing, ReadError, ReadFrom, Reading, RecordPublisher, Shard, ShardReader};
+///
+/// struct Greeting;
+///
+/// #[shardmux::async_trait]
+/// impl RecordPublisher for Greeting {
+///     fn stream(&self) -> &str {
+///         "greetings"
+///     }
+///
+///     async fn list(&self) -> Result<Listing, ReadError> {
+///         Ok(Listing::new(vec![Shard::new("greetings", "only").closed()], 0))
+///     }
+///
+///     fn open(&self, _shard: &Shard) -> Box<dyn ShardReader> {
+///         Box::new(Greeting)
+///     }
+/// }
+///
+/// #[shardmux::async_trait]
+/// impl ShardReader for Greeting {
+///     async fn read(&mut self, from: &ReadFrom, _limit: usize) -> Result<Reading, ReadError> {
+///         let mut reading = Reading::default();
+///         if !matches!(from, ReadFrom::After(_)) {
+///             reading.push(&"1".parse().map_err(ReadError::fatal)?, Some("world"), b"hello", 0);
+///         }
+///         reading.is_end = true;
+///         Ok(reading)
+///     }
+/// }
+///
+/// # tokio::runtime::Runtime::new().unwrap().block_on(async {
+/// let store = shardmux::StateStore::memory();
+/// let fetcher = Fetcher::builder(store.clone()).publisher(Greeting).until_caught_up(true).start().await?;
+/// while let Some(fetched) = fetcher.next().await? {
+///     if let Fetched::Records(records) = fetched {
+///         fetcher.acknowledge(&records);
+///     }
+/// }
+/// assert!(store.load().await?.shards().all(|shard| shard.is_ended()));
+/// # Ok::<(), shardmux::Error>(())
+/// # }).unwrap();
+/// ```
 #[async_trait]
 pub trait RecordPublisher: Send + Sync + 'static {
     /// The stream's name, as its shards have it.

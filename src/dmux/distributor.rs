@@ -38,6 +38,12 @@ impl Distributor for KeyOrdered {
 }
 
 /// A key always goes to the same worker: its hash modulo the size.
+///
+/// ```
+/// use shardmux::dmux::{Distributor, Fnv1a, Hash};
+///
+/// assert_eq!(Hash(Fnv1a).route(Some("order-1"), 10), Some(9));
+/// ```
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Hash<H>(pub H);
 

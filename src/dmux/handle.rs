@@ -88,6 +88,23 @@ impl fmt::Debug for Dmux {
 }
 
 /// Controls a running stage. Dropping the last clone stops it.
+///
+/// ```
+/// use shardmux::dmux::{Dmux, DmuxSettings, Failure, FixedBatchSource, Sink};
+///
+/// # #[derive(Clone)]
+/// # struct Ignore;
+/// # impl Sink<String> for Ignore {
+/// #     async fn consume(&mut self, _: &String) -> Result<(), Failure> { Ok(()) }
+/// # }
+/// # tokio::runtime::Runtime::new().unwrap().block_on(async {
+/// let endless = FixedBatchSource::new(1, ["tick".to_owned()]).cycle(true);
+/// let stage = Dmux::new(DmuxSettings::with_size(2)).connect(endless, Ignore)?;
+/// stage.resize(8).await?;
+/// assert_eq!(stage.size(), 8);
+/// stage.stop().await
+/// # }).unwrap();
+/// ```
 #[derive(Clone, Debug)]
 pub struct DmuxHandle {
     commands: mpsc::UnboundedSender<(Command, oneshot::Sender<()>)>,

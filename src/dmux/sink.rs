@@ -7,6 +7,8 @@ use crate::model::{Event, backoff};
 
 /// Takes items. Each worker has its own clone, and makes one call at a time.
 ///
+/// A `batch_size` above 1 spares the stage a task for each item, even where only `consume` is written.
+///
 /// `Ok` settles the items for good, so give it only once they are safe.
 pub trait Sink<T: Sync>: Clone + Send + 'static {
     /// Takes one item.

@@ -2,6 +2,13 @@ use crate::model::lenient::choice;
 use crate::model::{Shard, fnv1a};
 
 /// Decides which subtask owns a shard. Every subtask of a job must use the same one.
+///
+/// ```
+/// use shardmux::{Assigner, Shard, ShardAssigner};
+///
+/// let owner = |id| Assigner::Hash.assign(&Shard::new("orders", id), 2) % 2;
+/// assert_ne!(owner("shardId-000000000000"), owner("shardId-000000000001"));
+/// ```
 pub trait ShardAssigner: Send + Sync + 'static {
     /// The owner is this value modulo the parallelism. It must not change when the shard closes.
     fn assign(&self, shard: &Shard, parallelism: u32) -> u64;

@@ -6,6 +6,14 @@ use super::shared::{Phase, Request, ShardReport, Shared};
 use crate::model::{Checkpoint, Error, ErrorKind, Result, Snapshot};
 
 /// Watches and stops a [`Fetcher`](super::Fetcher) from elsewhere.
+///
+/// ```no_run
+/// # async fn run(fetcher: shardmux::FetcherHandle) -> shardmux::Result<()> {
+/// println!("stored snapshot {}", fetcher.snapshot().await?.id());
+/// fetcher.shutdown();
+/// fetcher.join().await
+/// # }
+/// ```
 #[derive(Clone, Debug)]
 pub struct FetcherHandle {
     pub(crate) shared: Arc<Shared>,

@@ -3,6 +3,13 @@ use async_trait::async_trait;
 use crate::model::{Progress, RawRecord, Subtask};
 
 /// Makes a typed value of each record. A closure will do.
+///
+/// ```
+/// use shardmux::{Fetcher, RawRecord, StateStore};
+///
+/// let amounts = |record: RawRecord<'_>| Ok(Some(str::from_utf8(record.data())?.parse::<i64>()?));
+/// let builder = Fetcher::typed(StateStore::memory(), amounts);
+/// ```
 pub trait Deserializer<T>: Send + Sync + 'static {
     /// None skips the record and moves the position. An error parks it where there is a sideline, and else stops the run.
     fn deserialize(&self, record: RawRecord<'_>) -> anyhow::Result<Option<T>>;
@@ -15,6 +22,13 @@ impl<T, F: Fn(RawRecord<'_>) -> anyhow::Result<Option<T>> + Send + Sync + 'stati
 }
 
 /// Gives the event times and watermarks of one shard, whose records it sees in order. A closure will do for the times.
+///
+/// ```
+/// use shardmux::{Fetcher, RawRecord, StateStore};
+///
+/// let first_eight_bytes = |record: RawRecord<'_>, _: &()| Some(i64::from_be_bytes(*record.data().first_chunk()?));
+/// let builder = Fetcher::builder(StateStore::memory()).watermark_assigner(move |_shard| first_eight_bytes);
+/// ```
 pub trait WatermarkAssigner<T>: Send + 'static {
     /// The event time in epoch milliseconds. Without one the record takes its arrival time and moves no watermark.
     fn timestamp(&mut self, record: RawRecord<'_>, value: &T) -> Option<i64>;

@@ -1,11 +1,14 @@
 //! One shard's task: wait for its turn, read, and hand pages on.
 
+mod trouble;
+mod waiting;
+
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::OutOfRange;
 use super::budget::{Account, Lease};
@@ -16,21 +19,12 @@ use super::shared::Shared;
 use super::source::Prepared;
 use super::stamper::{Hooks, Stamper};
 use super::unpacker::{Pricing, Unpacked, Unpacker};
-use crate::aws::{ReadError, ReadFrom, Reading, ShardReader, Trouble};
+use crate::aws::{ReadFrom, Reading, ShardReader};
 use crate::model::time::{self, Moment};
-use crate::model::{
-    Activity, Error, ErrorKind, OffsetRanges, Page, Reason, Result, SequenceNumber, Shard, backoff, duration,
-};
+use crate::model::{Activity, Page, Records, Result, SequenceNumber, Shard, backoff};
 
-/// A shard that is held for longer lets go of its subscription and of what it could not fit.
-const PATIENCE: Duration = Duration::from_secs(5);
-/// A place is refused for good once a listing has had time to show a recreated stream.
-const REFUSALS: u32 = 4;
 /// Reading further ahead of a consumer that takes nothing would only fill memory and cool the caches.
 const READ_AHEAD_BYTES: usize = 1 << 20;
-const LOSS_SLACK: Duration = Duration::from_secs(60);
-/// Every wait for alignment is cut short this often, since the shard's own progress wakes nobody.
-const ALIGNMENT_RECHECK: Duration = Duration::from_millis(250);
 
 pub(super) struct ShardTask<T> {
     shared: Arc<Shared>,
@@ -145,71 +139,6 @@ impl<T: Send + 'static> ShardTask<T> {
 
     fn obstruct(&self, obstacle: Option<Activity>) {
         self.shared.update(&self.shard.key, |state| state.obstacle = obstacle);
-    }
-
-    /// Waits for `wait`, saying why, and lets go of a subscription if it takes long.
-    async fn held<R>(&mut self, why: Activity, wait: impl Future<Output = R>, let_go: impl FnOnce()) -> R {
-        self.obstruct(Some(why));
-        let mut wait = std::pin::pin!(wait);
-        let outcome = match timeout(PATIENCE, &mut wait).await {
-            Ok(outcome) => outcome,
-            Err(_) => {
-                let_go();
-                if self.reader.is_pushed() {
-                    self.reader = self.stream.publisher.open(&self.shard);
-                }
-                wait.await
-            }
-        };
-        self.obstruct(None);
-        outcome
-    }
-
-    async fn wait_for_consumer(&mut self) {
-        if self.read_ahead.available_permits() == 0 {
-            let why = Activity::new(
-                Reason::BudgetFull,
-                "budget full: the sink is slower than the shard (dmux.sink_queue_size)",
-            );
-            self.held(why, self.read_ahead.clone().acquire_owned(), || ()).await.ok();
-        }
-    }
-
-    async fn wait_for_alignment(&mut self) {
-        let Some(lookahead) = self.shared.watermarks.max_lookahead else { return };
-        let (shared, key, fetched) = (self.shared.clone(), self.shard.key.clone(), self.stamper.watermark);
-        let standing =
-            || shared.shards.get(&key).map(|state| state.alignment(shared.watermarks.idle_after)).unwrap_or_default();
-        let own = standing();
-        if shared.alignment.read(|alignment| alignment.admits(own, fetched, lookahead)) {
-            return;
-        }
-        let wait = async {
-            loop {
-                let own = standing();
-                let admitted =
-                    shared.alignment.until(|alignment| alignment.admits(own, fetched, lookahead).then_some(()));
-                if timeout(ALIGNMENT_RECHECK, admitted).await.is_ok() {
-                    return;
-                }
-            }
-        };
-        self.held(
-            Activity::new(Reason::Aligned, "aligned: waiting for slower shards (watermarks.max_lookahead)"),
-            wait,
-            || (),
-        )
-        .await;
-    }
-
-    async fn wait_for_budget(&mut self, least: usize, most: usize, leftover: &mut Option<Leftover>) -> Lease {
-        let account = self.account.clone();
-        if let Some(lease) = account.try_lease(least, most) {
-            return lease;
-        }
-        let why =
-            Activity::new(Reason::BudgetFull, "budget full: the sink is slower than the shard (source.max_buffer)");
-        self.held(why, account.lease(least, most), || *leftover = None).await
     }
 
     /// Gives whether the shard needs no more reads.
@@ -330,83 +259,7 @@ impl<T: Send + 'static> ShardTask<T> {
             self.pages.send(Prepared { page, values: stamped.values, _queued }).ok();
         }
     }
-
-    fn check_first(&mut self, first: &str) -> Result<()> {
-        let first = SequenceNumber::from_checked(first);
-        if self.anchor.take().is_some_and(|anchor| anchor != first) {
-            self.shared.update(&self.shard.key, |state| state.ledger.restored = OffsetRanges::default());
-        }
-        match self.refused.take() {
-            Some(refused) if first <= refused => Err(self.foreign_position(&refused)),
-            _ => Ok(()),
-        }
-    }
-
-    fn foreign_position(&self, position: &SequenceNumber) -> Error {
-        let problem = format!("the service refuses the stored position {position} of {}", self.shard.key);
-        Error::new(
-            ErrorKind::Source,
-            format_args!("{problem}, which is not this shard's; run `shardmux state reset` or `state import`"),
-        )
-    }
-
-    /// Kinesis has no error for a reader that the trimming overtakes.
-    fn check_retention(&mut self) -> Result<()> {
-        let known = self.fetched_through.or(self.unread_since.map(|since| (since, Duration::ZERO)));
-        let (Some((through, least_age)), Some(retention)) = (known, self.retention) else {
-            return Ok(());
-        };
-        let age = time::between(through, self.shared.clock.now());
-        if age > retention.max(least_age) + LOSS_SLACK {
-            (self.fetched_through, self.unread_since) = (None, None);
-            let (age, retention) = (duration::format_rough(age), duration::format_rough(retention));
-            return self.shared.report_loss(
-                &self.shard.key,
-                &format!("reading is {age} behind, and the stream keeps records for {retention}"),
-            );
-        }
-        Ok(())
-    }
-
-    /// An error if the failure cannot heal.
-    fn fail(&mut self, error: &ReadError) -> Result<()> {
-        let (shared, key) = (&self.shared, &self.shard.key);
-        self.failures += 1;
-        self.refusals += u32::from(error.trouble == Trouble::BadPlace);
-        match (error.trouble, &self.unpacker.from) {
-            (Trouble::Throttled, _) => {
-                self.pacer.throttled();
-                shared.update(key, |state| state.totals.throttles += 1);
-                shared.warn(&shared.throttle_warnings, format!("{key} is throttled, and is read more slowly: {error}"));
-                self.obstruct(Some(Activity::new(
-                    Reason::Throttled,
-                    "throttled: other consumers share the shard's quota, or KMS's",
-                )));
-                return Ok(());
-            }
-            (Trouble::ExpiredIterator, _) if self.failures == 1 => return Ok(()),
-            (Trouble::Trimmed, _) => {
-                shared.report_loss(key, &error.to_string())?;
-                self.unpacker.from = ReadFrom::Start;
-            }
-            // The listing tells a deleted stream from an expired shard, and a recreated stream from a trimmed position.
-            (Trouble::NotFound, _) => self.stream.relist.notify_one(),
-            (Trouble::BadPlace, _) if self.refusals < REFUSALS => self.stream.relist.notify_one(),
-            (Trouble::BadPlace, ReadFrom::At(position) | ReadFrom::After(position)) => {
-                (self.refused, self.refusals) = (Some(position.clone()), 0);
-                self.unpacker.from = ReadFrom::Start;
-            }
-            (Trouble::Fatal | Trouble::BadPlace, _) => {
-                return Err(Error::new(ErrorKind::Source, format_args!("cannot read {key}: {error}")));
-            }
-            _ => {}
-        }
-        shared.counters.read_errors.fetch_add(1, Relaxed);
-        shared.warn(&shared.read_warnings, format!("cannot read {key} for now: {error}; trying again"));
-        self.obstruct(Some(Activity::new(Reason::ReadFailing, format_args!("reads failing: {error}"))));
-        Ok(())
-    }
 }
 
 /// Records that were read and did not fit yet. Without a permit they are read again instead.
-type Leftover = (crate::model::Records, OwnedSemaphorePermit);
+type Leftover = (Records, OwnedSemaphorePermit);

@@ -20,6 +20,17 @@ pub(super) const PARALLEL_READS: usize = 8;
 /// Parks records in the state store, where they outlast restarts, reshards and rescales.
 ///
 /// Give it the fetcher's store. Clones share what they know of parked keys.
+///
+/// ```
+/// use shardmux::{StateStore, StoreSideline};
+///
+/// # tokio::runtime::Runtime::new().unwrap().block_on(async {
+/// let sideline = StoreSideline::new(StateStore::memory(), &Default::default());
+/// sideline.list(None, |parked| println!("{:?}: {}", parked.record.key(), parked.error)).await?;
+/// assert_eq!(sideline.discard(Some("order-17")).await?, 0);
+/// # Ok::<(), shardmux::Error>(())
+/// # }).unwrap();
+/// ```
 #[derive(Clone, Debug)]
 pub struct StoreSideline {
     pub(super) store: StateStore,

@@ -86,7 +86,10 @@ impl Plan {
             });
             let is_read = self.owned.get(&key).is_some_and(|owned| matches!(owned.stage, Stage::Reading));
             if !self.is_confirmed(&key, since) {
-            } else if is_read {
+                still_absent.insert(key, since);
+                continue;
+            }
+            if is_read {
                 if self.shared.shards.get(&key).is_some_and(|state| !state.ledger.is_fetched_to_end) {
                     self.shared.report_loss(&key, "the shard no longer exists, and was not read to its end")?;
                     self.shared.update(&key, |state| state.ledger.is_fetched_to_end = true);

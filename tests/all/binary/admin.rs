@@ -21,7 +21,8 @@ async fn the_post_routes_are_guarded() {
     let mut world = World::new(1).await;
     let bearer = ("authorization", "Bearer dummy-secret");
     let foreign = ("origin", "http://shop.example");
-    let cases: [(_, _, &[(&[(&str, &str)], u16)]); 3] = [
+    type HeadersAndStatus<'a> = (&'a [(&'a str, &'a str)], u16);
+    let cases: [(_, _, &[HeadersAndStatus<'_>]); 3] = [
         ("127.0.0.1", None, &[(&[], 200), (&[foreign], 403), (&[("host", "rebound.example")], 403)]),
         ("0.0.0.0", None, &[(&[], 403)]),
         (

@@ -122,7 +122,11 @@ async fn the_settings_page_has_every_key_and_each_has_a_variable() {
             .map(|name| format!("{table}{name}"));
         for key in keys.collect::<Vec<_>>() {
             let is_table = documented().iter().any(|(documented, _)| documented.starts_with(&format!("{key}.")));
-            if is_table { tables.push(format!("{key}.")) } else { drop(known.insert(key)) }
+            if is_table {
+                tables.push(format!("{key}."));
+            } else {
+                known.insert(key);
+            }
         }
     }
     assert_eq!(known, documented().into_iter().map(|(key, _)| key.to_owned()).collect());
