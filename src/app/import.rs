@@ -6,8 +6,8 @@ use std::path::Path;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::settings::read_text;
-use crate::aws::Listing;
+use super::settings::read_json;
+use crate::aws::{Listing, StreamName};
 use crate::model::{Checkpoint, Error, ErrorKind, Position, Result, SequenceNumber, ShardKey, StartFrom, lenient};
 use crate::state::StreamStart;
 
@@ -62,17 +62,19 @@ struct ShownShard {
 impl Import {
     /// `configured` names the stream of a single-stream KCL table.
     pub fn read(path: &Path, configured: &[String]) -> Result<Self> {
-        let text = read_text(path, LARGEST_FILE)?;
+        let json = read_json(path, LARGEST_FILE)?;
         let mut import =
             Self { places: BTreeMap::new(), streams: Vec::new(), partly_settled: Vec::new(), is_kcl: false };
-        let read = match serde_json::from_str::<Value>(&text) {
-            Err(cause) => Err(format!("is not valid JSON: {cause}")),
-            Ok(scan) if scan.get("Items").is_some() => import.read_leases(&scan, configured),
-            Ok(shown) if shown.get("shards").is_some() => import.read_shown(&shown),
-            Ok(_) => {
+        let read = match (json.get("Items"), json.get("shards")) {
+            (Some(_), _) => import.read_leases(&json, configured),
+            (_, Some(_)) => import.read_shown(&json),
+            _ => {
                 Err("has neither the \"shards\" of `state show --json` nor the \"Items\" of `aws dynamodb scan`".into())
             }
         };
+        let is_name = |stream: &String| StreamName::parse(stream).is_ok_and(|parsed| parsed.name == *stream);
+        let stranger = import.streams().into_iter().find(|stream| !is_name(stream) && !configured.contains(stream));
+        let read = read.and(stranger.map_or(Ok(()), |stream| Err(format!("{stream:?} is not a stream's name"))));
         let read =
             read.and_then(|()| if import.streams().is_empty() { Err("holds no position".into()) } else { Ok(import) });
         read.map_err(|problem| Error::setting(&path.display().to_string(), problem))

@@ -11,7 +11,7 @@ use crate::model::{Error, Result};
 const LARGEST_SETTINGS: u64 = 1 << 20;
 
 /// A text file of at most `limit` bytes: UTF-8, or UTF-16 with its byte order mark.
-pub(in crate::app) fn read_text(path: &Path, limit: u64) -> Result<String> {
+fn read_text(path: &Path, limit: u64) -> Result<String> {
     let refuse = |problem: &dyn std::fmt::Display| Error::setting(&path.display().to_string(), problem);
     let mut bytes = Vec::new();
     File::open(path).and_then(|file| file.take(limit + 1).read_to_end(&mut bytes)).map_err(|cause| refuse(&cause))?;
@@ -24,21 +24,53 @@ pub(in crate::app) fn read_text(path: &Path, limit: u64) -> Result<String> {
     }
 }
 
+pub(in crate::app) fn read_json(path: &Path, limit: u64) -> Result<Value> {
+    let text = read_text(path, limit)?;
+    serde_json::from_str(&text)
+        .map(|Tree(tree)| tree)
+        .map_err(|cause| syntax_error(path, "JSON", &cause.to_string(), &text))
+}
+
 pub(super) fn read_tree(path: &Path) -> Result<Value> {
     let refuse = |problem: &dyn std::fmt::Display| Error::setting(&path.display().to_string(), problem);
-    let text = || read_text(path, LARGEST_SETTINGS);
-    let tree = match path.extension().and_then(|extension| extension.to_str()).map(str::to_ascii_lowercase).as_deref() {
-        Some("json") => serde_json::from_str::<Tree>(&text()?)
-            .map_err(|cause| refuse(&format_args!("is not valid JSON: {cause}")))?,
-        Some("toml") => {
-            let table = FileFormat::Toml
-                .parse(None, &text()?)
-                .map_err(|cause| refuse(&format_args!("is not valid TOML: {}", without_excerpt(&cause.to_string()))))?;
-            config::Value::new(None, table).try_deserialize().map_err(|cause| refuse(&cause))?
-        }
-        _ => return Err(refuse(&"--config takes a file whose name ends in .toml or .json")),
-    };
-    Some(tree.0).filter(Value::is_object).ok_or_else(|| refuse(&"must hold one JSON object"))
+    let mut tree =
+        match path.extension().and_then(|extension| extension.to_str()).map(str::to_ascii_lowercase).as_deref() {
+            Some("json") => read_json(path, LARGEST_SETTINGS)?,
+            Some("toml") => {
+                let text = read_text(path, LARGEST_SETTINGS)?;
+                let invalid = |cause: Box<dyn std::error::Error + Send + Sync>| {
+                    syntax_error(path, "TOML", &without_excerpt(&cause.to_string()), &text)
+                };
+                config::Value::new(None, FileFormat::Toml.parse(None, &text).map_err(invalid)?)
+                    .try_deserialize()
+                    .map_err(|cause| refuse(&cause))?
+            }
+            _ => return Err(refuse(&"--config takes a file whose name ends in .toml or .json")),
+        };
+    drop_nulls(&mut tree);
+    Some(tree).filter(Value::is_object).ok_or_else(|| refuse(&"must hold one JSON object"))
+}
+
+/// In settings, null means "not given".
+fn drop_nulls(tree: &mut Value) {
+    if let Value::Object(table) = tree {
+        table.retain(|_, value| !value.is_null());
+        table.values_mut().for_each(drop_nulls);
+    }
+}
+
+/// Adds the likely cause where a parser's position alone would not show it.
+fn syntax_error(path: &Path, format: &str, cause: &str, text: &str) -> Error {
+    let has_line = |start: &str| text.lines().any(|line| line.trim_start().starts_with(start));
+    let hints = [
+        (text.trim().is_empty(), "; the file is empty"),
+        (has_line("```"), "; remove the Markdown fence"),
+        (format == "JSON" && (has_line("//") || has_line("#") || has_line("/*")), "; JSON has no comments"),
+        (text.contains('\u{a0}'), "; the file has a no-break space"),
+        (text.contains(['“', '”']), "; the file has curly quotes"),
+    ];
+    let hint = hints.into_iter().find(|(applies, _)| *applies).map_or("", |(_, hint)| hint);
+    Error::setting(&path.display().to_string(), format_args!("is not valid {format}: {cause}{hint}"))
 }
 
 /// The parser quotes the line at fault, which may hold a token.
@@ -47,7 +79,7 @@ fn without_excerpt(message: &str) -> String {
     message.lines().filter(|line| !is_excerpt(line)).collect::<Vec<_>>().join(": ").replace("TOML parse error ", "")
 }
 
-/// JSON in which null means "not given", and in which a key that is given twice is an error, not a silent choice.
+/// JSON in which a key that is given twice is an error, not a silent choice.
 struct Tree(Value);
 
 impl<'de> Deserialize<'de> for Tree {
@@ -92,7 +124,6 @@ impl<'de> Visitor<'de> for TreeVisitor {
                 return Err(de::Error::custom(format_args!("{key:?} is given twice")));
             }
         }
-        map.retain(|_, value| !value.is_null());
         Ok(map.into())
     }
 }

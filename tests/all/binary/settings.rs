@@ -60,7 +60,7 @@ async fn files_as_people_save_them_are_read_or_refused_with_the_cause() {
     let world = World::new(1).await;
     let toml = "state = 'größe'\r\n[source]\r\nstreams = ['orders']\r\nfrom = 2020-01-01T00:00:00Z\r\n";
     let utf16: Vec<u8> = format!("\u{feff}{toml}").encode_utf16().flat_map(u16::to_le_bytes).collect();
-    let files: [(&str, Vec<u8>, i32, &str); 8] = [
+    let files: [(&str, Vec<u8>, i32, &str); 10] = [
         ("a.TOML", format!("\u{feff}{toml}").into(), 0, "größe"),
         ("b.toml", utf16, 0, "größe"),
         ("c.toml", b"state = 'gr\xf6\xdfe'".into(), 2, "not UTF-8"),
@@ -68,6 +68,8 @@ async fn files_as_people_save_them_are_read_or_refused_with_the_cause() {
         ("e.json", r#"{"state": "a", "state": "b"}"#.into(), 2, "\"state\" is given twice"),
         ("f.json", r#"{"state": "a",}"#.into(), 2, "trailing comma"),
         ("g.json", vec![b' '; 2 << 20], 2, "larger than the limit"),
+        ("i.json", "// mine\n{}".into(), 2, "JSON has no comments"),
+        ("j.toml", "state =\u{a0}'a'".into(), 2, "no-break space"),
         ("h.yaml", Vec::new(), 2, ".toml or .json"),
     ];
     for (name, bytes, code, words) in files {

@@ -107,6 +107,7 @@ async fn a_faulty_import_changes_nothing() {
         (json!({"Items": []}), "no position"),
         (json!({"shards": [{"stream": "orders", "shard": shard, "sequence": 4.96e55}]}), "shards[0].sequence"),
         (json!({"shards": [], "streams": [{"stream": "orders", "start": 1u64 << 50}]}), "in the future"),
+        (json!({"shards": [{"stream": "a b", "shard": shard, "sequence": null}]}), "not a stream's name"),
         (json!([]), "neither"),
     ] {
         std::fs::write(world.path("import.json"), file.to_string()).unwrap();
