@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicI64, Ordering};
 use serde::Deserialize;
 use shardmux::dmux::{Dmux, DmuxSettings, Failure, SidelineSettings, Sink};
 use shardmux::emulator::Emulator;
-use shardmux::{Fetcher, RawRecord, Record, SourceSettings, StateStore, StoreSideline};
+use shardmux::{Fetcher, RawRecord, Record, Selection, SourceSettings, StateStore, StoreSideline};
 
 #[derive(Deserialize)]
 struct Payment {
@@ -51,7 +51,9 @@ async fn main() -> anyhow::Result<()> {
 
     let booked = books.0.load(Ordering::Relaxed);
     println!("booked {booked} cents");
-    sideline.list(None, |parked| println!("parked for {:?}: {}", parked.record.key(), parked.error)).await?;
+    sideline
+        .list(&Selection::all(), |parked| println!("parked for {:?}: {}", parked.record.key(), parked.error))
+        .await?;
     anyhow::ensure!(booked == 750, "bo's second payment must wait behind the first");
     Ok(())
 }

@@ -24,7 +24,8 @@
 //! # }
 //! ```
 //!
-//! Traits that return boxed futures are implemented with the re-exported [`macro@async_trait`].
+//! Traits that return boxed futures are implemented with the re-exported [`macro@async_trait`], and hooks fail
+//! with the re-exported [`anyhow`].
 //!
 //! # Features
 //!
@@ -51,8 +52,10 @@ mod sideline;
 mod sinks;
 mod state;
 
+pub use anyhow;
 pub use async_trait::async_trait;
-pub use aws::{Listing, ReadError, ReadFrom, Reading, RecordPublisher, ShardReader, deregister_consumer};
+pub use aws::{Listing, ReadError, ReadFrom, Reading, RecordPublisher, ShardReader};
+pub use aws_config::SdkConfig;
 pub use fetcher::{
     Assigner, Deserializer, Fetched, Fetcher, FetcherBuilder, FetcherHandle, Lineage, OnDataLoss, OutOfRange,
     ShardAssigner, SnapshotSettings, SourceSettings, WatermarkAssigner, WatermarkSettings, WatermarkTracker,
@@ -61,5 +64,5 @@ pub use model::{
     Checkpoint, Error, ErrorKind, Event, Progress, RawRecord, Record, Result, SequenceNumber, Shard, Snapshot,
     StartFrom, Subtask,
 };
-pub use sideline::{ParkedRecord, StoreSideline};
+pub use sideline::{ParkedRecord, Selection, StoreSideline};
 pub use state::{JobState, StateStore, Storage};

@@ -210,6 +210,7 @@ pub(super) enum StateCommand {
 #[derive(Debug, Subcommand)]
 pub(super) enum SidelineCommand {
     /// List parked records, oldest first for each key
+    #[command(after_help = "Example:\n  shardmux sideline list --config job.toml --key order-17 --json")]
     List {
         /// Only this key
         #[arg(long, allow_hyphen_values = true)]
@@ -228,6 +229,7 @@ pub(super) enum SidelineCommand {
         sink: Option<String>,
     },
     /// Discard parked records, and hand their keys back
+    #[command(after_help = "Example:\n  shardmux sideline drop --config job.toml --key order-17")]
     Drop(Keys),
 }
 

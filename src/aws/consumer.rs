@@ -10,7 +10,7 @@ use tokio::time::sleep;
 
 use super::fault::{Called, patiently};
 use super::name::split_consumer_arn;
-use super::{Access, ReadError, StreamName, Trouble, check_consumer, config_for, kinesis};
+use super::{Access, ReadError, StreamName, Trouble, config_for, kinesis};
 use crate::model::{Error, ErrorKind, Result, backoff};
 
 /// After so many looks at a consumer that is not active, the wait is reported.
@@ -107,44 +107,33 @@ impl Consumer {
     }
 }
 
-/// Removes an enhanced fan-out consumer, by name or ARN, and gives whether it existed.
-///
-/// A subtask that still reads under the name registers it again. `role_arn` is as in `source.role_arn`.
-pub async fn deregister_consumer(
-    aws: &SdkConfig,
-    stream: &str,
-    consumer: &str,
-    role_arn: Option<&str>,
-) -> Result<bool> {
-    let (consumer, Some(arn)) = find(aws, stream, consumer, role_arn).await? else { return Ok(false) };
-    let call = consumer.client.deregister_stream_consumer().consumer_arn(arn);
-    let removed = patiently(|| async { call.clone().send().await.called("DeregisterStreamConsumer") }).await;
-    removed.map(|_| true).map_err(|error| consumer.failed(&error))
+/// A consumer on one stream, as a command finds it.
+pub(crate) struct Registration {
+    consumer: Consumer,
+    arn: Option<String>,
 }
 
-/// Whether the consumer is registered. One that is given by its ARN must be.
-pub(crate) async fn is_registered(
-    aws: &SdkConfig,
-    stream: &str,
-    consumer: &str,
-    role_arn: Option<&str>,
-) -> Result<bool> {
-    let (consumer, arn) = find(aws, stream, consumer, role_arn).await?;
-    arn.map_or_else(|| consumer.require_name().map(|()| false).map_err(|error| consumer.failed(&error)), |_| Ok(true))
-}
+impl Registration {
+    pub async fn find(aws: &SdkConfig, stream: &StreamName, consumer: &str, access: &Access) -> Result<Self> {
+        let consumer = Consumer::new(&Client::new(&config_for(aws, stream, access).await?), stream, consumer);
+        let found = async { consumer.describe(&consumer.stream_arn().await?).await };
+        let arn = found.await.map_err(|error| consumer.failed(&error))?.map(|(arn, _)| arn);
+        Ok(Self { consumer, arn })
+    }
 
-async fn find(
-    aws: &SdkConfig,
-    stream: &str,
-    consumer: &str,
-    role_arn: Option<&str>,
-) -> Result<(Consumer, Option<String>)> {
-    let stream = StreamName::parse(stream)?;
-    check_consumer(consumer, std::slice::from_ref(&stream))?;
-    let access =
-        Access { role_arn: role_arn.map(Into::into), consumer: None, request_timeout: Duration::from_secs(30) };
-    let consumer = Consumer::new(&Client::new(&config_for(aws, &stream, &access).await?), &stream, consumer);
-    let found = async { consumer.describe(&consumer.stream_arn().await?).await };
-    let arn = found.await.map_err(|error| consumer.failed(&error))?.map(|(arn, _)| arn);
-    Ok((consumer, arn))
+    /// A consumer that is given by its ARN must exist.
+    pub fn exists(&self) -> Result<bool> {
+        if self.arn.is_none() {
+            self.consumer.require_name().map_err(|error| self.consumer.failed(&error))?;
+        }
+        Ok(self.arn.is_some())
+    }
+
+    /// Gives whether there was anything to remove.
+    pub async fn remove(self) -> Result<bool> {
+        let Some(arn) = self.arn else { return Ok(false) };
+        let call = self.consumer.client.deregister_stream_consumer().consumer_arn(arn);
+        let removed = patiently(|| async { call.clone().send().await.called("DeregisterStreamConsumer") }).await;
+        removed.map(|_| true).map_err(|error| self.consumer.failed(&error))
+    }
 }

@@ -8,6 +8,7 @@ use async_trait::async_trait;
 use aws_config::SdkConfig;
 use aws_sdk_dynamodbstreams::Client;
 use aws_sdk_dynamodbstreams::types::{self, ShardIteratorType};
+use aws_types::sdk_config::Builder;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
@@ -35,8 +36,7 @@ pub(super) struct TableStream {
 
 impl TableStream {
     pub fn new(config: &SdkConfig, stream: &StreamName, intake: &Intake) -> Self {
-        let pool = Transport::new(config).pool(Width::Narrow, false);
-        let config = pool.into_iter().fold(config.to_builder(), |config, pool| config.http_client(pool));
+        let config = Transport::new(config).equip(config.to_builder(), Builder::http_client, Width::Narrow, false);
         let (client, stream) = (Client::new(&config.build()), Arc::new(stream.clone()));
         Self { client, stream, intake: intake.clone(), is_closed: false, empty_pages: 0, last_arrival: None }
     }

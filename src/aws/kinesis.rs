@@ -5,7 +5,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use aws_config::SdkConfig;
 use aws_sdk_kinesis::Client;
-use aws_sdk_kinesis::config::SharedHttpClient;
+use aws_sdk_kinesis::config::Builder;
 use aws_sdk_kinesis::primitives::DateTime;
 use aws_sdk_kinesis::types::{self, RecordDistributionStrategy, ShardIteratorType};
 use parking_lot::Mutex;
@@ -37,9 +37,9 @@ pub(super) struct KinesisStream {
 impl KinesisStream {
     pub fn new(config: &SdkConfig, stream: &StreamName, access: &Access, intake: &Intake) -> Self {
         let (transport, usual) = (Transport::new(config), aws_sdk_kinesis::Config::from(config));
-        let client = over(&usual, transport.pool(Width::Narrow, false));
+        let client = over(&transport, &usual, Width::Narrow, false);
         Self {
-            wide_client: over(&usual, transport.pool(Width::Wide, false)),
+            wide_client: over(&transport, &usual, Width::Wide, false),
             consumer: access.consumer.as_ref().map(|name| Arc::new(Consumer::new(&client, stream, name))),
             stream: Arc::new(stream.clone()),
             intake: intake.clone(),
@@ -128,7 +128,7 @@ impl RecordPublisher for KinesisStream {
     fn open(&self, shard: &Shard) -> Box<dyn ShardReader> {
         let (width, _width) = self.intake.width();
         let client = match (&self.consumer, width) {
-            (Some(_), _) => over(self.client.config(), self.transport.pool(width, true)),
+            (Some(_), _) => over(&self.transport, self.client.config(), width, true),
             (None, Width::Wide) => self.wide_client.clone(),
             (None, Width::Narrow) => self.client.clone(),
         };
@@ -140,8 +140,8 @@ impl RecordPublisher for KinesisStream {
     }
 }
 
-fn over(config: &aws_sdk_kinesis::Config, pool: Option<SharedHttpClient>) -> Client {
-    Client::from_conf(pool.into_iter().fold(config.to_builder(), |config, pool| config.http_client(pool)).build())
+fn over(transport: &Transport, config: &aws_sdk_kinesis::Config, width: Width, offers_http2: bool) -> Client {
+    Client::from_conf(transport.equip(config.to_builder(), Builder::http_client, width, offers_http2).build())
 }
 
 pub(super) fn starting_place(from: &ReadFrom) -> (ShardIteratorType, Option<String>, Option<DateTime>) {

@@ -22,8 +22,7 @@ use aws_config::timeout::TimeoutConfig;
 use aws_config::{Region, SdkConfig};
 use aws_credential_types::provider::SharedCredentialsProvider;
 
-pub use consumer::deregister_consumer;
-pub(crate) use consumer::is_registered;
+pub(crate) use consumer::Registration;
 pub use fault::ReadError;
 pub(crate) use fault::Trouble;
 pub(crate) use name::{Service, StreamName, check_consumer};

@@ -53,22 +53,37 @@ pub(super) enum Width {
     Narrow,
 }
 
+/// None where the SDK's client or the caller's is left in place.
 #[derive(Clone, Debug)]
-pub(super) struct Transport(Option<ClientConfig>);
+pub(super) struct Transport(Option<Trust>);
+
+#[derive(Clone, Debug)]
+struct Trust {
+    tls: ClientConfig,
+    /// It fails only the calls that use TLS, since each service can have an endpoint of its own.
+    missing_roots: Option<Error>,
+}
 
 impl Transport {
-    /// A client that the caller gave, and the SDK's own where a proxy applies, are left in place.
     pub fn new(config: &SdkConfig) -> Self {
-        let usual = || format!("https://kinesis.{}.amazonaws.com", config.region().map_or("", AsRef::as_ref));
-        let endpoint = config.endpoint_url().map_or_else(usual, Into::into);
-        let is_proxied = endpoint.parse().is_ok_and(|uri| Matcher::from_env().intercept(&uri).is_some());
-        let is_ours = config.http_client().is_none() && !is_proxied;
-        // A single service's endpoint may use TLS though the common one does not, so missing roots matter only later.
-        Self(is_ours.then(|| tls_config(true).or_else(|_| tls_config(false)).ok()).flatten())
+        // Without a given endpoint the host differs from call to call, so any proxy may apply.
+        let endpoints =
+            config.endpoint_url().map_or(vec!["http://any.invalid", "https://any.invalid"], |given| vec![given]);
+        let proxies = Matcher::from_env();
+        let is_proxied = endpoints.iter().flat_map(|url| url.parse()).any(|uri| proxies.intercept(&uri).is_some());
+        if is_proxied || config.http_client().is_some() {
+            return Self(None);
+        }
+        Self(match tls_config(true) {
+            Ok(tls) => Some(Trust { tls, missing_roots: None }),
+            Err(error) => tls_config(false).ok().map(|tls| Trust { tls, missing_roots: Some(error) }),
+        })
     }
 
-    /// A pool of connections. Subscriptions need HTTP/2, and take a pool each, so that a held one stalls no other.
-    pub fn pool(&self, width: Width, offers_http2: bool) -> Option<SharedHttpClient> {
+    /// Gives an SDK builder a pool of connections through `set`. Subscriptions need HTTP/2, and take a pool each, so
+    /// that a held one stalls no other.
+    pub fn equip<B>(&self, builder: B, set: fn(B, SharedHttpClient) -> B, width: Width, offers_http2: bool) -> B {
+        let Some(Trust { tls, missing_roots }) = self.0.clone() else { return builder };
         let (buffer, window) = match width {
             Width::Wide => (256 << 10, 512 << 10),
             Width::Narrow => (16 << 10, 64 << 10),
@@ -79,18 +94,24 @@ impl Transport {
             .http1_max_buf_size(buffer)
             .http2_initial_stream_window_size(window)
             .http2_keep_alive_interval(PING_INTERVAL)
-            .build(connector(self.0.clone()?, CONNECT_TIMEOUT, offers_http2));
-        let pool = SharedHttpConnector::new(Pool(client));
-        Some(http_client_fn(move |_, _| pool.clone()))
+            .build(connector(tls, CONNECT_TIMEOUT, offers_http2));
+        let pool = SharedHttpConnector::new(Pool { client, missing_roots });
+        set(builder, http_client_fn(move |_, _| pool.clone()))
     }
 }
 
 #[derive(Debug)]
-struct Pool(Client<Connector, SdkBody>);
+struct Pool {
+    client: Client<Connector, SdkBody>,
+    missing_roots: Option<Error>,
+}
 
 impl HttpConnector for Pool {
     fn call(&self, request: HttpRequest) -> HttpConnectorFuture {
-        let sent = request.try_into_http1x().map(|request| self.0.request(request));
+        if let Some(error) = self.missing_roots.as_ref().filter(|_| request.uri().starts_with("https:")) {
+            return HttpConnectorFuture::ready(Err(ConnectorError::user(error.clone().into())));
+        }
+        let sent = request.try_into_http1x().map(|request| self.client.request(request));
         HttpConnectorFuture::new(async move {
             let response = sent
                 .map_err(|cause| ConnectorError::user(cause.into()))?

@@ -4,6 +4,15 @@ use serde::Serialize;
 
 use crate::model::{Checkpoint, Event, RawRecord, SequenceNumber, Subtask};
 
+/// What each kind of line begins with.
+pub(crate) const LINE_STARTS: [&str; 4] = [
+    RECORD_START,
+    r#"{"type":"watermark","subtask":"#,
+    r#"{"type":"idle","subtask":"#,
+    r#"{"type":"snapshot","subtask":"#,
+];
+const RECORD_START: &str = r#"{"type":"record","stream":"#;
+
 /// Writes records as JSON objects, without a line end.
 pub(crate) struct RecordWriter {
     /// What all records of one shard begin with.
@@ -12,7 +21,7 @@ pub(crate) struct RecordWriter {
 
 impl RecordWriter {
     pub fn for_shard_of(record: RawRecord<'_>) -> Self {
-        let mut head = br#"{"type":"record","stream":"#.to_vec();
+        let mut head = Vec::from(RECORD_START);
         put_text(&mut head, record.shard().stream());
         head.extend_from_slice(br#","shard":"#);
         put_text(&mut head, record.shard().id());

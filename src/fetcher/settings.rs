@@ -5,7 +5,7 @@ use aws_config::SdkConfig;
 use serde::Deserialize;
 
 use super::Assigner;
-use crate::aws::{self, Access, RecordPublisher, StreamName};
+use crate::aws::{self, Access, RecordPublisher, Registration, Service, StreamName};
 use crate::codec::pointer::TimePointer;
 use crate::model::duration::{self, require_period};
 use crate::model::lenient::{self, choice};
@@ -147,13 +147,44 @@ impl SourceSettings {
         Ok(streams)
     }
 
-    pub(crate) async fn publishers(&self, config: &SdkConfig) -> Result<Vec<Arc<dyn RecordPublisher>>> {
-        let access = Access {
+    fn access(&self) -> Access {
+        Access {
             role_arn: self.role_arn.clone(),
             consumer: self.consumer.clone(),
             request_timeout: self.request_timeout,
-        };
-        aws::publishers(config, &self.check()?, &access).await
+        }
+    }
+
+    pub(crate) async fn publishers(&self, config: &SdkConfig) -> Result<Vec<Arc<dyn RecordPublisher>>> {
+        aws::publishers(config, &self.check()?, &self.access()).await
+    }
+
+    /// The streams that can have an enhanced fan-out consumer.
+    pub(crate) fn kinesis_streams(&self) -> Result<Vec<StreamName>> {
+        Ok(self.check()?.into_iter().filter(|stream| stream.service == Service::Kinesis).collect())
+    }
+
+    pub(crate) fn require_consumer(&self) -> Result<&str> {
+        self.consumer
+            .as_deref()
+            .ok_or_else(|| Error::setting("source.consumer", "is not set; give a name or an ARN (--consumer)"))
+    }
+
+    pub(crate) async fn registration(&self, config: &SdkConfig, stream: &StreamName) -> Result<Registration> {
+        Registration::find(config, stream, self.require_consumer()?, &self.access()).await
+    }
+
+    /// Removes the enhanced fan-out consumer from each stream, and gives the names of the streams that had it.
+    ///
+    /// A subtask that still reads under the consumer's name registers it again.
+    pub async fn deregister_consumer(&self, config: &SdkConfig) -> Result<Vec<String>> {
+        let mut removed_from = Vec::new();
+        for stream in self.kinesis_streams()? {
+            if self.registration(config, &stream).await?.remove().await? {
+                removed_from.push(stream.name);
+            }
+        }
+        Ok(removed_from)
     }
 }
 

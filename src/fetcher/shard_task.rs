@@ -1,5 +1,6 @@
 //! One shard's task: wait for its turn, read, and hand pages on.
 
+mod read_ahead;
 mod trouble;
 mod waiting;
 
@@ -7,9 +8,11 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use tokio::time::{Instant, sleep, sleep_until};
 
+pub(super) use self::read_ahead::Queued;
+use self::read_ahead::ReadAhead;
 use super::OutOfRange;
 use super::budget::{Account, Lease};
 use super::discovery::Stream;
@@ -23,9 +26,6 @@ use crate::aws::{ReadFrom, Reading, ShardReader};
 use crate::model::time::{self, Moment};
 use crate::model::{Activity, Page, Records, Result, SequenceNumber, Shard, backoff};
 
-/// Reading further ahead of a consumer that takes nothing would only fill memory and cool the caches.
-const READ_AHEAD_BYTES: usize = 1 << 20;
-
 pub(super) struct ShardTask<T> {
     shared: Arc<Shared>,
     stream: Arc<Stream>,
@@ -33,7 +33,7 @@ pub(super) struct ShardTask<T> {
     pages: mpsc::UnboundedSender<Prepared<T>>,
     reader: Box<dyn ShardReader>,
     account: Arc<Account>,
-    read_ahead: Arc<Semaphore>,
+    read_ahead: ReadAhead,
     pacer: Pacer,
     unpacker: Unpacker,
     stamper: Stamper<T>,
@@ -73,7 +73,7 @@ impl<T: Send + 'static> ShardTask<T> {
         Self {
             reader: stream.publisher.open(&shard),
             account: shared.budget.open(),
-            read_ahead: Arc::new(Semaphore::new(READ_AHEAD_BYTES)),
+            read_ahead: ReadAhead::default(),
             pacer: Pacer::new(shared.source.poll_interval, shared.source.max_records),
             unpacker: Unpacker {
                 from,
@@ -241,7 +241,7 @@ impl<T: Send + 'static> ShardTask<T> {
                 shared.data_warnings.warn(format_args!("{count} records of {key} {what}"));
             }
         }
-        let (page, queued_bytes) = (Arc::new(page), lease.bytes().min(self.read_ahead.available_permits()));
+        let (page, queued_bytes) = (Arc::new(page), lease.bytes());
         let is_open = shared.update(key, |state| {
             if stamped.has_time {
                 state.timeless.note_read(false, Instant::now());
@@ -255,7 +255,7 @@ impl<T: Send + 'static> ShardTask<T> {
             }
         });
         if is_open == Some(true) && !stamped.values.is_empty() {
-            let _queued = self.read_ahead.clone().try_acquire_many_owned(queued_bytes as u32).ok();
+            let _queued = self.read_ahead.add(queued_bytes);
             self.pages.send(Prepared { page, values: stamped.values, _queued }).ok();
         }
     }

@@ -3,9 +3,10 @@
 use std::fmt;
 use std::sync::Arc;
 
-use tokio::sync::{Mutex, OwnedSemaphorePermit, mpsc};
+use tokio::sync::{Mutex, mpsc};
 
 use super::FetcherHandle;
+use super::shard_task::Queued;
 use super::shared::{Control, Phase, Shared};
 use crate::dmux::{BatchId, Failure, Flow, Item, Source};
 use crate::model::{Error, ErrorKind, Event, Page, Record, Result, Run, Value};
@@ -17,7 +18,7 @@ pub(super) struct Prepared<T> {
     /// One for each record that is not dropped.
     pub values: Vec<Value<T>>,
     /// Holds the shard's next read back while the page waits to be taken.
-    pub _queued: Option<OwnedSemaphorePermit>,
+    pub _queued: Queued,
 }
 
 impl<T> Prepared<T> {

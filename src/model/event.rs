@@ -67,7 +67,21 @@ pub enum Event {
     Snapshot(Arc<Snapshot>),
 }
 
+impl Event {
+    /// A watermark, for a source or a test of your own.
+    pub fn watermark(subtask: Subtask, timestamp: i64) -> Self {
+        Self::Watermark { subtask, timestamp }
+    }
+
+    /// An idle event, for a source or a test of your own.
+    pub fn idle(subtask: Subtask) -> Self {
+        Self::Idle { subtask }
+    }
+}
+
 /// Where a shard or subtask stands in event time. The lowest of several is that of the whole.
+///
+/// A tracker must handle every case, so no case will be added.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Progress {

@@ -2,7 +2,9 @@
 
 mod parking;
 mod replay;
+mod selection;
 
 pub use parking::StoreSideline;
 pub use replay::ParkedRecord;
-pub(crate) use replay::{Replay, Selection};
+pub(crate) use replay::Replay;
+pub use selection::Selection;

@@ -22,12 +22,12 @@ pub(super) const PARALLEL_READS: usize = 8;
 /// Give it the fetcher's store. Clones share what they know of parked keys.
 ///
 /// ```
-/// use shardmux::{StateStore, StoreSideline};
+/// use shardmux::{Selection, StateStore, StoreSideline};
 ///
 /// # tokio::runtime::Runtime::new().unwrap().block_on(async {
 /// let sideline = StoreSideline::new(StateStore::memory(), &Default::default());
-/// sideline.list(None, |parked| println!("{:?}: {}", parked.record.key(), parked.error)).await?;
-/// assert_eq!(sideline.discard(Some("order-17")).await?, 0);
+/// sideline.list(&Selection::all(), |parked| println!("{:?}: {}", parked.record.key(), parked.error)).await?;
+/// assert_eq!(sideline.discard(&Selection::key("order-17")).await?, 0);
 /// # Ok::<(), shardmux::Error>(())
 /// # }).unwrap();
 /// ```

@@ -1,6 +1,6 @@
 //! Listing, replaying and dropping parked records, beside a running job or without one.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
@@ -9,8 +9,8 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
-use super::StoreSideline;
 use super::parking::PARALLEL_READS;
+use super::{Selection, StoreSideline};
 use crate::dmux::{Failure, Sink, Verdict};
 use crate::model::{Error, ErrorKind, Position, Record, Result};
 use crate::state::parked::{Cursor, Entry, Head, Log};
@@ -32,14 +32,6 @@ pub struct ParkedRecord {
     /// When it was parked, in epoch milliseconds.
     pub parked_at: i64,
     pub(crate) labels: serde_json::Map<String, serde_json::Value>,
-}
-
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Selection<'a> {
-    pub key: Option<&'a str>,
-    pub stream: Option<&'a str>,
-    /// The streams and keys that the user was asked about.
-    pub among: Option<&'a BTreeSet<(String, Option<String>)>>,
 }
 
 #[derive(Debug, Default)]
@@ -73,24 +65,19 @@ impl Sink<Record> for Discard {
 }
 
 impl StoreSideline {
-    /// Calls `visit` with the parked records of `key`, or of all keys, oldest first for each key.
-    pub async fn list(&self, key: Option<&str>, visit: impl FnMut(ParkedRecord)) -> Result<()> {
-        self.visit(Selection { key, ..Selection::default() }, visit).await
-    }
-
-    /// Sends the parked records of `key`, or of all keys, to `sink` in order, and hands the keys back to normal delivery.
+    /// Sends the selected keys' records to `sink` in order, and hands the keys back to normal delivery.
     ///
     /// Gives the number of records. A key whose record fails again stays parked from that record on, and the error names it.
-    pub async fn replay(&self, key: Option<&str>, sink: impl Sink<Record>) -> Result<u64> {
-        self.drain(Selection { key, ..Selection::default() }, sink, &Replay::default()).await
+    pub async fn replay(&self, selection: &Selection, sink: impl Sink<Record>) -> Result<u64> {
+        self.drain(selection, sink, &Replay::default()).await
     }
 
     /// As [`replay`](Self::replay), but the records are thrown away.
-    pub async fn discard(&self, key: Option<&str>) -> Result<u64> {
-        self.discard_selected(Selection { key, ..Selection::default() }, &Replay::default()).await
+    pub async fn discard(&self, selection: &Selection) -> Result<u64> {
+        self.discard_selected(selection, &Replay::default()).await
     }
 
-    pub(crate) async fn discard_selected(&self, selection: Selection<'_>, replay: &Replay) -> Result<u64> {
+    pub(crate) async fn discard_selected(&self, selection: &Selection, replay: &Replay) -> Result<u64> {
         self.drain(selection, Discard, replay).await
     }
 
@@ -106,22 +93,18 @@ impl StoreSideline {
         Ok(heads)
     }
 
-    async fn selected(&self, selection: Selection<'_>) -> Result<Vec<(Log, Head)>> {
+    async fn selected(&self, selection: &Selection) -> Result<Vec<(Log, Head)>> {
         let mut heads = self.heads().await?;
-        heads.retain(|(_, head)| {
-            head.open
-                && selection.among.is_none_or(|among| among.contains(&(head.stream.clone(), head.key.clone())))
-                && selection.key.is_none_or(|key| head.key.as_deref() == Some(key))
-                && selection.stream.is_none_or(|stream| head.stream == stream)
-        });
+        heads.retain(|(_, head)| head.open && selection.covers(head));
         Ok(heads)
     }
 
     pub(crate) async fn count_parked_keys(&self) -> Result<usize> {
-        Ok(self.selected(Selection::default()).await?.len())
+        Ok(self.selected(&Selection::all()).await?.len())
     }
 
-    pub(crate) async fn visit(&self, selection: Selection<'_>, mut visit: impl FnMut(ParkedRecord)) -> Result<()> {
+    /// Calls `visit` with the selected keys' records, oldest first for each key.
+    pub async fn list(&self, selection: &Selection, mut visit: impl FnMut(ParkedRecord)) -> Result<()> {
         for (log, head) in self.selected(selection).await? {
             let mut seen = Seen::default();
             for slot in log.slots().await?.into_iter().filter(|slot| *slot >= head.cursor.slot) {
@@ -141,12 +124,7 @@ impl StoreSideline {
         Ok(())
     }
 
-    pub(crate) async fn drain(
-        &self,
-        selection: Selection<'_>,
-        sink: impl Sink<Record>,
-        replay: &Replay,
-    ) -> Result<u64> {
+    pub(crate) async fn drain(&self, selection: &Selection, sink: impl Sink<Record>, replay: &Replay) -> Result<u64> {
         let keys =
             stream::iter(self.selected(selection).await?).map(move |(log, _)| drain_log(log, sink.clone(), replay));
         let outcomes: Vec<_> = keys.buffer_unordered(replay.parallel_keys.max(1)).collect().await;

@@ -5,6 +5,7 @@ mod lines;
 mod output;
 mod request;
 mod settings;
+mod torn;
 
 pub(crate) use http::HttpSink;
 pub(crate) use lines::{LineSink, NullSink};

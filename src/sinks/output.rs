@@ -1,7 +1,7 @@
 //! Where lines go. Each write is of whole lines, and is flushed before it counts.
 
 use std::fs::File;
-use std::io::{self, IsTerminal, Read, Seek, SeekFrom, Write};
+use std::io::{self, IsTerminal, Seek, SeekFrom, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
@@ -9,19 +9,27 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use parking_lot::Mutex;
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::fs::{FlockOperation, fcntl_lock};
 
+use super::torn::{mend, unended_line};
 use crate::model::{Error, ErrorKind, Result};
 
-const LINE_START: &[u8] = br#"{"type":""#;
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Kind {
+    /// A regular file that we opened, and therefore mend and sync.
+    OwnFile,
+    /// A pipe or socket, which splits a long write.
+    Pipe,
+    Terminal,
+    Other,
+}
 
 #[derive(Debug)]
 pub(crate) struct Output {
     file: File,
     pub name: String,
-    /// A pipe, socket or terminal, which takes lines only as fast as its reader does.
-    pub has_reader: bool,
-    /// A file that we opened, and therefore mend and sync.
-    is_own_file: bool,
+    kind: Kind,
     /// A failed write may have left part of a line, so nothing may follow it.
     failure: Mutex<Option<io::ErrorKind>>,
     /// Where our last write ended. If the file is longer, a peer wrote, and may have died within a line.
@@ -29,27 +37,52 @@ pub(crate) struct Output {
 }
 
 impl Output {
-    fn new(file: File, name: String, is_own_file: bool) -> io::Result<Arc<Self>> {
-        let kind = file.metadata()?.file_type();
-        let has_reader = kind.is_fifo() || kind.is_socket() || file.is_terminal();
-        let output = Self { file, name, has_reader, is_own_file, failure: Mutex::default(), end: AtomicU64::new(0) };
-        output.write(&[]).map(|()| Arc::new(output))
+    fn new(file: File, name: String, is_own: bool) -> io::Result<Arc<Self>> {
+        let kind = match file.metadata()?.file_type() {
+            found if found.is_file() && is_own => Kind::OwnFile,
+            found if found.is_fifo() || found.is_socket() => Kind::Pipe,
+            _ if file.is_terminal() => Kind::Terminal,
+            _ => Kind::Other,
+        };
+        Ok(Arc::new(Self { file, name, kind, failure: Mutex::default(), end: AtomicU64::new(0) }))
     }
 
     pub fn stdout() -> Result<Arc<Self>> {
-        let opened = io::stdout()
-            .as_fd()
-            .try_clone_to_owned()
-            .and_then(|stdout| Self::new(stdout.into(), "stdout".into(), false));
-        opened.map_err(|cause| Error::new(ErrorKind::Sink, format_args!("cannot write to stdout: {cause}")))
+        let open = || {
+            let output = Self::new(io::stdout().as_fd().try_clone_to_owned()?.into(), "stdout".into(), false)?;
+            // With `>>` after a crash, the first line must not join a torn one. Stdout itself cannot be read.
+            let earlier = output.file.metadata()?.is_file().then(|| File::open("/dev/stdout"));
+            if earlier.is_some_and(|file| matches!(file.and_then(|file| unended_line(&file)), Ok(Some(_)))) {
+                output.write(b"\n")?;
+            }
+            Ok(output)
+        };
+        open().map_err(|cause: io::Error| Error::new(ErrorKind::Sink, format_args!("cannot write to stdout: {cause}")))
     }
 
-    pub fn append_to(path: &Path) -> Result<Arc<Self>> {
-        let is_regular = path.metadata().map_or(true, |metadata| metadata.is_file());
-        let file = File::options().create(true).append(true).read(is_regular).open(path);
-        let opened = file.and_then(|file| Self::new(file, format!("{path:?}"), is_regular));
+    pub async fn append_to(path: &Path) -> Result<Arc<Self>> {
+        let (found, name, owned) =
+            (path.metadata().ok().map(|found| found.file_type()), format!("{path:?}"), path.to_owned());
+        if found.is_some_and(|found| found.is_fifo()) {
+            tracing::info!("{name} is a pipe; waiting for its reader");
+        }
+        let open = move || {
+            let file = File::options()
+                .create(true)
+                .append(true)
+                .read(found.is_none_or(|found| found.is_file()))
+                .open(owned)?;
+            let output = Self::new(file, name, true)?;
+            output.write(&[]).map(|()| output)
+        };
+        let opened = tokio::task::spawn_blocking(open).await.map_err(io::Error::from).flatten();
         opened
             .map_err(|cause| Error::new(ErrorKind::Sink, format_args!("sink.path: cannot append to {path:?}: {cause}")))
+    }
+
+    /// Whether it takes lines only as fast as someone reads them.
+    pub fn has_reader(&self) -> bool {
+        matches!(self.kind, Kind::Pipe | Kind::Terminal)
     }
 
     pub fn write(&self, lines: &[u8]) -> io::Result<()> {
@@ -57,17 +90,27 @@ impl Output {
         if let Some(kind) = *failure {
             return Err(kind.into());
         }
-        let written = if self.is_own_file {
-            locked(&self.file, |file| self.append(file, lines))
-        } else {
-            (&self.file).write_all(lines)
+        let written = match self.kind {
+            Kind::OwnFile => self.in_turn(|| self.append(lines)),
+            Kind::Pipe => self.in_turn(|| Blocking(&self.file).write_all(lines)),
+            Kind::Terminal | Kind::Other => Blocking(&self.file).write_all(lines),
         };
         written.inspect_err(|cause| *failure = Some(cause.kind()))
     }
 
-    fn append(&self, mut file: &File, lines: &[u8]) -> io::Result<()> {
+    /// Subtasks may share a file or a pipe. This kind of lock is the process's, so it also parts those that inherited
+    /// one descriptor. Not every file can be locked.
+    fn in_turn(&self, write: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
+        fcntl_lock(&self.file, FlockOperation::LockExclusive).ok();
+        let outcome = write();
+        fcntl_lock(&self.file, FlockOperation::Unlock).ok();
+        outcome
+    }
+
+    fn append(&self, lines: &[u8]) -> io::Result<()> {
+        let mut file = &self.file;
         if file.metadata()?.len() != self.end.load(Relaxed) {
-            mend(file)?;
+            mend(file, &self.name)?;
         }
         file.write_all(lines)?;
         file.seek(SeekFrom::End(0)).map(|end| self.end.store(end, Relaxed))
@@ -75,7 +118,7 @@ impl Output {
 
     /// Makes what was written outlast a power cut.
     pub fn sync(&self) -> io::Result<()> {
-        if self.is_own_file { self.file.sync_data() } else { Ok(()) }
+        if self.kind == Kind::OwnFile { self.file.sync_data() } else { Ok(()) }
     }
 
     /// The reader has gone, as `head` does.
@@ -84,38 +127,22 @@ impl Output {
     }
 }
 
-/// Subtasks may share a file, and one must not mend a line that another is writing. Not every file can be locked.
-fn locked(file: &File, change: impl FnOnce(&File) -> io::Result<()>) -> io::Result<()> {
-    file.lock().ok();
-    let outcome = change(file);
-    file.unlock().ok();
-    outcome
-}
+/// Waits for room, also where the parent process left the descriptor non-blocking, as Node.js can.
+struct Blocking<'a>(&'a File);
 
-/// Cuts off a line of ours that a crash tore, which was never acknowledged. Any other last line is kept, and ended.
-fn mend(mut file: &File) -> io::Result<()> {
-    const STEP: u64 = 64 << 10;
-    let length = file.metadata()?.len();
-    let read = |start: u64, count: u64| {
-        let (mut file, mut bytes) = (file, Vec::new());
-        file.seek(SeekFrom::Start(start))?;
-        file.take(count).read_to_end(&mut bytes).map(|_| bytes)
-    };
-    let mut line_start = length;
-    while line_start > 0 {
-        let start = line_start.saturating_sub(STEP);
-        let newline = memchr::memrchr(b'\n', &read(start, line_start - start)?);
-        line_start = start + newline.map_or(0, |at| at as u64 + 1);
-        if newline.is_some() {
-            break;
+impl Write for Blocking<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        loop {
+            match self.0.write(bytes) {
+                Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => {
+                    poll(&mut [PollFd::new(self.0, PollFlags::OUT)], None)?;
+                }
+                written => return written,
+            }
         }
     }
-    if line_start == length {
-        return Ok(());
-    }
-    if LINE_START.starts_with(&read(line_start, LINE_START.len() as u64)?) {
-        file.set_len(line_start)
-    } else {
-        file.write_all(b"\n")
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }

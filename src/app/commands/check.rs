@@ -5,7 +5,7 @@ use tokio::time::timeout;
 
 use crate::app::context::Context;
 use crate::app::terminal::{counted, printable, say, table};
-use crate::aws::{Listing, Service, is_registered};
+use crate::aws::Listing;
 use crate::fetcher::ShardAssigner;
 use crate::model::{Error, ErrorKind, Result, duration};
 use crate::sinks::{Endpoint, HttpSink, SinkType};
@@ -42,10 +42,10 @@ pub(super) async fn check(context: &Context) -> anyhow::Result<()> {
     for name in context.stream_names()? {
         listings.extend(findings.note(&format!("stream {name}"), check_stream(context, &name).await)?);
     }
-    if let Some(consumer) = &settings.source.consumer {
-        for stream in settings.source.check()?.iter().filter(|stream| stream.service == Service::Kinesis) {
-            let (name, role) = (stream.arn.as_ref().unwrap_or(&stream.name), settings.source.role_arn.as_deref());
-            let found = is_registered(context.aws().await?, name, consumer, role).await;
+    if settings.source.consumer.is_some() {
+        for stream in settings.source.kinesis_streams()? {
+            let found =
+                settings.source.registration(context.aws().await?, &stream).await.and_then(|found| found.exists());
             let words =
                 |is_registered| if is_registered { "is registered" } else { "will be registered by the first run" };
             findings.note(&format!("consumer on {}", stream.name), found.map(|found| ((), words(found).into())))?;

@@ -25,11 +25,11 @@ pub(super) enum Destination {
 }
 
 impl Destination {
-    pub fn open(settings: &Settings) -> Result<Self> {
+    pub async fn open(settings: &Settings) -> Result<Self> {
         Ok(match settings.sink.sink_type() {
             SinkType::Null => Self::Null,
             SinkType::Stdout => Self::Lines(Output::stdout()?),
-            SinkType::File => Self::Lines(Output::append_to(&settings.sink.path.clone().unwrap_or_default())?),
+            SinkType::File => Self::Lines(Output::append_to(&settings.sink.path.clone().unwrap_or_default()).await?),
             SinkType::Http => Self::Http(HttpSink::new(&settings.sink, &settings.dmux)?),
         })
     }
@@ -48,7 +48,7 @@ impl Destination {
         match (self, sideline) {
             (Self::Null, None) => dmux.connect(Runs { fetcher, run_bytes: usize::MAX, workers }, NullSink),
             (Self::Lines(output), None) => {
-                let run_bytes = if output.has_reader { 128 << 10 } else { 4 << 20 };
+                let run_bytes = if output.has_reader() { 128 << 10 } else { 4 << 20 };
                 dmux.connect(Runs { fetcher, run_bytes, workers }, LineSink::new(output))
             }
             (Self::Null, sideline) => by_record(dmux, fetcher, NullSink, sideline),
@@ -78,7 +78,9 @@ pub(super) async fn run(context: &Context, until_caught_up: bool) -> anyhow::Res
     let subtask = settings.subtask()?;
     settings.require_streams()?;
     let (store, admin) = (context.store().await?, Admin::start(settings).await?);
-    let destination = Destination::open(settings)?;
+    let Some(destination) = stop.run_until_cancelled(Destination::open(settings)).await.transpose()? else {
+        return Ok(());
+    };
 
     let mut builder = Fetcher::builder(store.clone())
         .subtask(subtask)

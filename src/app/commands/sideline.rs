@@ -26,7 +26,7 @@ pub(super) async fn list(context: &Context, key: Option<&str>, json: bool) -> an
         true => {}
         false => rows.push(row(&parked)),
     };
-    sideline.list(key, visit).await?;
+    sideline.list(&key.map_or_else(Selection::all, Selection::key), visit).await?;
     match (json, rows.is_empty()) {
         (true, _) => written?,
         (false, true) => {
@@ -82,37 +82,30 @@ fn row(parked: &ParkedRecord) -> [String; 8] {
 
 struct Chosen {
     sideline: StoreSideline,
-    stream: Option<String>,
+    /// The keys that were counted, and none that is parked later.
+    selection: Selection,
     records: usize,
-    /// Each stream and key that was counted.
-    keys: BTreeSet<(String, Option<String>)>,
     words: String,
 }
 
 impl Chosen {
     async fn count(context: &Context, keys: &Keys) -> Result<Self> {
-        let stream = keys.stream.as_deref().map(StreamName::parse).transpose()?.map(|stream| stream.name);
+        let mut selection = keys.key.as_deref().map_or_else(Selection::all, Selection::key);
+        if let Some(stream) = &keys.stream {
+            selection = selection.in_stream(&StreamName::parse(stream)?.name);
+        }
         let (sideline, mut records, mut distinct) = (open(context).await?, 0, BTreeSet::new());
         let count = |parked: ParkedRecord| {
             records += 1;
             distinct.insert((parked.record.raw().shard().stream().to_owned(), parked.record.key().map(str::to_owned)));
         };
-        sideline.visit(Selection { key: keys.key.as_deref(), stream: stream.as_deref(), among: None }, count).await?;
+        sideline.list(&selection, count).await?;
         let whose = keys
             .key
             .as_ref()
             .map_or_else(|| counted(distinct.len(), "key"), |key| format!("key \"{}\"", printable(key)));
-        Ok(Self {
-            sideline,
-            stream,
-            records,
-            keys: distinct,
-            words: format!("{} of {whose}", counted(records, "parked record")),
-        })
-    }
-
-    fn selection<'a>(&'a self, keys: &'a Keys) -> Selection<'a> {
-        Selection { key: keys.key.as_deref(), stream: self.stream.as_deref(), among: Some(&self.keys) }
+        selection.among = Some(distinct);
+        Ok(Self { sideline, selection, records, words: format!("{} of {whose}", counted(records, "parked record")) })
     }
 
     async fn with_progress(&self, replay: &Replay, verb: &str, work: impl Future<Output = Result<u64>>) -> Result<()> {
@@ -135,7 +128,7 @@ impl Chosen {
 
 pub(super) async fn replay(context: &Context, keys: &Keys) -> anyhow::Result<()> {
     let chosen = Chosen::count(context, keys).await?;
-    let destination = Destination::open(&context.settings)?;
+    let destination = Destination::open(&context.settings).await?;
     if matches!(destination, Destination::Null) && chosen.records > 0 {
         confirm(&format!("The sink is null, so this discards {}. Go on?", chosen.words), keys.yes)?;
     }
@@ -147,7 +140,7 @@ pub(super) async fn replay(context: &Context, keys: &Keys) -> anyhow::Result<()>
     }
     let replay =
         Replay { stop: signals::stop_requested()?, parallel_keys: context.settings.dmux.size, ..Replay::default() };
-    let (sideline, selection) = (&chosen.sideline, chosen.selection(keys));
+    let (sideline, selection) = (&chosen.sideline, &chosen.selection);
     let work = async {
         match destination {
             Destination::Null => sideline.drain(selection, NullSink, &replay).await,
@@ -165,7 +158,5 @@ pub(super) async fn discard(context: &Context, keys: &Keys) -> anyhow::Result<()
         keys.yes || chosen.records == 0,
     )?;
     let replay = Replay { stop: signals::stop_requested()?, parallel_keys: 8, ..Replay::default() };
-    Ok(chosen
-        .with_progress(&replay, "dropped", chosen.sideline.discard_selected(chosen.selection(keys), &replay))
-        .await?)
+    Ok(chosen.with_progress(&replay, "dropped", chosen.sideline.discard_selected(&chosen.selection, &replay)).await?)
 }

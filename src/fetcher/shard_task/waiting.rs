@@ -33,12 +33,9 @@ impl<T: Send + 'static> ShardTask<T> {
     }
 
     pub(super) async fn wait_for_consumer(&mut self) {
-        if self.read_ahead.available_permits() == 0 {
-            let why = Activity::new(
-                Reason::BudgetFull,
-                "budget full: the sink is slower than the shard (dmux.sink_queue_size)",
-            );
-            self.held(why, self.read_ahead.clone().acquire_owned(), || ()).await.ok();
+        if self.read_ahead.is_full() {
+            let why = Activity::new(Reason::BudgetFull, "budget full: the sink is slower than the shard");
+            self.held(why, self.read_ahead.clone().room(), || ()).await;
         }
     }
 

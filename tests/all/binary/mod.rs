@@ -3,6 +3,8 @@
 mod admin;
 mod commands;
 mod http;
+mod network;
+mod output;
 mod run;
 mod settings;
 mod state;

@@ -1,12 +1,10 @@
-use std::io::BufRead;
-
 use nix::sys::signal::Signal;
-use serde_json::{Value, json};
+use serde_json::json;
 use shardmux::emulator::Fault;
 
 use super::World;
 use crate::support::orders::{aggregate, assert_key_order};
-use crate::support::process::{Process, pair_of_line};
+use crate::support::process::Process;
 use crate::support::{ms, until};
 
 #[tokio::test]
@@ -92,46 +90,6 @@ async fn a_second_signal_ends_a_drain() {
 }
 
 #[tokio::test]
-async fn a_closed_pipe_ends_the_run_quietly_and_acknowledges_nothing_unwritten() {
-    let mut world = World::new(1).await;
-    world.write(5000, 10);
-    let (reader, writer) = std::io::pipe().unwrap();
-    let run = Process::start(world.command("run").stdout(writer));
-    tokio::task::spawn_blocking(|| std::io::BufReader::new(reader).lines().take(3).count()).await.unwrap();
-    assert!(!run.exits(0).await.stderr().to_lowercase().contains("error"));
-    assert!(world.catch_up(1).await.concat().len() > 4000);
-}
-
-#[tokio::test]
-async fn a_file_sink_mends_its_own_torn_line_and_keeps_anyone_elses() {
-    for (before, kept) in [("{\"a\":1}\n{\"type\":\"rec", 1), ("{\"a\":1}\n{\"b\":2}", 2), ("{\"ty", 0)] {
-        let mut world = World::new(2).await;
-        world.write(20, 5);
-        std::fs::write(world.path("out.jsonl"), before).unwrap();
-        world.succeeds("run --until-caught-up --sink file:out.jsonl").await;
-        let lines: Vec<Value> = std::fs::read_to_string(world.path("out.jsonl"))
-            .unwrap()
-            .lines()
-            .map(|line| serde_json::from_str(line).unwrap())
-            .collect();
-        assert_eq!(lines.iter().filter(|line| line["type"].is_null()).count(), kept);
-        world.written.assert_once_in_order(
-            &lines.iter().filter(|line| line["type"] == "record").map(pair_of_line).collect::<Vec<_>>(),
-        );
-    }
-}
-
-#[cfg(target_os = "linux")]
-#[tokio::test]
-async fn a_file_sink_that_cannot_write_fails_and_moves_nothing() {
-    let mut world = World::new(1).await;
-    world.write(5, 5);
-    world.start("run --sink file:/dev/full").exits(1).await.saying(&["/dev/full"]);
-    world.start("run --sink file:no/such/folder").exits(1).await.saying(&["sink.path"]);
-    world.written.assert_once_in_order(&world.catch_up(1).await.concat());
-}
-
-#[tokio::test]
 async fn mistakes_about_aws_are_named() {
     let world = World::new(1).await;
     world.start("run --stream ordres").exits(1).await.saying(&["\"ordres\"", "source.streams"]);
@@ -178,18 +136,4 @@ async fn memory_keeps_to_the_budget_with_the_sink_down() {
         let peak_kib: u64 = status.split("VmHWM:").nth(1).unwrap().split_whitespace().next().unwrap().parse().unwrap();
         assert!(peak_kib < (32 + 128) << 10, "{peak_kib} KiB with {shards} shards");
     }
-}
-
-#[tokio::test]
-async fn a_line_that_a_peer_tore_in_a_shared_file_spoils_no_record() {
-    let mut world = World::new(1).await;
-    (world.settings["snapshots"]["interval"], world.settings["watermarks"]["interval"]) = ("1h".into(), "1h".into());
-    let (run, path) = (world.start("run --sink file:out.jsonl"), world.path("out.jsonl"));
-    let text = || std::fs::read_to_string(&path).unwrap_or_default();
-    until("the first snapshot", || text().ends_with('\n')).await;
-    std::fs::write(&path, text() + r#"{"type":"record","str"#).unwrap();
-    world.write(1, 1);
-    until("the record", || text().contains("k0")).await;
-    run.stop().await;
-    assert!(text().lines().all(|line| serde_json::from_str::<Value>(line).is_ok()), "{}", text());
 }

@@ -6,8 +6,8 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 use shardmux::dmux::{BatchId, DistributorType, Dmux, DmuxHandle, DmuxSettings, Flow, SidelineSettings, Source};
 use shardmux::{
-    ErrorKind, Event, Fetcher, Lineage, RawRecord, Record, SnapshotSettings, SourceSettings, StoreSideline, Subtask,
-    WatermarkSettings,
+    ErrorKind, Event, Fetcher, Lineage, RawRecord, Record, Selection, SnapshotSettings, SourceSettings, StoreSideline,
+    Subtask, WatermarkSettings,
 };
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
@@ -162,8 +162,10 @@ impl Job {
         if self.replay.as_ref().is_none_or(|(power, task)| power.is_off() || task.is_finished()) {
             let wiring = self.wiring(Subtask::default(), !self.crashes);
             let sideline = StoreSideline::new(wiring.store(), &SidelineSettings::default());
-            self.replay =
-                Some((wiring.power.clone(), tokio::spawn(async move { sideline.replay(None, wiring).await })));
+            self.replay = Some((
+                wiring.power.clone(),
+                tokio::spawn(async move { sideline.replay(&Selection::all(), wiring).await }),
+            ));
         }
     }
 

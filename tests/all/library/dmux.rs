@@ -5,8 +5,11 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use proptest::prelude::*;
-use shardmux::ErrorKind;
-use shardmux::dmux::{BatchId, DistributorType, Dmux, DmuxSettings, Failure, FixedBatchSource, Sink, Source};
+use shardmux::dmux::{
+    BatchId, Distributor, DistributorType, Dmux, DmuxSettings, Failure, FixedBatchSource, Hash, Hasher, KeyOrdered,
+    Sink, Source,
+};
+use shardmux::{ErrorKind, Event, Subtask};
 use tokio::time::{Instant, sleep};
 
 use super::Job;
@@ -236,4 +239,68 @@ async fn an_outage_leaves_batches_whole_unless_one_record_causes_it() {
         until("the healthy records", || sink.2.lock().iter().sum::<usize>() == expected).await;
         assert!(sink.2.lock().len() <= most_requests, "{:?}", sink.2.lock());
     }
+}
+
+struct SameForAll;
+
+impl Hasher for SameForAll {
+    fn hash(&self, _key: &str) -> u64 {
+        7
+    }
+}
+
+struct FirstThreeWorkers;
+
+impl Distributor for FirstThreeWorkers {
+    fn route(&mut self, key: Option<&str>, _size: usize) -> Option<usize> {
+        Some(key?[1..].parse::<usize>().unwrap() % 3)
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_distributor_or_hasher_of_ones_own_picks_the_workers() {
+    let dmux = || Dmux::new(DmuxSettings::with_size(8));
+    let stages = [
+        (dmux().distributor(Hash(SameForAll)), 1),
+        (dmux().distributor(FirstThreeWorkers), 3),
+        (dmux().distributor(KeyOrdered), 8),
+    ];
+    for (dmux, busy) in stages {
+        let ((source, written), sink) = (source(90, 30), Collector::default());
+        sink.answer(|_| (ms(100), Ok(())));
+        let stage = dmux.connect(source, sink.clone()).unwrap();
+        sleep(ms(250)).await;
+        assert_eq!(stage.busy_workers(), busy);
+        stage.join().await.unwrap();
+        written.assert_once_in_order(&sink.taken());
+    }
+}
+
+/// Five batches of one item, at most two of them pending, and the events that it is given.
+struct Cautious(Mutex<Vec<Event>>);
+
+impl Source for Cautious {
+    type Item = Pair;
+
+    async fn emit_batch(&self, id: BatchId) -> shardmux::Result<Option<Vec<Pair>>> {
+        Ok((id < 5).then(|| vec![(format!("k{id}"), 0)]))
+    }
+
+    fn max_pending(&self) -> usize {
+        2
+    }
+
+    async fn next_event(&self) -> Option<Event> {
+        self.0.lock().pop()
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_source_of_ones_own_limits_its_pending_batches_and_sends_events() {
+    let (sink, began) = (Collector::default(), Instant::now());
+    sink.answer(|_| (ms(100), Ok(())));
+    let source = Cautious(vec![Event::idle(Subtask::default()), Event::watermark(Subtask::default(), 9)].into());
+    Dmux::new(DmuxSettings::with_size(8)).connect(source, sink.clone()).unwrap().join().await.unwrap();
+    assert_eq!((began.elapsed(), sink.taken().len()), (ms(300), 5));
+    assert!(matches!(sink.0.lock().events[..], [Event::Watermark { timestamp: 9, .. }, Event::Idle { .. }]));
 }

@@ -153,3 +153,19 @@ async fn a_small_stuck_record_leaves_the_overdraft_to_a_large_one() {
     put_large(1);
     job.sink.until_taken(2).await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_shard_reads_on_only_when_its_waiting_pages_are_taken() {
+    let job = Job::new(1);
+    job.stream.write(10, 1);
+    let fetcher = job.fetcher(0, 1).start().await.unwrap();
+    sleep(ms(5000)).await;
+    job.stream.write(9000, 1);
+    sleep(ms(5000)).await;
+    assert_eq!(next_records(&fetcher).await.len(), 10);
+    job.stream.write(1, 1);
+    sleep(ms(5000)).await;
+    // Had the shard read on behind its large page, the next page would lack this record.
+    job.stream.write(1, 1);
+    assert_eq!((next_records(&fetcher).await.len(), next_records(&fetcher).await.len()), (9000, 2));
+}

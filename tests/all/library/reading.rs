@@ -283,9 +283,9 @@ async fn a_silent_subscription_is_given_up() {
 #[tokio::test]
 async fn a_deleted_consumer_is_registered_again_by_name_but_not_by_arn() {
     let mut rig = Rig::fanned_out(2).await;
-    let (run, aws) = (rig.start(false), rig.kinesis.sdk_config());
+    let (run, aws, by_name) = (rig.start(false), rig.kinesis.sdk_config(), rig.source.clone());
     until("an event", || rig.count("SubscribeToShardEvent") > 1).await;
-    assert!(shardmux::deregister_consumer(&aws, "orders", "billing", None).await.unwrap());
+    assert_eq!(by_name.deregister_consumer(&aws).await.unwrap(), ["orders"]);
     rig.write(40);
     rig.until_all_came().await;
     assert_eq!(rig.count("RegisterStreamConsumer"), 2);
@@ -297,8 +297,8 @@ async fn a_deleted_consumer_is_registered_again_by_name_but_not_by_arn() {
         (Some(described.consumer_description.unwrap().consumer_arn), StateStore::memory(), Arc::default());
     rig.catch_up().await.unwrap();
     rig.assert_once_in_order();
-    assert!(shardmux::deregister_consumer(&aws, "orders", "billing", None).await.unwrap());
-    assert!(!shardmux::deregister_consumer(&aws, "orders", "billing", None).await.unwrap());
+    assert_eq!(by_name.deregister_consumer(&aws).await.unwrap(), ["orders"]);
+    assert!(by_name.deregister_consumer(&aws).await.unwrap().is_empty());
     assert!(rig.catch_up().await.unwrap_err().to_string().contains("does not exist"));
 }
 

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use shardmux::dmux::{Failure, SidelineSettings};
-use shardmux::{ErrorKind, Fetcher, RawRecord};
+use shardmux::{ErrorKind, Fetcher, RawRecord, Selection};
 use tokio::time::sleep;
 
 use super::Job;
@@ -22,13 +22,13 @@ impl Job {
 
     async fn parked(&self) -> Vec<Pair> {
         let mut parked = Vec::new();
-        self.sideline().list(None, |one| parked.push(pair(&one.record))).await.unwrap();
+        self.sideline().list(&Selection::all(), |one| parked.push(pair(&one.record))).await.unwrap();
         parked
     }
 
     async fn replay_all(&self) {
         self.reject(|_, _| false);
-        self.sideline().replay(None, self.sink.clone()).await.unwrap();
+        self.sideline().replay(&Selection::all(), self.sink.clone()).await.unwrap();
     }
 }
 
@@ -107,10 +107,13 @@ async fn a_replay_that_fails_says_where_and_keeps_the_rest() {
     job.reject(|_, n| n == 1);
     job.catch_up(1).await.unwrap();
     job.reject(|_, n| n == 6);
-    let error = job.sideline().replay(Some("k0"), job.sink.clone()).await.unwrap_err();
+    let error = job.sideline().replay(&Selection::key("k0"), job.sink.clone()).await.unwrap_err();
     assert!(error.to_string().contains("key \"k0\", offset 6"), "{error}");
     assert_eq!(job.parked().await, of_key("k0", 6..10));
-    assert_eq!(job.sideline().discard(Some("k0")).await.unwrap(), 4);
+    for others in [Selection::key("k1"), Selection::all().in_stream("payments")] {
+        assert_eq!(job.sideline().discard(&others).await.unwrap(), 0);
+    }
+    assert_eq!(job.sideline().discard(&Selection::key("k0")).await.unwrap(), 4);
     assert_eq!((job.parked().await, job.sink.taken()), (Vec::new(), of_key("k0", 0..6)));
 }
 
@@ -145,7 +148,7 @@ async fn only_a_records_own_failures_count() {
     job.stream.put("k2");
     sleep(ms(10_000)).await;
     let mut attempts = Vec::new();
-    job.sideline().list(Some("k2"), |one| attempts.push((one.attempts, one.error))).await.unwrap();
+    job.sideline().list(&Selection::key("k2"), |one| attempts.push((one.attempts, one.error))).await.unwrap();
     assert_eq!(attempts, [(3, "500".into())]);
 }
 
@@ -157,7 +160,7 @@ async fn max_keys_holds_until_keys_are_released() {
     job.stream.write(5, 5);
     let _stage = job.run(0, 1).await;
     sleep(ms(30_000)).await;
-    assert_eq!(job.sideline().discard(None).await.unwrap(), 3);
+    assert_eq!(job.sideline().discard(&Selection::all()).await.unwrap(), 3);
     sleep(ms(30_000)).await;
     assert_eq!(job.parked().await.len(), 2);
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use shardmux::{ErrorKind, Event, Lineage, OnDataLoss, StartFrom, StateStore};
+use shardmux::{ErrorKind, Event, Lineage, OnDataLoss, Selection, StartFrom, StateStore};
 use tokio::time::{Instant, sleep};
 
 use super::Job;
@@ -267,7 +267,7 @@ async fn the_state_of_format_1_opens_whole() {
     let mut parked = Vec::new();
     let sideline = shardmux::StoreSideline::new(store, &Default::default());
     sideline
-        .list(None, |one| {
+        .list(&Selection::all(), |one| {
             parked.push(format!("{:?} {} {}", one.record.key(), String::from_utf8_lossy(one.record.data()), one.error))
         })
         .await

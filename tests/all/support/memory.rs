@@ -337,4 +337,9 @@ impl Sink<Pair> for Collector {
     async fn consume(&mut self, pair: &Pair) -> Result<(), Failure> {
         self.take(pair.clone()).await
     }
+
+    async fn event(&mut self, event: &Event) -> Result<(), Failure> {
+        self.0.lock().events.push(event.clone());
+        Ok(())
+    }
 }

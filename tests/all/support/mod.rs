@@ -2,6 +2,7 @@ pub mod memory;
 pub mod orders;
 pub mod process;
 pub mod receiver;
+pub mod tls;
 
 use std::time::Duration;
 
