@@ -6,10 +6,10 @@ const listenAnywhere = Server.prototype.listen;
 
 /**
  * @this {import("node:net").Server}
- * @param {number} port
- * @param {unknown[]} options
+ * @param {unknown[]} args The port comes first.
+ * @returns {import("node:net").Server}
  */
-Server.prototype.listen = function (port, ...options) {
-  const onListening = options.find((option) => option instanceof Function);
-  return listenAnywhere.call(this, { port: Number(port), host: "127.0.0.1" }, onListening);
+Server.prototype.listen = function (...args) {
+  const onListening = args.find((argument) => argument instanceof Function);
+  return Reflect.apply(listenAnywhere, this, [{ port: Number(args[0]), host: "127.0.0.1" }, onListening]);
 };
