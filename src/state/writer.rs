@@ -69,7 +69,12 @@ impl Writer {
         let written = self.next;
         self.next += 1;
         let numbers = self.store.numbers(&self.folder).await?;
-        if numbers.last() != Some(&written) {
+        // Only a higher number is a takeover. A folder that is gone lists as empty.
+        if numbers.last() < Some(&written) {
+            let problem = format!("{}/{} does not show what was just written", self.store, self.folder);
+            return Err(Error::new(ErrorKind::Store, problem));
+        }
+        if numbers.last() > Some(&written) {
             return Ok(false);
         }
         if let Err(error) = self.store.prune(&self.folder, &numbers[..numbers.len().saturating_sub(KEPT)]).await {

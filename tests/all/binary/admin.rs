@@ -75,7 +75,7 @@ async fn health_stays_green_while_the_store_fails_and_status_says_so() {
     let mut world = World::new(1).await;
     world.settings["snapshots"]["max_age"] = "300ms".into();
     let (run, admin) = world.with_admin("127.0.0.1").await;
-    run.signal(nix::sys::signal::Signal::SIGSTOP);
+    run.freeze();
     std::fs::rename(world.path("state"), world.path("moved")).unwrap();
     std::fs::write(world.path("state"), "").unwrap();
     run.signal(nix::sys::signal::Signal::SIGCONT);

@@ -126,6 +126,17 @@ async fn delivery_outlasts_a_failing_store_up_to_max_age() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_snapshot_that_vanishes_is_a_store_failure_and_no_takeover() {
+    let job = Job::new(2);
+    let fetcher = job.fetcher(0, 1).start().await.unwrap();
+    job.storage.0.lock().lists_nothing = true;
+    assert_eq!(fetcher.handle().snapshot().await.unwrap_err().kind(), ErrorKind::Store);
+    job.storage.0.lock().lists_nothing = false;
+    let stored = fetcher.handle().snapshot().await.unwrap();
+    assert_eq!(job.storage.store().load().await.unwrap().snapshots().next().unwrap().id(), stored.id());
+}
+
+#[tokio::test(start_paused = true)]
 async fn state_does_not_grow_with_reshards_and_rescales_and_raises_no_false_alarm() {
     let (job, mut sizes) = (Job::new(2), Vec::new());
     for parallelism in [5, 2, 4, 1].repeat(6) {

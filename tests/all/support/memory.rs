@@ -234,6 +234,8 @@ pub struct Objects {
     pub requests: Vec<(&'static str, String)>,
     /// Requests for names that start with this fail.
     pub failing: Option<&'static str>,
+    /// Listings show nothing, as those of a folder that is gone do.
+    pub lists_nothing: bool,
 }
 
 #[derive(Clone, Default)]
@@ -274,9 +276,9 @@ impl Storage for MemoryStorage {
     }
 
     async fn list(&self, folder: &str) -> anyhow::Result<Vec<String>> {
-        let prefix = format!("{folder}/");
+        let (prefix, is_shown) = (format!("{folder}/"), !self.0.lock().lists_nothing);
         self.request("list", folder, |objects| {
-            objects.keys().filter(|name| name.starts_with(&prefix)).cloned().collect()
+            objects.keys().filter(|name| is_shown && name.starts_with(&prefix)).cloned().collect()
         })
     }
 
