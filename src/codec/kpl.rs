@@ -63,18 +63,23 @@ impl<'a> Aggregate<'a> {
     }
 
     fn part(&self, message: &'a [u8]) -> Option<Part<'a>> {
-        let (mut key, mut explicit_hash_key, mut data) = (None, None, None);
+        let (mut key_index, mut hash_key_index, mut data) = (None, None, None);
         let look_up = |table: &[&'a str], index: u64| table.get(usize::try_from(index).ok()?).copied();
         for field in Fields(message) {
             match field.ok()? {
-                (1, Value::Number(index)) => key = look_up(&self.keys, index),
-                (2, Value::Number(index)) => explicit_hash_key = Some(look_up(&self.hash_keys, index)?),
+                (1, Value::Number(index)) => key_index = Some(index),
+                (2, Value::Number(index)) => hash_key_index = Some(index),
                 (3, Value::Bytes(bytes)) => data = Some(bytes),
                 (1..=3, _) => return None,
                 _ => {}
             }
         }
-        Some(Part { key: key?, explicit_hash_key, data: data? })
+        // Protobuf keeps the last value of a repeated field, so only that one has to be in its table.
+        let explicit_hash_key = match hash_key_index {
+            Some(index) => Some(look_up(&self.hash_keys, index)?),
+            None => None,
+        };
+        Some(Part { key: look_up(&self.keys, key_index?)?, explicit_hash_key, data: data? })
     }
 
     pub fn lies_within(&self, range: &RangeInclusive<u128>) -> bool {

@@ -244,6 +244,17 @@ fn fuzzed_aggregates_are_unpacked_as_prost_does_or_not_at_all() {
 }
 
 #[test]
+fn the_last_of_a_parts_repeated_indexes_counts() {
+    let hash_key_of = |first: u8, last: u8| {
+        let message = [b"\x0a\x01k\x12\x017\x1a\x08\x08\x00\x1a\x00", &[0x10, first, 0x10, last][..]].concat();
+        let record = [&[0xf3, 0x89, 0x9a, 0xc2], &message[..], &Md5::digest(&message)[..]].concat();
+        Aggregate::parse(&record).ok()?.parts().next()?.explicit_hash_key.map(str::to_owned)
+    };
+    assert_eq!(hash_key_of(9, 0).as_deref(), Some("7"));
+    assert_eq!(hash_key_of(0, 9), None);
+}
+
+#[test]
 fn a_pointer_finds_what_serde_jsons_does() {
     let data = json!({"a/b": {"~": [0, {"t": 5}]}, "at": "1970-01-01T01:00:01+01:00", "digits": "17", "no": null, "t": 7.9, "deep": {"t": 1}});
     let find = |pointer: &str| TimePointer::parse(pointer).unwrap().find(data.to_string().as_bytes());
