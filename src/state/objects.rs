@@ -43,18 +43,18 @@ impl StateStore {
         let unusable = |cause: &dyn std::fmt::Display| {
             Error::setting("state", format_args!("{path:?} cannot be a state folder: {cause}"))
         };
-        let prefix = resolve(&path).map_err(|cause| unusable(&cause))?;
-        if prefix.is_file() {
+        let folder = resolve(&path).map_err(|cause| unusable(&cause))?;
+        if folder.is_file() {
             return Err(unusable(&"it is a file"));
         }
-        let prefix = Path::from_absolute_path(prefix).map_err(|cause| unusable(&cause))?;
+        let prefix = Path::from_absolute_path(&folder).map_err(|cause| unusable(&cause))?;
         let files = PrefixStore::new(LocalFileSystem::new().with_fsync(true), prefix);
-        Ok(Self::new(&path.to_string_lossy(), Objects(Box::new(files))))
+        Ok(Self::new(&path.to_string_lossy(), Objects { store: Box::new(files), folder: Some(folder) }))
     }
 
     /// State that ends with the process. Clones share it.
     pub fn memory() -> Self {
-        Self::new("memory", Objects(Box::new(InMemory::new())))
+        Self::new("memory", Objects { store: Box::new(InMemory::new()), folder: None })
     }
 }
 
@@ -89,7 +89,7 @@ fn s3(place: &str, aws: &SdkConfig) -> Result<Objects> {
         builder = builder.with_endpoint(endpoint).with_allow_http(true);
     }
     let bucket = builder.build().map_err(|cause| Error::setting("state", cause))?;
-    Ok(Objects(Box::new(PrefixStore::new(bucket, prefix))))
+    Ok(Objects { store: Box::new(PrefixStore::new(bucket, prefix)), folder: None })
 }
 
 /// The endpoint that the SDK's own S3 client would take.
@@ -130,30 +130,46 @@ impl CredentialProvider for ChainCredentials {
     }
 }
 
-struct Objects(Box<dyn ObjectStore>);
+struct Objects {
+    store: Box<dyn ObjectStore>,
+    folder: Option<PathBuf>,
+}
+
+/// `object_store` writes a file as `NAME#1`, or the next free number, and neither lists nor removes what a kill leaves.
+///
+/// These go only with their object. Any earlier, a frozen writer could wake and publish another's file as its own.
+async fn remove_unfinished_writes(folder: &std::path::Path, name: &str) {
+    let mut attempt = 1;
+    while tokio::fs::remove_file(folder.join(format!("{name}#{attempt}"))).await.is_ok() {
+        attempt += 1;
+    }
+}
 
 #[async_trait]
 impl Storage for Objects {
     async fn create(&self, name: &str, body: Vec<u8>) -> anyhow::Result<bool> {
-        match self.0.put_opts(&name.into(), body.into(), PutMode::Create.into()).await {
+        match self.store.put_opts(&name.into(), body.into(), PutMode::Create.into()).await {
             Err(object_store::Error::AlreadyExists { .. }) => Ok(false),
             outcome => Ok(outcome.map(|_| true)?),
         }
     }
 
     async fn read(&self, name: &str) -> anyhow::Result<Option<Vec<u8>>> {
-        match self.0.get(&name.into()).await {
+        match self.store.get(&name.into()).await {
             Err(object_store::Error::NotFound { .. }) => Ok(None),
             outcome => Ok(Some(outcome?.bytes().await?.into())),
         }
     }
 
     async fn list(&self, folder: &str) -> anyhow::Result<Vec<String>> {
-        Ok(self.0.list(Some(&folder.into())).map_ok(|object| object.location.into()).try_collect().await?)
+        Ok(self.store.list(Some(&folder.into())).map_ok(|object| object.location.into()).try_collect().await?)
     }
 
     async fn delete(&self, name: &str) -> anyhow::Result<()> {
-        match self.0.delete(&name.into()).await {
+        if let Some(folder) = &self.folder {
+            remove_unfinished_writes(folder, name).await;
+        }
+        match self.store.delete(&name.into()).await {
             Err(object_store::Error::NotFound { .. }) => Ok(()),
             outcome => Ok(outcome?),
         }

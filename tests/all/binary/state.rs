@@ -31,6 +31,23 @@ async fn a_reset_asks_first_then_stops_the_job_and_rewinds_one_stream() {
 }
 
 #[tokio::test]
+async fn what_kills_in_the_middle_of_writes_leave_in_the_folder_is_pruned() {
+    let mut world = World::new(1).await;
+    world.catch_up(1).await;
+    let folder = world.path("state/subtasks/0");
+    let files = || std::fs::read_dir(&folder).unwrap().map(|file| file.unwrap().file_name().into_string().unwrap());
+    let last: u64 = files().max().unwrap().trim_end_matches(".json").parse().unwrap();
+    // One kill came just after its snapshot was in place, and two before.
+    for (id, attempt) in [(last, 1), (last + 1, 1), (last + 1, 2)] {
+        std::fs::write(folder.join(format!("{id:020}.json#{attempt}")), "{\"format\": 1, \"sub").unwrap();
+    }
+    world.write(5, 5);
+    world.written.assert_once_in_order(&world.catch_up(1).await.concat());
+    world.catch_up(1).await;
+    assert_eq!(files().count(), 2, "{:?}", files().collect::<Vec<_>>());
+}
+
+#[tokio::test]
 async fn a_changed_start_gets_a_warning_and_moves_nothing() {
     let mut world = World::new(1).await;
     world.catch_up(1).await;
