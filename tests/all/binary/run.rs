@@ -128,7 +128,13 @@ async fn memory_keeps_to_the_budget_with_the_sink_down() {
         world.kinesis.on_call(move |call| (call.operation == "GetRecords").then(|| *counted.lock() += 1).and(None));
         let (run, admin) = world.with_admin("127.0.0.1").await;
         let is_full = async || {
-            let status = crate::support::receiver::call("GET", &format!("{admin}/status"), &[], "").await.1;
+            // Serving the replies stalls this thread for longer than the admin server waits for a request.
+            let url = format!("{admin}/status");
+            let ask = move || {
+                let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+                runtime.block_on(crate::support::receiver::call("GET", &url, &[], "")).1
+            };
+            let status = tokio::task::spawn_blocking(ask).await.unwrap();
             *reads.lock() >= shards && status.matches("budget_full").count() >= shards * 3 / 4
         };
         crate::support::until_async("a full budget", is_full).await;
