@@ -28,7 +28,8 @@ impl Context {
     /// Loaded at first need, since the chain may ask the instance metadata service.
     pub async fn aws(&self) -> Result<&SdkConfig> {
         let load = || async {
-            let (mut loader, Common { region, profile, endpoint_url, .. }) = (aws_config::from_env(), &self.common);
+            let mut loader = aws_config::from_env();
+            let Common { region, profile, endpoint_url, .. } = &self.common;
             if let Some(region) = region {
                 loader = loader.region(Region::new(region.clone()));
             }

@@ -88,7 +88,8 @@ impl Import {
     fn read_shown(&mut self, shown: &Value) -> Result<(), String> {
         let Shown { shards, streams, partly_settled } =
             serde_path_to_error::deserialize(shown).map_err(|cause| cause.to_string())?;
-        (self.streams, self.partly_settled) = (streams, partly_settled);
+        self.streams = streams;
+        self.partly_settled = partly_settled;
         shards.into_iter().try_for_each(|ShownShard { stream, shard, sequence, subsequence, ended }| {
             let position = sequence.map(|sequence| Position { sequence, subsequence });
             self.add(
@@ -117,10 +118,8 @@ impl Import {
             let missing = |name: &str| {
                 format!("item {index} has no {name} of the form {{\"S\": \"...\"}}; is this a KCL lease table?")
             };
-            let (lease, checkpoint) = (
-                text("leaseKey").ok_or_else(|| missing("leaseKey"))?,
-                text("checkpoint").ok_or_else(|| missing("checkpoint"))?,
-            );
+            let lease = text("leaseKey").ok_or_else(|| missing("leaseKey"))?;
+            let checkpoint = text("checkpoint").ok_or_else(|| missing("checkpoint"))?;
             let (stream, shard) = match (&lease.split(':').collect::<Vec<_>>()[..], configured) {
                 (&[_account, stream, _created, shard], _) => (stream, shard),
                 (&[shard], [only]) => (only.as_str(), shard),
@@ -159,11 +158,12 @@ impl Import {
         listings: &[(String, Listing)],
         from: StartFrom,
     ) -> Result<(Vec<StreamStart>, Vec<Checkpoint>)> {
-        let (mut starts, mut checkpoints) = (Vec::new(), BTreeMap::new());
+        let mut starts = Vec::new();
+        let mut checkpoints = BTreeMap::new();
         for (stream, listing) in listings {
             let shown = self.streams.iter().find(|shown| shown.stream == *stream);
-            let (start, created) =
-                (shown.and_then(|shown| shown.start), shown.and_then(|shown| shown.created).or(listing.created));
+            let start = shown.and_then(|shown| shown.start);
+            let created = shown.and_then(|shown| shown.created).or(listing.created);
             if start > Some(listing.time + 1000) {
                 return Err(Error::setting("streams", format_args!("the file starts stream {stream:?} in the future")));
             }

@@ -3,7 +3,8 @@ use tokio_util::sync::CancellationToken;
 
 /// Cancelled by the first SIGTERM or SIGINT. The second ends the process at once.
 pub(super) fn stop_requested() -> std::io::Result<CancellationToken> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     let stop = CancellationToken::new();
     let first = stop.clone();
     tokio::spawn(async move {

@@ -67,7 +67,8 @@ impl Intercept for Tap {
         _: &RuntimeComponents,
         _: &mut ConfigBag,
     ) -> Result<(), BoxError> {
-        let (response, mut seen) = (context.response_mut(), self.seen.lock());
+        let response = context.response_mut();
+        let mut seen = self.seen.lock();
         match self.stand_in {
             Some(stand_in) if response.status().is_success() => {
                 let length = response.headers().get("content-length").and_then(|length| length.parse().ok());
@@ -149,7 +150,8 @@ impl Intake {
         if length.is_none() && !body.fill(&mut bytes, SMALL_BODY, deadline).await? {
             return Ok(Received { bytes, _permit: None });
         }
-        let (expected, queued_at) = (length.unwrap_or(INTAKE / 2), Instant::now());
+        let expected = length.unwrap_or(INTAKE / 2);
+        let queued_at = Instant::now();
         let permit = match expected {
             ..=SMALL_BODY => None,
             _ if expected <= LARGEST_BODY => {

@@ -37,7 +37,8 @@ pub(super) struct TableStream {
 impl TableStream {
     pub fn new(config: &SdkConfig, stream: &StreamName, intake: &Intake) -> Self {
         let config = Transport::new(config).equip(config.to_builder(), Builder::http_client, Width::Narrow, false);
-        let (client, stream) = (Client::new(&config.build()), Arc::new(stream.clone()));
+        let client = Client::new(&config.build());
+        let stream = Arc::new(stream.clone());
         Self { client, stream, intake: intake.clone(), is_closed: false, empty_pages: 0, last_arrival: None }
     }
 
@@ -58,7 +59,9 @@ impl RecordPublisher for TableStream {
     }
 
     async fn list(&self) -> Result<Listing, ReadError> {
-        let (mut shards, mut after, tap) = (Vec::new(), None, Tap::default());
+        let mut shards = Vec::new();
+        let mut after = None;
+        let tap = Tap::default();
         loop {
             let call = self
                 .client
@@ -134,7 +137,8 @@ struct Details {
 }
 
 fn decode(body: &[u8]) -> serde_json::Result<(Reading, Option<String>)> {
-    let (page, mut reading) = (serde_json::from_slice::<Page<'_>>(body)?, Reading::default());
+    let page = serde_json::from_slice::<Page<'_>>(body)?;
+    let mut reading = Reading::default();
     for record in page.records {
         let Change { dynamodb: change } = serde_json::from_str(record.get())?;
         let arrival = change.approximate_creation_date_time.map_or_else(time::local_now, time::from_seconds);
@@ -167,7 +171,8 @@ impl Polls for TableStream {
     }
 
     async fn records(&mut self, iterator: &str, limit: usize) -> Result<(Reading, Option<String>), ReadError> {
-        let (tap, deadline) = (Tap::taking_body("{}"), time::after(self.intake.timeout));
+        let tap = Tap::taking_body("{}");
+        let deadline = time::after(self.intake.timeout);
         let call = self.client.get_records().shard_iterator(iterator).limit(limit.min(LARGEST_LIMIT) as i32);
         call.customize().interceptor(tap.clone()).send().await.called("GetRecords")?;
         let body = self.intake.receive_all(tap.into_body(), deadline).await?;

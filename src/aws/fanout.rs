@@ -78,7 +78,8 @@ impl Subscriber {
     /// None once the subscription has run its course.
     async fn next_event(&self, body: &mut Body) -> Result<Option<Reply>, ReadError> {
         loop {
-            let (mut prelude, intake) = (Vec::new(), &self.kinesis.intake);
+            let mut prelude = Vec::new();
+            let intake = &self.kinesis.intake;
             let deadline = time::after(intake.timeout.max(HEARTBEAT));
             body.fill(&mut prelude, 4, deadline).await?;
             let Some(&length) = prelude.first_chunk() else { return Ok(None) };
@@ -96,7 +97,8 @@ impl Subscriber {
     fn take(&mut self, reply: Reply) -> Reading {
         // LocalStack's lag is always 0 here, and an idle subscription's continuation can be "0".
         let continuation = reply.continuation_sequence_number.as_deref().filter(|number| !number.is_empty());
-        let (is_end, continuation) = (continuation.is_none(), continuation.and_then(|number| number.parse().ok()));
+        let is_end = continuation.is_none();
+        let continuation = continuation.and_then(|number| number.parse().ok());
         let reading = Reading { lag: lag_of(&reply), records: reply.records, is_end };
         self.place = reading.next().unwrap_or_else(|| self.place.clone());
         self.continuation = continuation.filter(|number: &SequenceNumber| match &self.place {
@@ -112,7 +114,9 @@ impl Subscriber {
 impl ShardReader for Subscriber {
     async fn read(&mut self, from: &ReadFrom, limit: usize) -> Result<Reading, ReadError> {
         if self.place != *from {
-            (self.place, self.continuation, self.subscription) = (from.clone(), None, None);
+            self.place = from.clone();
+            self.continuation = None;
+            self.subscription = None;
         }
         loop {
             if self.subscription.is_none() && self.breaks >= BREAKS_BEFORE_POLL && self.kinesis.is_closed(&self.shard) {

@@ -102,7 +102,8 @@ impl ReadError {
         }
         match error {
             SdkError::ServiceError(service) => {
-                let (code, message) = (error.code().unwrap_or_default(), error.message().unwrap_or_default());
+                let code = error.code().unwrap_or_default();
+                let message = error.message().unwrap_or_default();
                 Self::from_code(call, code, message, service.raw().status().as_u16())
             }
             SdkError::ConstructionFailure(_) => Self::fatal(format_args!("{call} cannot be sent: {}", chain(error))),

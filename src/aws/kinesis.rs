@@ -36,7 +36,8 @@ pub(super) struct KinesisStream {
 
 impl KinesisStream {
     pub fn new(config: &SdkConfig, stream: &StreamName, access: &Access, intake: &Intake) -> Self {
-        let (transport, usual) = (Transport::new(config), aws_sdk_kinesis::Config::from(config));
+        let transport = Transport::new(config);
+        let usual = aws_sdk_kinesis::Config::from(config);
         let client = over(&transport, &usual, Width::Narrow, false);
         Self {
             wide_client: over(&transport, &usual, Width::Wide, false),
@@ -89,7 +90,8 @@ impl RecordPublisher for KinesisStream {
     }
 
     async fn list(&self) -> Result<Listing, ReadError> {
-        let (mut shards, mut token) = (Vec::new(), None);
+        let mut shards = Vec::new();
+        let mut token = None;
         loop {
             // The service refuses a token that comes with the stream.
             let call = match token {
@@ -172,7 +174,8 @@ impl Polls for KinesisStream {
     }
 
     async fn records(&mut self, iterator: &str, limit: usize) -> Result<(Reading, Option<String>), ReadError> {
-        let (tap, deadline) = (Tap::taking_body(r#"{"Records":[]}"#), time::after(self.intake.timeout));
+        let tap = Tap::taking_body(r#"{"Records":[]}"#);
+        let deadline = time::after(self.intake.timeout);
         let call = self
             .client
             .get_records()

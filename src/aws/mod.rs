@@ -44,7 +44,8 @@ pub(crate) async fn publishers(
     streams: &[StreamName],
     access: &Access,
 ) -> Result<Vec<Arc<dyn RecordPublisher>>> {
-    let (mut publishers, intake) = (Vec::<Arc<dyn RecordPublisher>>::new(), body::Intake::new(access.request_timeout));
+    let mut publishers = Vec::<Arc<dyn RecordPublisher>>::new();
+    let intake = body::Intake::new(access.request_timeout);
     for stream in streams {
         let config = config_for(aws, stream, access).await?;
         publishers.push(match stream.service {

@@ -32,7 +32,8 @@ fn put_length(out: &mut Vec<u8>, length: usize) {
 /// # Ok::<(), shardmux::codec::DecodeError>(())
 /// ```
 pub fn encode<'a>(records: impl IntoIterator<Item = &'a [u8], IntoIter: ExactSizeIterator>) -> Vec<u8> {
-    let (records, mut out) = (records.into_iter(), Vec::new());
+    let records = records.into_iter();
+    let mut out = Vec::new();
     put_length(&mut out, records.len());
     for data in records {
         put_length(&mut out, data.len());
@@ -61,7 +62,8 @@ pub fn encode_v2<'a>(
     partition: u32,
     payloads: impl IntoIterator<Item = Payload<'a>, IntoIter: ExactSizeIterator>,
 ) -> Vec<u8> {
-    let (payloads, mut out) = (payloads.into_iter(), Vec::new());
+    let payloads = payloads.into_iter();
+    let mut out = Vec::new();
     out.put_u32(partition);
     put_length(&mut out, payloads.len());
     payloads.for_each(|payload| put_payload(&mut out, payload));
@@ -94,6 +96,8 @@ fn length(rest: &mut &[u8]) -> Option<usize> {
 }
 
 fn payload<'a>(rest: &mut &'a [u8]) -> Option<Payload<'a>> {
-    let (data_length, offset, key_length) = (length(rest)?, rest.try_get_i64().ok()?, length(rest)?);
+    let data_length = length(rest)?;
+    let offset = rest.try_get_i64().ok()?;
+    let key_length = length(rest)?;
     Some(Payload { key: rest.split_off(..key_length)?, offset, data: rest.split_off(..data_length)? })
 }

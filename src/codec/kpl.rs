@@ -63,7 +63,9 @@ impl<'a> Aggregate<'a> {
     }
 
     fn part(&self, message: &'a [u8]) -> Option<Part<'a>> {
-        let (mut key_index, mut hash_key_index, mut data) = (None, None, None);
+        let mut key_index = None;
+        let mut hash_key_index = None;
+        let mut data = None;
         let look_up = |table: &[&'a str], index: u64| table.get(usize::try_from(index).ok()?).copied();
         for field in Fields(message) {
             match field.ok()? {

@@ -19,7 +19,8 @@ pub(super) fn scan(body: &[u8]) -> Option<(Records, std::ops::Range<usize>)> {
         scanner.expect(b',')?;
     }
     scanner.expect(b'[')?;
-    let (start, mut records) = (scanner.at, Records::default());
+    let start = scanner.at;
+    let mut records = Records::default();
     if scanner.peek()? != b']' {
         scanner.record(&mut records)?;
         records.reserve_like_first(body.len() / (scanner.at - start), body.len());
@@ -64,7 +65,8 @@ impl<'a> Scanner<'a> {
     #[inline]
     fn quoted(&mut self) -> Option<&'a str> {
         self.expect(b'"')?;
-        let (start, length) = (self.at, memchr(b'"', self.rest())?);
+        let start = self.at;
+        let length = memchr(b'"', self.rest())?;
         self.at += length + 1;
         self.text.get(start..start + length)
     }
@@ -94,7 +96,8 @@ impl<'a> Scanner<'a> {
 
     #[inline]
     fn sequence(&mut self) -> Option<&'a str> {
-        let (rest, end) = (self.rest(), self.sequence_length + 1);
+        let rest = self.rest();
+        let end = self.sequence_length + 1;
         let is_quoted = rest.first() == Some(&b'"') && rest.get(end) == Some(&b'"');
         if let Some(digits) =
             self.text.get(self.at + 1..self.at + end).filter(|digits| is_quoted && is_sequence(digits))
@@ -120,7 +123,8 @@ impl<'a> Scanner<'a> {
 
     #[inline]
     fn arrival(&mut self) -> Option<i64> {
-        let (rest, start) = (self.rest(), self.at);
+        let rest = self.rest();
+        let start = self.at;
         if let Some((text, arrival)) = self.last_arrival.filter(|(text, _)| rest.starts_with(text)) {
             self.at += text.len() - 1;
             return Some(arrival);
@@ -135,7 +139,10 @@ impl<'a> Scanner<'a> {
     fn milliseconds(&mut self) -> Option<i64> {
         self.peek()?;
         let rest = self.rest();
-        let (mut millis, mut digits, mut point, mut at) = (0i64, 0, None, 0);
+        let mut millis = 0i64;
+        let mut digits = 0;
+        let mut point = None;
+        let mut at = 0;
         loop {
             match *rest.get(at)? {
                 digit @ b'0'..=b'9' if digits < 13 => {
@@ -158,7 +165,10 @@ impl<'a> Scanner<'a> {
 
     #[inline]
     fn record(&mut self, records: &mut Records) -> Option<()> {
-        let (mut sequence, mut key, mut data, mut arrival) = (None, None, None, None);
+        let mut sequence = None;
+        let mut key = None;
+        let mut data = None;
+        let mut arrival = None;
         self.expect(b'{')?;
         loop {
             self.peek()?;

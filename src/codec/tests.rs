@@ -119,8 +119,11 @@ impl Author {
 
 #[tokio::test]
 async fn any_valid_reply_is_decoded_as_the_sdk_decodes_it() {
-    let (kinesis, served) = (Emulator::start().await.unwrap(), Arc::<Mutex<Vec<u8>>>::default());
-    let (client, to_serve, mut scanned) = (aws_sdk_kinesis::Client::new(&kinesis.sdk_config()), served.clone(), 0);
+    let kinesis = Emulator::start().await.unwrap();
+    let served = Arc::<Mutex<Vec<u8>>>::default();
+    let client = aws_sdk_kinesis::Client::new(&kinesis.sdk_config());
+    let to_serve = served.clone();
+    let mut scanned = 0;
     kinesis.on_call(move |_| Some(Fault::Body(to_serve.lock().clone())));
     for seed in 0..2000 {
         let body = Author::new(seed).reply();
@@ -157,10 +160,8 @@ fn fuzz(mut case: impl FnMut(u64)) {
 fn mutate(random: &mut Rng, bytes: &mut Vec<u8>) {
     const TELLING: &[u8] = b"\"\\{}[],:.-+eE09= \0\xff\x80\x1a\x0a";
     for _ in 0..random.u8(1..4) {
-        let (at, byte) = (
-            random.usize(..=bytes.len()),
-            if random.bool() { TELLING[random.usize(..TELLING.len())] } else { random.u8(..) },
-        );
+        let at = random.usize(..=bytes.len());
+        let byte = if random.bool() { TELLING[random.usize(..TELLING.len())] } else { random.u8(..) };
         let end = bytes.len().min(at + random.usize(..3));
         match random.u8(..3) {
             0 => drop(bytes.drain(at..end)),
@@ -177,7 +178,8 @@ fn fuzzed_replies_get_from_the_scanner_what_serde_alone_gives() {
         let mut body = author.reply();
         mutate(&mut author.random, &mut body);
         if scanner::scan(&body).is_some() {
-            let (ours, serdes) = (reply::decode(&body).ok(), serde_json::from_slice::<Reply>(&body).ok());
+            let ours = reply::decode(&body).ok();
+            let serdes = serde_json::from_slice::<Reply>(&body).ok();
             assert_eq!(
                 ours.as_ref().map(contents),
                 serdes.as_ref().map(contents),

@@ -85,7 +85,8 @@ impl<T: Item> Gate<T> {
     /// The item, and the later ones of its key.
     pub fn chain(&self, first: Ticket) -> impl Iterator<Item = Ticket> {
         let same_key = move |ticket: &Ticket| {
-            let (left, right) = (self.item(first), self.item(*ticket));
+            let left = self.item(first);
+            let right = self.item(*ticket);
             (left.scope(), left.key()) == (right.scope(), right.key())
         };
         std::iter::successors(Some(first), |ticket| self.slot(*ticket).next).take_while(same_key)

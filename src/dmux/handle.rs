@@ -71,7 +71,8 @@ impl Dmux {
         self.settings = self.settings.checked()?;
         let (commands, inbox) = mpsc::unbounded_channel();
         let handle = DmuxHandle { commands, outcome: Arc::default(), stats: Arc::default() };
-        let (source, outcome) = (Arc::new(source), handle.outcome.clone());
+        let source = Arc::new(source);
+        let outcome = handle.outcome.clone();
         let stage = tokio::spawn(Stage::new(self, source, sink, sideline, handle.stats.clone()).run(inbox));
         tokio::spawn(async move {
             let result = stage.await.unwrap_or_else(|cause| Err(Error::panicked("the Dmux stage", cause)));

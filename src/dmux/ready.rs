@@ -98,7 +98,8 @@ impl Ready {
         if *retried_last {
             return retries.pop_front();
         }
-        let (queue, mut tickets) = (&mut queues[oldest?], Vec::new());
+        let queue = &mut queues[oldest?];
+        let mut tickets = Vec::new();
         while let Some((_, ticket)) = queue.oldest().filter(|(_, ticket)| fits(*ticket)) {
             queue.pop();
             tickets.push(ticket);
@@ -112,7 +113,8 @@ impl Ready {
 
     /// Empties all routes, for routing anew.
     pub fn into_parts(self) -> (Vec<(u64, Ticket)>, Vec<Delivery>) {
-        let (mut tickets, mut deliveries) = (Vec::new(), Vec::new());
+        let mut tickets = Vec::new();
+        let mut deliveries = Vec::new();
         for route in self.routes {
             deliveries.extend(route.retries);
             for queue in route.queues {

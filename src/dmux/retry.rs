@@ -40,7 +40,8 @@ impl Delivery {
     pub fn judge(&mut self, failure: &Failure, retries: Option<u32>, history: &mut History) -> Next {
         let others_succeed = history.latest_success > self.witness_after.unwrap_or(self.start);
         self.witness_after = Some(history.starts);
-        (self.failures, self.attempts) = (self.failures.saturating_add(1), self.attempts.saturating_add(1));
+        self.failures = self.failures.saturating_add(1);
+        self.attempts = self.attempts.saturating_add(1);
         let counts = match failure.verdict {
             Verdict::Outage => false,
             Verdict::Timeout => others_succeed,
@@ -74,7 +75,9 @@ pub(super) struct History {
 
 impl History {
     pub fn note_success(&mut self, start: u64) {
-        (self.latest_success, self.trials, self.fresh_failures) = (self.latest_success.max(start), 0, 0);
+        self.latest_success = self.latest_success.max(start);
+        self.trials = 0;
+        self.fresh_failures = 0;
     }
 
     /// Retries wait without a worker, so a sink that is down would be tried with every key at full speed.

@@ -82,7 +82,8 @@ impl DmuxSettings {
         if self.sink_queue_size == 0 {
             self.sink_queue_size = Self::default().sink_queue_size;
         }
-        (self.batch_size, self.version) = (self.batch_size.max(1), self.version.max(1));
+        self.batch_size = self.batch_size.max(1);
+        self.version = self.version.max(1);
         self.source_queue_size = self.source_queue_size.clamp(1, u32::MAX as usize);
         Ok(self)
     }

@@ -63,7 +63,8 @@ impl World {
                 "CreationRequestDateTime": seconds(stream.created), "LastEvaluatedShardId": last}),
             false => stream.summary(),
         };
-        (description["Shards"], description["HasMoreShards"]) = (shards.into(), last.is_some().into());
+        description["Shards"] = shards.into();
+        description["HasMoreShards"] = last.is_some().into();
         Ok(json!({"StreamDescription": description}))
     }
 }

@@ -70,11 +70,12 @@ pub(super) fn subscribe(
     request: Request,
     call: Call,
 ) -> Answer<impl Frames<Item = io::Result<Vec<u8>>> + use<>> {
-    let (mut world, began) = (service.world.lock(), Instant::now());
+    let mut world = service.world.lock();
+    let began = Instant::now();
     let gap = world.limits.resubscribe_after;
     let stream = world.stream(&request.stream_name()?)?;
-    let (index, arn) =
-        (stream.find(&request.required::<String>("ShardId")?)?, request.required::<String>("ConsumerARN")?);
+    let index = stream.find(&request.required::<String>("ShardId")?)?;
+    let arn = request.required::<String>("ConsumerARN")?;
     let is_too_soon = stream.shards[index].subscribed.get(&arn).is_some_and(|last| began - *last < gap);
     if stream.consumer(&request)?["ConsumerStatus"] != "ACTIVE" || is_too_soon {
         return Err(Refusal::in_use("The consumer is not active, or has just subscribed to this shard."));
@@ -101,8 +102,8 @@ impl Subscription {
     async fn next_frame(&mut self) -> Option<io::Result<Vec<u8>>> {
         let service = self.service.clone();
         let event = loop {
-            let (changed, ends_at) =
-                (service.changed.notified(), self.began + service.world.lock().limits.subscription);
+            let changed = service.changed.notified();
+            let ends_at = self.began + service.world.lock().limits.subscription;
             if self.is_over || Instant::now() >= ends_at {
                 return None;
             }
@@ -134,10 +135,8 @@ impl Subscription {
         let mut world = self.service.world.lock();
         let limits = world.limits;
         let stream = &*world.stream(&self.request.stream_name()?)?;
-        let (consumer, shard) = (
-            stream.consumer(&self.request)?,
-            &stream.shards[stream.find(&self.request.required::<String>("ShardId")?)?],
-        );
+        let consumer = stream.consumer(&self.request)?;
+        let shard = &stream.shards[stream.find(&self.request.required::<String>("ShardId")?)?];
         if shard.subscribed.get(consumer["ConsumerARN"].as_str().unwrap_or_default()) != Some(&self.began) {
             return Err(Refusal::in_use("Another subscription has taken over."));
         }
@@ -147,7 +146,9 @@ impl Subscription {
         let mut page = stream.page(shard, self.next, limits.page_records);
         let continuation = shard.records[..page.next].last().map_or(shard.first, |last| last.number + 1);
         page.reply["ContinuationSequenceNumber"] = (!page.is_end).then(|| stream.sequence(continuation)).into();
-        (self.next, self.is_over, self.heartbeat_at) = (page.next, page.is_end, Instant::now() + limits.heartbeat);
+        self.next = page.next;
+        self.is_over = page.is_end;
+        self.heartbeat_at = Instant::now() + limits.heartbeat;
         Ok(Some(page.reply))
     }
 }

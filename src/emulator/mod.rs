@@ -87,7 +87,8 @@ pub struct Limits {
 
 impl Default for Limits {
     fn default() -> Self {
-        let (subscription, five_seconds) = (Duration::from_mins(5), Duration::from_secs(5));
+        let subscription = Duration::from_mins(5);
+        let five_seconds = Duration::from_secs(5);
         Self {
             page_records: 10_000,
             page_shards: 1000,
@@ -114,7 +115,8 @@ impl Emulator {
 
     /// Serves on this loopback port.
     pub async fn start_on(port: u16) -> io::Result<Self> {
-        let (listener, service) = (TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await?, Arc::<Service>::default());
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await?;
+        let service = Arc::<Service>::default();
         let url = format!("http://{}", listener.local_addr()?);
         Ok(Self {
             url,

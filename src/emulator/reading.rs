@@ -54,7 +54,8 @@ impl World {
     }
 
     pub fn get_records(&mut self, request: &Request) -> Answer {
-        let (iterator, limits) = (unpack::<Iterator>(&request.required::<String>("ShardIterator")?)?, self.limits);
+        let iterator = unpack::<Iterator>(&request.required::<String>("ShardIterator")?)?;
+        let limits = self.limits;
         if iterator.epoch != self.iterator_epoch || now() - iterator.issued > ITERATOR_LIFE_MS {
             return Err(Refusal::new("ExpiredIteratorException", "Iterator expired."));
         }
@@ -62,8 +63,8 @@ impl World {
         if stream.created != iterator.created {
             return Err(Refusal::not_found("The iterator's stream"));
         }
-        let (index, limit) =
-            (stream.find(&iterator.shard)?, request.bounded("Limit", if stream.is_table { 1000 } else { 10_000 })?);
+        let index = stream.find(&iterator.shard)?;
+        let limit = request.bounded("Limit", if stream.is_table { 1000 } else { 10_000 })?;
         stream.check_untrimmed(&stream.shards[index], iterator.next)?;
         let mut page = stream.page(&stream.shards[index], iterator.next, limit.min(limits.page_records));
         if limits.enforces_quotas {
@@ -112,7 +113,8 @@ impl Stream {
     }
 
     pub fn page(&self, shard: &Shard, next: usize, limit: usize) -> Page {
-        let (start, mut bytes) = (next.clamp(shard.trimmed, shard.records.len()), 0);
+        let start = next.clamp(shard.trimmed, shard.records.len());
+        let mut bytes = 0;
         let fitting = shard.records[start..].iter().take(limit).take_while(|record| {
             let fits = bytes + record.data.len() <= PAGE_BYTES;
             bytes += if fits { record.data.len() } else { 0 };
@@ -120,7 +122,8 @@ impl Stream {
         });
         let records: Vec<_> = fitting.map(|record| self.record(record)).collect();
         let next = start + records.len();
-        let (mut reply, is_end) = (json!({"Records": records}), shard.last.is_some() && next == shard.records.len());
+        let mut reply = json!({"Records": records});
+        let is_end = shard.last.is_some() && next == shard.records.len();
         if !self.is_table {
             reply["MillisBehindLatest"] =
                 shard.records.get(next).map_or(0, |unread| (now() - unread.arrival).max(1)).into();
@@ -139,7 +142,8 @@ impl Stream {
             return json!({"SequenceNumber": sequence, "ApproximateArrivalTimestamp": seconds(record.arrival),
                 "Data": base64_simd::STANDARD.encode_to_string(&record.data), "PartitionKey": record.key});
         }
-        let (id, data) = (json!({"S": record.key}), json!({"S": String::from_utf8_lossy(&record.data)}));
+        let id = json!({"S": record.key});
+        let data = json!({"S": String::from_utf8_lossy(&record.data)});
         let change = json!({"ApproximateCreationDateTime": record.arrival / 1000, "Keys": {"id": id}, "NewImage": {"id": id, "data": data},
             "SequenceNumber": sequence, "SizeBytes": record.data.len(), "StreamViewType": "NEW_IMAGE"});
         json!({"eventID": format!("{:032x}", record.number), "eventName": "MODIFY", "eventVersion": "1.1",
@@ -149,7 +153,8 @@ impl Stream {
 
 impl Shard {
     fn charge(&mut self, bytes: usize) -> Answer<()> {
-        let (now, second) = (Instant::now(), Duration::from_secs(1));
+        let now = Instant::now();
+        let second = Duration::from_secs(1);
         self.polls.retain(|poll| now - *poll < second);
         if self.polls.len() >= POLLS_PER_SECOND || self.in_debt_until > now + second {
             return Err(Refusal::new(

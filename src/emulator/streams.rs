@@ -88,7 +88,8 @@ impl Stream {
             consumers: BTreeMap::new(),
             counter: 0,
         };
-        let (count, width) = (shards as u128, u128::MAX / shards.max(1) as u128);
+        let count = shards as u128;
+        let width = u128::MAX / shards.max(1) as u128;
         for index in 0..count {
             stream.add(index * width..=if index + 1 == count { u128::MAX } else { (index + 1) * width - 1 }, &[]);
         }

@@ -35,9 +35,11 @@ fn stream_error(publisher: &dyn RecordPublisher, error: &ReadError) -> Error {
 }
 
 pub(crate) async fn first_listings(publishers: &[Arc<dyn RecordPublisher>]) -> Result<Vec<Listing>> {
-    let (began, warnings) = (Instant::now(), &WarningLimit::default());
+    let began = Instant::now();
+    let warnings = &WarningLimit::default();
     try_join_all(publishers.iter().map(|publisher| async move {
-        let (mut failures, mut has_answered) = (0, false);
+        let mut failures = 0;
+        let mut has_answered = false;
         loop {
             let error = match publisher.list().await {
                 Ok(listing) => return Ok(listing),
@@ -63,7 +65,9 @@ pub(crate) async fn first_listings(publishers: &[Arc<dyn RecordPublisher>]) -> R
 }
 
 pub(super) async fn discover(stream: Arc<Stream>, shared: Arc<Shared>, listings: mpsc::Sender<Listed>) -> Result<()> {
-    let (mut failures, warnings, interval) = (0, WarningLimit::default(), shared.source.discovery_interval);
+    let mut failures = 0;
+    let warnings = WarningLimit::default();
+    let interval = shared.source.discovery_interval;
     loop {
         if failures > 0 {
             sleep(backoff::delay(backoff::FIRST, backoff::LONGEST, failures)).await;

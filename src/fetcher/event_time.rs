@@ -79,7 +79,8 @@ impl Timeline {
     }
 
     pub fn advance(&mut self, lowest: Progress) -> Option<Event> {
-        let (subtask, was_idle) = (self.subtask, std::mem::replace(&mut self.is_idle, lowest == Progress::Idle));
+        let subtask = self.subtask;
+        let was_idle = std::mem::replace(&mut self.is_idle, lowest == Progress::Idle);
         if self.is_idle {
             self.is_announced = false;
             return (!was_idle).then_some(Event::Idle { subtask });
@@ -90,7 +91,8 @@ impl Timeline {
             (_, Some(last)) if was_idle => last,
             _ => return None,
         };
-        (self.watermark, self.is_announced) = (Some(timestamp), true);
+        self.watermark = Some(timestamp);
+        self.is_announced = true;
         Some(Event::Watermark { subtask, timestamp })
     }
 }

@@ -66,7 +66,9 @@ impl<'a> Family<'a> {
 
     /// No record of the shard arrived before the last of its parents had closed.
     pub fn inherited_through(&self, key: &ShardKey) -> Option<i64> {
-        let (mut pending, mut seen, mut latest) = (self.parents(key), BTreeSet::new(), None);
+        let mut pending = self.parents(key);
+        let mut seen = BTreeSet::new();
+        let mut latest = None;
         while let Some(ancestor) = pending.pop() {
             match self.stored.get(&ancestor).and_then(|stored| stored.through) {
                 None if seen.insert(ancestor.clone()) => pending.extend(self.parents(&ancestor)),

@@ -23,7 +23,8 @@ pub(super) struct Prepared<T> {
 
 impl<T> Prepared<T> {
     fn into_records(self) -> Vec<Record<T>> {
-        let (page, mut records) = (self.page, Vec::with_capacity(self.values.len()));
+        let page = self.page;
+        let mut records = Vec::with_capacity(self.values.len());
         let indexes = page.records.entries.iter().enumerate().filter(|(_, entry)| !entry.is_dropped);
         records.extend(indexes.zip(self.values).map(|((index, _), value)| Record { page: page.clone(), index, value }));
         records
@@ -195,12 +196,15 @@ impl Source for Runs {
 
     async fn emit_batch(&self, _id: BatchId) -> Result<Option<Vec<Run>>> {
         let Prepared { page, .. } = self.fetcher.next_page().await;
-        let (mut runs, mut start, mut bytes) = (Vec::new(), 0, 0);
+        let mut runs = Vec::new();
+        let mut start = 0;
+        let mut bytes = 0;
         for (index, entry) in page.records.entries.iter().enumerate() {
             bytes += LINE_BYTES + page.records.data(entry).len();
             if bytes >= self.run_bytes || index + 1 == page.records.len() {
                 runs.push(Run { page: page.clone(), range: start..index + 1 });
-                (start, bytes) = (index + 1, 0);
+                start = index + 1;
+                bytes = 0;
             }
         }
         Ok(Some(runs))

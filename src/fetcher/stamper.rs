@@ -49,7 +49,8 @@ impl<T: 'static> Stamper<T> {
             Stamped { values: Vec::with_capacity(page.records.len()), has_time: false, without_time: 0, in_future: 0 };
         let mut restored = restored.iter().cloned().flatten().peekable();
         for index in 0..page.records.len() {
-            let (record, is_restored) = (page.record(index), restored.next_if_eq(&index).is_some());
+            let record = page.record(index);
+            let is_restored = restored.next_if_eq(&index).is_some();
             let value =
                 if record.entry().is_dropped { None } else { self.hooks.deserializer.deserialize(record).transpose() };
             let timestamp = match (&mut self.assigner, &self.hooks.pointer, &value) {
@@ -77,8 +78,9 @@ impl<T: 'static> Stamper<T> {
                 value.map_err(|cause| Arc::new(format!("cannot deserialize {}: {cause:#}", place())))
             });
             let entry = &mut page.records.entries[index];
-            (entry.timestamp, entry.watermark, entry.is_dropped) =
-                (timestamp.unwrap_or(entry.arrival), self.watermark, value.is_none());
+            entry.timestamp = timestamp.unwrap_or(entry.arrival);
+            entry.watermark = self.watermark;
+            entry.is_dropped = value.is_none();
             stamped.values.extend(value);
         }
         stamped

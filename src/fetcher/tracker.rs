@@ -28,14 +28,16 @@ impl WatermarkTracker for StoreTracker {
         if subtask.parallelism == 1 {
             return Ok(Progress::Idle);
         }
-        let (now, state) = (self.shared.clock.now(), self.loader.look().await?);
+        let now = self.shared.clock.now();
+        let state = self.loader.look().await?;
         let peers = state.latest.values().filter(|peer| peer.subtask.index != subtask.index && peer.is_live_at(now));
         Ok(peers.map(|peer| peer.alignment).min().unwrap_or(Progress::Idle))
     }
 }
 
 pub(super) async fn track(mut tracker: Box<dyn WatermarkTracker>, shared: Arc<Shared>, period: Duration) -> Result<()> {
-    let (warnings, mut failures) = (WarningLimit::default(), 0);
+    let warnings = WarningLimit::default();
+    let mut failures = 0;
     loop {
         let own = shared.alignment.read(|alignment| alignment.own);
         match timeout(EXCHANGE_TIMEOUT, tracker.exchange(shared.subtask, own))

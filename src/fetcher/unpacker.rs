@@ -89,7 +89,8 @@ impl Unpacker {
 
     /// False if the record, or some part of it, did not fit.
     fn copy(&self, read: &Records, outer: &Entry, page: &mut Unpacked, room: &mut usize) -> bool {
-        let (sequence, data) = (read.sequence(outer), read.data(outer));
+        let sequence = read.sequence(outer);
+        let data = read.data(outer);
         let aggregate = kpl::has_magic(data).then(|| Aggregate::parse(data));
         let is_dropped = match (&aggregate, &self.required_range) {
             (Some(Ok(aggregate)), Some(range)) => !aggregate.lies_within(range),
@@ -108,8 +109,9 @@ impl Unpacker {
             };
             *room = left;
             let entry = page.records.push(sequence, key, data, outer.arrival);
-            (entry.subsequence, entry.is_last_part, entry.is_dropped) =
-                (subsequence, subsequence + 1 == count, is_dropped);
+            entry.subsequence = subsequence;
+            entry.is_last_part = subsequence + 1 == count;
+            entry.is_dropped = is_dropped;
             page.out_of_range += u64::from(is_dropped);
             page.malformed += u64::from(matches!(aggregate, Some(Err(_))));
             true

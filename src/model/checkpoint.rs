@@ -90,7 +90,9 @@ impl Checkpoint {
     }
 
     pub(crate) fn move_to(&mut self, position: Position, whole: bool) {
-        (self.sequence, self.subsequence, self.whole) = (Some(position.sequence), position.subsequence, whole);
+        self.sequence = Some(position.sequence);
+        self.subsequence = position.subsequence;
+        self.whole = whole;
     }
 
     /// Orders two checkpoints of one shard by how much they have settled.

@@ -68,7 +68,8 @@ pub fn format(duration: Duration) -> String {
         let fraction = format!(".{:0digits$}", nanos % scale);
         format!("{}{}", nanos / scale, fraction.trim_end_matches('0').trim_end_matches('.'))
     };
-    let (nanos, minutes) = (duration.as_nanos(), duration.as_secs() / 60);
+    let nanos = duration.as_nanos();
+    let minutes = duration.as_secs() / 60;
     let seconds = decimal(nanos % (60 * SECOND), 9);
     match nanos {
         0 => "0s".into(),

@@ -23,7 +23,8 @@ pub(crate) fn is_sequence(text: &str) -> bool {
 }
 
 pub(crate) fn compare_sequences(left: &str, right: &str) -> Ordering {
-    let (left, right) = (left.trim_start_matches('0'), right.trim_start_matches('0'));
+    let left = left.trim_start_matches('0');
+    let right = right.trim_start_matches('0');
     left.len().cmp(&right.len()).then_with(|| left.cmp(right))
 }
 

@@ -101,7 +101,8 @@ impl StoreSideline {
             if index.loaded_at < began {
                 // What was parked while the listing ran is newer than the listing.
                 logs.extend(std::mem::take(&mut index.logs).into_iter().filter(|(_, (seen, _))| *seen > began));
-                (index.loaded_at, index.logs) = (began, logs);
+                index.loaded_at = began;
+                index.logs = logs;
             }
         });
         Ok(())
@@ -128,7 +129,8 @@ impl<T: Send + Sync + 'static> Sideline<Record<T>> for StoreSideline {
         if self.known_logs.load(Ordering::SeqCst) == 0 {
             return false;
         }
-        let (index, record) = (self.index.read(), record.raw());
+        let index = self.index.read();
+        let record = record.raw();
         let mut heads = record.key().and_then(|key| index.by_key.get(key)).into_iter().flatten();
         // A repeat of what was replayed or dropped comes here too, and is settled unsent.
         heads.any(|head| head.stream == record.shard().stream() && (head.open || head.covers(record)))
@@ -139,8 +141,10 @@ impl<T: Send + Sync + 'static> Sideline<Record<T>> for StoreSideline {
     }
 
     async fn park(&self, record: &Record<T>, cause: &Cause) -> Result<()> {
-        let (record, alone) = (record.raw(), !cause.holds_key);
-        let (log, entry) = (Log::of(&self.store, record, alone), self.entry(record, &cause.error, cause.attempts));
+        let record = record.raw();
+        let alone = !cause.holds_key;
+        let log = Log::of(&self.store, record, alone);
+        let entry = self.entry(record, &cause.error, cause.attempts);
         loop {
             let mut head = log.head(None).await?.unwrap_or_else(|| Head::new(record, alone));
             let is_repeat = head.covers(record);
@@ -164,7 +168,8 @@ impl<T: Send + Sync + 'static> Sideline<Record<T>> for StoreSideline {
                 return Ok(0);
             };
             let repeats = records.iter().take_while(|record| head.covers(record.raw())).count();
-            let (mut entries, mut bytes) = (Vec::new(), 0);
+            let mut entries = Vec::new();
+            let mut bytes = 0;
             for record in records[repeats..].iter().take_while(|_| head.open) {
                 let entry = entries.push_mut(self.entry(record.raw(), "an earlier record of its key is parked", 0));
                 bytes += 512 + entry.data_base64.len();

@@ -144,7 +144,9 @@ impl StoreSideline {
 }
 
 async fn drain_log(log: Log, mut sink: impl Sink<Record>, replay: &Replay) -> Result<()> {
-    let (mut cursor, mut seen, mut saved_at) = (Cursor::default(), Seen::default(), Instant::now());
+    let mut cursor = Cursor::default();
+    let mut seen = Seen::default();
+    let mut saved_at = Instant::now();
     while let Some(mut head) = log.head(None).await?.filter(|head| head.open) {
         head.cursor = head.cursor.max(cursor);
         for slot in log.slots().await?.into_iter().filter(|slot| (head.cursor.slot..=head.slot).contains(slot)) {
@@ -164,7 +166,8 @@ async fn drain_log(log: Log, mut sink: impl Sink<Record>, replay: &Replay) -> Re
             }
         }
         cursor = Cursor { slot: head.slot + 1, entry: 0 };
-        (head.cursor, head.open) = (cursor, false);
+        head.cursor = cursor;
+        head.open = false;
         if log.append(&mut head, &[]).await? {
             break;
         }
@@ -193,7 +196,8 @@ async fn send(sink: &mut impl Sink<Record>, record: &Record, replay: &Replay) ->
         }
         replay.stop.run_until_cancelled(sleep(sink.retry_delay(failures).max(failure.wait))).await;
     };
-    let (key, raw) = (record.key().map_or_else(|| "no key".into(), |key| format!("key {key:?}")), record.raw());
+    let key = record.key().map_or_else(|| "no key".into(), |key| format!("key {key:?}"));
+    let raw = record.raw();
     let place = format!("{key}, offset {} (sequence {}) of {}", raw.offset(), raw.sequence(), raw.shard().key);
     Err(Error::new(
         kind,

@@ -53,7 +53,8 @@ struct Target {
 
 impl HttpSink {
     pub fn new(settings: &SinkSettings, dmux: &DmuxSettings) -> Result<Self> {
-        let (endpoint, events_endpoint) = (settings.endpoint()?, settings.events_endpoint()?);
+        let endpoint = settings.endpoint()?;
+        let events_endpoint = settings.events_endpoint()?;
         let tls =
             tls_config(events_endpoint.iter().chain([&endpoint]).any(|endpoint| endpoint.origin.starts_with("https")))?;
         // A connection that cannot be made is an outage, so it must fail before the request times out.
@@ -143,8 +144,10 @@ impl Sink<Record> for HttpSink {
     }
 
     async fn consume_batch(&mut self, records: &[Record]) -> Result<(), Failure> {
-        let (target, first) = (&*self.target, records[0].raw());
-        let (url, body) = (target.encoding.url(&target.endpoint, records), target.encoding.body(records));
+        let target = &*self.target;
+        let first = records[0].raw();
+        let url = target.encoding.url(&target.endpoint, records);
+        let body = target.encoding.body(records);
         let mut request = target.request(&target.endpoint, url, body, first.generation())?;
         *request.method_mut() = target.method.clone();
         if target.encoding == Encoding::Single {

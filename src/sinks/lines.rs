@@ -40,8 +40,9 @@ impl LineSink {
         places: Range<usize>,
         put: impl Fn(usize, &mut Vec<u8>) + Send + 'static,
     ) -> Result<(), Failure> {
-        let (output, mut buffer, syncs) =
-            (self.output.clone(), std::mem::take(&mut self.buffer), self.syncs_each_write);
+        let output = self.output.clone();
+        let mut buffer = std::mem::take(&mut self.buffer);
+        let syncs = self.syncs_each_write;
         let write = tokio::task::spawn_blocking(move || {
             for place in places.clone() {
                 put(place, &mut buffer);
@@ -67,7 +68,8 @@ impl LineSink {
 
 impl Sink<Run> for LineSink {
     async fn consume(&mut self, run: &Run) -> Result<(), Failure> {
-        let (page, writer) = (run.page.clone(), RecordWriter::for_shard_of(run.page.record(0)));
+        let page = run.page.clone();
+        let writer = RecordWriter::for_shard_of(run.page.record(0));
         let put = move |index, buffer: &mut Vec<u8>| {
             if !page.record(index).entry().is_dropped {
                 writer.write(buffer, page.record(index));

@@ -61,8 +61,9 @@ impl Output {
     }
 
     pub async fn append_to(path: &Path) -> Result<Arc<Self>> {
-        let (found, name, owned) =
-            (path.metadata().ok().map(|found| found.file_type()), format!("{path:?}"), path.to_owned());
+        let found = path.metadata().ok().map(|found| found.file_type());
+        let name = format!("{path:?}");
+        let owned = path.to_owned();
         if found.is_some_and(|found| found.is_fifo()) {
             tracing::info!("{name} is a pipe; waiting for its reader");
         }

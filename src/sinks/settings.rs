@@ -192,8 +192,8 @@ impl Endpoint {
 
     fn recognize(text: &str) -> Option<Self> {
         let uri: Uri = text.parse().ok()?;
-        let (scheme, authority) =
-            (uri.scheme_str().filter(|scheme| matches!(*scheme, "http" | "https"))?, uri.authority()?);
+        let scheme = uri.scheme_str().filter(|scheme| matches!(*scheme, "http" | "https"))?;
+        let authority = uri.authority()?;
         let (user, address) = authority.as_str().rsplit_once('@').unwrap_or(("", authority.as_str()));
         let basic =
             format!("Basic {}", base64_simd::STANDARD.encode_to_string(percent_decode_str(user).collect::<Vec<_>>()));

@@ -103,7 +103,8 @@ impl Loader {
 
     /// A listing is not one instant, so it can miss an entry that moves between two subtasks. Two cannot both miss it.
     pub async fn load(&mut self) -> Result<JobState> {
-        let (first, mut second) = (self.look().await?, self.look().await?);
+        let first = self.look().await?;
+        let mut second = self.look().await?;
         if first.generation() == second.generation() {
             first.shards().for_each(|entry| merge_into(&mut second.positions, entry));
         }

@@ -107,11 +107,13 @@ impl Head {
     }
 
     pub fn restore(&self, entry: &Entry) -> Option<Record> {
-        let (mut records, Place { generation, shard, position }) = (Records::default(), &entry.place);
+        let mut records = Records::default();
+        let Place { generation, shard, position } = &entry.place;
         records
             .push_base64(position.sequence.as_str(), self.key.as_deref(), entry.data_base64.as_bytes(), entry.arrival)
             .ok()?;
-        (records.entries[0].subsequence, records.entries[0].timestamp) = (position.subsequence, entry.timestamp);
+        records.entries[0].subsequence = position.subsequence;
+        records.entries[0].timestamp = entry.timestamp;
         let shard = Arc::new(Shard::new(&self.stream, shard));
         let page = Page {
             shard,
@@ -190,7 +192,8 @@ impl Log {
 
     /// Writes the slot after `head`. False means that another writer came first, so the head must be read again.
     pub async fn append(&self, head: &mut Head, entries: &[Entry]) -> Result<bool> {
-        (head.slot, head.written_at) = (head.slot + 1, time::local_now());
+        head.slot = head.slot + 1;
+        head.written_at = time::local_now();
         if !self.store.create(&numbered(&self.folder, head.slot), &Slot { head: &*head, entries }).await? {
             return Ok(false);
         }

@@ -27,7 +27,9 @@ impl Writer {
         for _ in 0..CLAIM_ATTEMPTS {
             if let Some(&id) = store.numbers(&folder).await?.last() {
                 let Some(previous) = store.read::<Snapshot>(&numbered(&folder, id)).await? else { continue };
-                (claim.id, claim.generation, claim.watermark) = (id + 1, previous.generation, previous.watermark);
+                claim.id = id + 1;
+                claim.generation = previous.generation;
+                claim.watermark = previous.watermark;
                 claim.shards = previous.shards;
                 claim.shards.iter_mut().for_each(|entry| entry.owned = None);
             }

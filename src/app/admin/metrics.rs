@@ -17,7 +17,8 @@ use crate::model::Result;
 pub(super) async fn render(running: &Running) -> Result<String> {
     let mut shards = running.fetcher.reports().await?;
     shards.retain(|shard| !shard.checkpoint.ended);
-    let (mut registry, mut text) = (Registry::with_prefix("shardmux"), String::new());
+    let mut registry = Registry::with_prefix("shardmux");
+    let mut text = String::new();
     registry.register_collector(Box::new(Scrape {
         fetcher: running.fetcher.clone(),
         stage: running.stage.stats.clone(),
@@ -61,9 +62,11 @@ fn labels(shard: &ShardReport) -> Vec<(&'static str, &str)> {
 
 impl Scrape {
     fn per_subtask(&self) -> [(&'static str, MetricType, &'static str, Option<f64>); 18] {
-        let (shared, stage, read) =
-            (&self.fetcher.shared, &self.stage, |number: &AtomicU64| Some(number.load(Relaxed) as f64));
-        let (counters, (used, limit)) = (&shared.counters, shared.budget.usage());
+        let shared = &self.fetcher.shared;
+        let stage = &self.stage;
+        let read = |number: &AtomicU64| Some(number.load(Relaxed) as f64);
+        let counters = &shared.counters;
+        let (used, limit) = shared.budget.usage();
         [
             (
                 "watermark_timestamp_seconds",
@@ -123,8 +126,8 @@ impl Collector for Scrape {
         }
         let counts = self.stage.latency_counts.iter().map(|count| count.load(Relaxed));
         let buckets: Vec<_> = Stats::LATENCY_BOUNDS.into_iter().chain([f64::MAX]).zip(counts).collect();
-        let (sum, count) =
-            (self.stage.latency_micros.load(Relaxed) as f64 / 1e6, buckets.iter().map(|(_, count)| count).sum());
+        let sum = self.stage.latency_micros.load(Relaxed) as f64 / 1e6;
+        let count = buckets.iter().map(|(_, count)| count).sum();
         let mut latency =
             encoder.encode_descriptor("sink_duration_seconds", "How long calls of the sink take.", None, Histogram)?;
         latency.encode_histogram::<NoLabelSet>(sum, count, &buckets, None)

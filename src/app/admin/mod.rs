@@ -40,7 +40,8 @@ pub(super) struct Admin {
 
 impl Admin {
     pub async fn start(settings: &Settings) -> anyhow::Result<Self> {
-        let (running, token) = (Arc::<OnceLock<Running>>::default(), settings.admin_token()?);
+        let running = Arc::<OnceLock<Running>>::default();
+        let token = settings.admin_token()?;
         let Some(address) = settings.admin_address()? else { return Ok(Self { running, _server: None }) };
         let listener =
             TcpListener::bind(address).await.with_context(|| format!("admin.listen: cannot listen on {address}"))?;
@@ -56,7 +57,8 @@ impl Admin {
 
 /// One request for each connection, so that one timeout bounds it all.
 async fn serve(listener: TcpListener, router: Router) {
-    let (mut connections, mut http) = (JoinSet::new(), http1::Builder::new());
+    let mut connections = JoinSet::new();
+    let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(LARGEST_HEAD).keep_alive(false);
     loop {
         while connections.try_join_next().is_some() {}

@@ -71,7 +71,8 @@ async fn ready(subtask: Subtask) -> Result<&'static str, Refusal> {
 
 async fn status(subtask: Subtask) -> Result<Json<Value>, Refusal> {
     let Running { fetcher, stage } = running(&subtask)?;
-    let (shared, reports) = (&fetcher.shared, fetcher.reports().await?);
+    let shared = &fetcher.shared;
+    let reports = fetcher.reports().await?;
     let mut shards: Vec<_> = reports
         .iter()
         .map(|report| {

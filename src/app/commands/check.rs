@@ -35,7 +35,8 @@ pub(super) async fn check(context: &Context) -> anyhow::Result<()> {
     let settings = &context.settings;
     settings.require_streams()?;
     settings.given_subtask().and(settings.admin_address()).and(settings.admin_token())?;
-    let (store, mut findings) = (context.store().await?, Findings::default());
+    let store = context.store().await?;
+    let mut findings = Findings::default();
     say("ok    settings")?;
 
     let mut listings = Vec::new();
@@ -66,7 +67,8 @@ async fn check_stream(context: &Context, name: &str) -> Result<((String, Listing
     StreamStart::new(&name, context.settings.source.from, listing.time, None)
         .map_err(|problem| Error::setting("source.from", problem))?;
     let open = listing.shards.iter().filter(|shard| !shard.is_closed()).count();
-    let (closed, kept) = (listing.shards.len() - open, duration::format(listing.retention.unwrap_or_default()));
+    let closed = listing.shards.len() - open;
+    let kept = duration::format(listing.retention.unwrap_or_default());
     let order = if listing.keeps_keys_together { "" } else { "; AUTO record distribution keeps no key order" };
     Ok((
         (name, listing),
@@ -140,8 +142,10 @@ fn show_spread(context: &Context, listings: &[(String, Listing)]) -> std::io::Re
             counts.iter().enumerate().map(|(index, count)| [index.to_string(), count.to_string()])
         )
     ))?;
-    let (least, most) = (counts.iter().min().copied().unwrap_or(0), counts.iter().max().copied().unwrap_or(0));
-    let (total, empty) = (counts.iter().sum::<usize>(), counts.iter().filter(|count| **count == 0).count());
+    let least = counts.iter().min().copied().unwrap_or(0);
+    let most = counts.iter().max().copied().unwrap_or(0);
+    let total = counts.iter().sum::<usize>();
+    let empty = counts.iter().filter(|count| **count == 0).count();
     let fair = total.div_ceil(counts.len());
     if most * 4 > fair * 5 || (empty > 0 && total >= counts.len()) {
         let advice = "try another source.assigner or parallelism";

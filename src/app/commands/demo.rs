@@ -128,11 +128,10 @@ pub(super) async fn tour() -> anyhow::Result<()> {
 }
 
 async fn scenes() -> anyhow::Result<()> {
-    let (kinesis, folder) = (Emulator::start().await?, tempfile::tempdir()?);
-    let (job, mut producer) = (
-        Job { kinesis: &kinesis, store: StateStore::folder(folder.path())?, tally: Arc::default() },
-        Producer { kinesis: &kinesis, written: 0 },
-    );
+    let kinesis = Emulator::start().await?;
+    let folder = tempfile::tempdir()?;
+    let job = Job { kinesis: &kinesis, store: StateStore::folder(folder.path())?, tally: Arc::default() };
+    let mut producer = Producer { kinesis: &kinesis, written: 0 };
     kinesis.create_stream(STREAM, 2);
     producer.write(2000);
     say(format_args!(
@@ -161,7 +160,8 @@ async fn scenes() -> anyhow::Result<()> {
     job.show_deliveries()?;
 
     let Tally { times_delivered, out_of_order, failures, .. } = job.tally.update(std::mem::take);
-    let (distinct, delivered) = (times_delivered.len() as u64, times_delivered.values().sum::<u64>());
+    let distinct = times_delivered.len() as u64;
+    let delivered = times_delivered.values().sum::<u64>();
     let counts = [producer.written, delivered, producer.written.abs_diff(distinct), delivered - distinct, out_of_order];
     say(format_args!("\nAfter {failures} failed tries, the sink counted:\n"))?;
     say(table(["written", "delivered", "lost", "repeated", "out of order"], [counts.map(|count| count.to_string())]))?;

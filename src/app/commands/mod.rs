@@ -18,7 +18,8 @@ use super::terminal::say;
 use crate::model::Result;
 
 pub(super) async fn dispatch(Cli { command, common }: Cli) -> anyhow::Result<()> {
-    let (context, flags) = (|flags| Context::new(common, flags), Flags::default());
+    let context = |flags| Context::new(common, flags);
+    let flags = Flags::default();
     match command {
         Command::Run { job, until_caught_up } => run::run(&context(job_flags(&job)?)?, until_caught_up).await,
         Command::Demo { serve: false, .. } => context(flags).map(|_| demo::tour())?.await,

@@ -74,10 +74,12 @@ fn by_record(
 }
 
 pub(super) async fn run(context: &Context, until_caught_up: bool) -> anyhow::Result<()> {
-    let (settings, stop) = (&context.settings, signals::stop_requested()?);
+    let settings = &context.settings;
+    let stop = signals::stop_requested()?;
     let subtask = settings.subtask()?;
     settings.require_streams()?;
-    let (store, admin) = (context.store().await?, Admin::start(settings).await?);
+    let store = context.store().await?;
+    let admin = Admin::start(settings).await?;
     let Some(destination) = stop.run_until_cancelled(Destination::open(settings)).await.transpose()? else {
         return Ok(());
     };

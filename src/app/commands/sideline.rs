@@ -20,7 +20,9 @@ async fn open(context: &Context) -> Result<StoreSideline> {
 }
 
 pub(super) async fn list(context: &Context, key: Option<&str>, json: bool) -> anyhow::Result<()> {
-    let (sideline, mut rows, mut written) = (open(context).await?, Vec::new(), Ok(()));
+    let sideline = open(context).await?;
+    let mut rows = Vec::new();
+    let mut written = Ok(());
     let visit = |parked: ParkedRecord| match json {
         true if written.is_ok() => written = say(json_line(parked)),
         true => {}
@@ -30,8 +32,8 @@ pub(super) async fn list(context: &Context, key: Option<&str>, json: bool) -> an
     match (json, rows.is_empty()) {
         (true, _) => written?,
         (false, true) => {
-            let (store, whose) =
-                (context.store().await?, key.map_or_else(String::new, |key| format!(" for key {key:?}")));
+            let store = context.store().await?;
+            let whose = key.map_or_else(String::new, |key| format!(" for key {key:?}"));
             let doubt = if store.load().await?.latest.is_empty() {
                 ", which holds no job; check --config or --state"
             } else {
@@ -67,7 +69,9 @@ fn row(parked: &ParkedRecord) -> [String; 8] {
         .char_indices()
         .nth(PREVIEW_CHARS)
         .map_or_else(|| text.to_string(), |(cut, _)| format!("{}…", &text[..cut]));
-    let (stream, shard, offset) = (raw.shard().stream().into(), raw.shard().id().into(), raw.offset().to_string());
+    let stream = raw.shard().stream().into();
+    let shard = raw.shard().id().into();
+    let offset = raw.offset().to_string();
     [
         stream,
         or_dash(raw.key()),
@@ -94,7 +98,9 @@ impl Chosen {
         if let Some(stream) = &keys.stream {
             selection = selection.in_stream(&StreamName::parse(stream)?.name);
         }
-        let (sideline, mut records, mut distinct) = (open(context).await?, 0, BTreeSet::new());
+        let sideline = open(context).await?;
+        let mut records = 0;
+        let mut distinct = BTreeSet::new();
         let count = |parked: ParkedRecord| {
             records += 1;
             distinct.insert((parked.record.raw().shard().stream().to_owned(), parked.record.key().map(str::to_owned)));
@@ -109,7 +115,8 @@ impl Chosen {
     }
 
     async fn with_progress(&self, replay: &Replay, verb: &str, work: impl Future<Output = Result<u64>>) -> Result<()> {
-        let (bar, mut work) = (progress_bar("records"), std::pin::pin!(work));
+        let bar = progress_bar("records");
+        let mut work = std::pin::pin!(work);
         let outcome = loop {
             bar.set_position(replay.done.load(Relaxed));
             bar.set_length(bar.position().max(self.records as u64));
@@ -140,7 +147,8 @@ pub(super) async fn replay(context: &Context, keys: &Keys) -> anyhow::Result<()>
     }
     let replay =
         Replay { stop: signals::stop_requested()?, parallel_keys: context.settings.dmux.size, ..Replay::default() };
-    let (sideline, selection) = (&chosen.sideline, &chosen.selection);
+    let sideline = &chosen.sideline;
+    let selection = &chosen.selection;
     let work = async {
         match destination {
             Destination::Null => sideline.drain(selection, NullSink, &replay).await,

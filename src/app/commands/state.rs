@@ -38,8 +38,9 @@ pub(super) async fn show(context: &Context, json: bool) -> anyhow::Result<()> {
     }
     say("")?;
     let row = |shard: &Checkpoint| {
-        let (stream, id, ended) =
-            (shard.stream().into(), shard.shard().into(), if shard.ended { "yes" } else { "no" }.into());
+        let stream = shard.stream().into();
+        let id = shard.shard().into();
+        let ended = if shard.ended { "yes" } else { "no" }.into();
         [stream, id, or_dash(shard.sequence()), shard.subsequence.to_string(), ended, time_cell(shard.through)]
     };
     Ok(say(table(["STREAM", "SHARD", "SEQUENCE", "SUB", "ENDED", "SETTLED THROUGH"], state.shards().map(row)))?)
@@ -68,7 +69,8 @@ pub(super) async fn reset(context: &Context, to: &str, mut streams: Vec<String>,
 
 pub(super) async fn import(context: &Context, file: &Path, yes: bool) -> anyhow::Result<()> {
     let import = Import::read(file, &context.stream_names()?)?;
-    let (store, listings) = (context.store().await?, context.list(&import.streams()).await?);
+    let store = context.store().await?;
+    let listings = context.list(&import.streams()).await?;
     let (starts, shards) = import.resolve(&listings, context.settings.source.from)?;
     commit(&store, starts, shards, yes).await
 }

@@ -40,7 +40,8 @@ pub(super) async fn status(context: &Context, json: bool, watch: bool) -> anyhow
                 .filter_map(|(name, listing)| starts.get(name)?.check_same_stream(listing.created).err());
             warnings.extend(recreated.map(|error| error.to_string()));
             // The service's clock is read to the second, so the local one is finer where they agree.
-            let (state, local) = (loader.load().await?, time::local_now());
+            let state = loader.load().await?;
+            let local = time::local_now();
             let now = listings
                 .iter()
                 .map(|(_, listing)| listing.time)
@@ -71,7 +72,8 @@ pub(super) async fn status(context: &Context, json: bool, watch: bool) -> anyhow
 
 /// The state alone still tells much, so a stream that cannot be listed is only a warning.
 async fn list(publishers: &Result<Vec<Arc<dyn RecordPublisher>>>) -> (Vec<(String, Listing)>, Vec<String>) {
-    let (mut listings, mut problems) = (Vec::new(), Vec::from_iter(publishers.as_ref().err().map(ToString::to_string)));
+    let mut listings = Vec::new();
+    let mut problems = Vec::from_iter(publishers.as_ref().err().map(ToString::to_string));
     for publisher in publishers.iter().flatten() {
         match timeout(LISTING_TIMEOUT, first_listings(std::slice::from_ref(publisher))).await {
             Ok(Ok(mut listing)) => listings.push((publisher.stream().into(), listing.remove(0))),
@@ -104,7 +106,8 @@ fn render(store: &StateStore, status: &JobStatus) -> String {
 
     let subtask = |subtask: &SubtaskStatus| {
         let watermark = if subtask.idle { "idle".into() } else { time_cell(subtask.watermark) };
-        let (index, parallelism) = (subtask.subtask.to_string(), subtask.parallelism.to_string());
+        let index = subtask.subtask.to_string();
+        let parallelism = subtask.parallelism.to_string();
         [
             index,
             subtask.state.into(),

@@ -27,8 +27,9 @@ pub(super) async fn tail(context: &Context, options: &Tail) -> anyhow::Result<()
 }
 
 async fn print(fetcher: Fetcher, options: &Tail) -> anyhow::Result<()> {
-    let (output, is_terminal, mut left) =
-        (Output::stdout()?, std::io::stdout().is_terminal(), options.limit.unwrap_or(usize::MAX));
+    let output = Output::stdout()?;
+    let is_terminal = std::io::stdout().is_terminal();
+    let mut left = options.limit.unwrap_or(usize::MAX);
     if is_terminal && options.from == "latest" {
         tracing::info!("waiting for new records; --from 10m shows earlier ones");
     }
