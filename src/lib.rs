@@ -51,18 +51,19 @@ mod sideline;
 #[cfg(feature = "cli")]
 mod sinks;
 mod state;
+mod stream;
 
 pub use anyhow;
 pub use async_trait::async_trait;
-pub use aws::{Listing, ReadError, ReadFrom, Reading, RecordPublisher, ShardReader};
 pub use aws_config::SdkConfig;
 pub use fetcher::{
     Assigner, Deserializer, Fetched, Fetcher, FetcherBuilder, FetcherHandle, Lineage, OnDataLoss, OutOfRange,
     ShardAssigner, SnapshotSettings, SourceSettings, WatermarkAssigner, WatermarkSettings, WatermarkTracker,
 };
 pub use model::{
-    Checkpoint, Error, ErrorKind, Event, Progress, RawRecord, Record, Result, SequenceNumber, Shard, Snapshot,
-    StartFrom, Subtask,
+    Checkpoint, Error, ErrorKind, Event, JobState, Progress, RawRecord, Record, Result, SequenceNumber, Shard,
+    Snapshot, StartFrom, Subtask,
 };
 pub use sideline::{ParkedRecord, Selection, StoreSideline};
-pub use state::{JobState, StateStore, Storage};
+pub use state::{StateStore, Storage};
+pub use stream::{Listing, ReadError, ReadFrom, Reading, RecordPublisher, ShardReader};

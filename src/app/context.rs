@@ -7,11 +7,12 @@ use tokio::sync::OnceCell;
 
 use super::cli::Common;
 use super::settings::{Flags, Settings};
-use crate::aws::{Listing, RecordPublisher, StreamName};
+use crate::aws::StreamName;
 use crate::fetcher::{SourceSettings, first_listings};
 use crate::model::Result;
 use crate::sinks::Endpoint;
 use crate::state::StateStore;
+use crate::stream::{Listing, RecordPublisher};
 
 pub(super) struct Context {
     pub settings: Settings,

@@ -7,9 +7,11 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::settings::read_json;
-use crate::aws::{Listing, StreamName};
-use crate::model::{Checkpoint, Error, ErrorKind, Position, Result, SequenceNumber, ShardKey, StartFrom, lenient};
-use crate::state::StreamStart;
+use crate::aws::StreamName;
+use crate::model::{
+    Checkpoint, Error, ErrorKind, Position, Result, SequenceNumber, ShardKey, StartFrom, StreamStart, lenient,
+};
+use crate::stream::Listing;
 
 const LARGEST_FILE: u64 = 64 << 20;
 
@@ -168,7 +170,7 @@ impl Import {
                 return Err(Error::setting("streams", format_args!("the file starts stream {stream:?} in the future")));
             }
             starts
-                .push_mut(StreamStart { stream: stream.clone(), from: None, start, decided: listing.time, created })
+                .push_mut(StreamStart { start, created, ..listing.oldest_start(stream) })
                 .check_same_stream(listing.created)?;
             let listed: BTreeMap<_, _> = listing.shards.iter().map(|shard| (&shard.key, shard)).collect();
             let places: Vec<_> = self.places.iter().filter(|(key, _)| *key.stream == **stream).collect();

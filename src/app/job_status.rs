@@ -6,10 +6,9 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::terminal::counted;
-use crate::aws::Listing;
 use crate::fetcher::{Assigner, ShardAssigner};
-use crate::model::{Activity, Checkpoint, Holding, Reason, SequenceNumber, Shard, ShardKey, Snapshot, time};
-use crate::state::JobState;
+use crate::model::{Activity, Checkpoint, Holding, JobState, Reason, SequenceNumber, Shard, ShardKey, Snapshot, time};
+use crate::stream::Listing;
 
 #[derive(Debug, Serialize)]
 pub(super) struct JobStatus {

@@ -14,9 +14,9 @@ use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, timeout_at};
 
-use super::ReadError;
 use super::transport::Width;
 use crate::model::{chain, time};
+use crate::stream::ReadError;
 
 /// Ten mebibytes of data as base64, and ten thousand keys with every character escaped.
 const LARGEST_BODY: usize = 32 << 20;
@@ -28,7 +28,7 @@ const WIDE_CONNECTIONS: usize = 48;
 
 /// An interceptor for one call.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Tap {
+pub(super) struct ReplyInterceptor {
     /// What the SDK decodes in the body's place, if the body is to be taken.
     stand_in: Option<&'static str>,
     seen: Arc<Mutex<Seen>>,
@@ -40,7 +40,7 @@ struct Seen {
     body: Option<(SdkBody, Option<usize>)>,
 }
 
-impl Tap {
+impl ReplyInterceptor {
     pub fn taking_body(stand_in: &'static str) -> Self {
         Self { stand_in: Some(stand_in), seen: Arc::default() }
     }
@@ -56,9 +56,9 @@ impl Tap {
     }
 }
 
-impl Intercept for Tap {
+impl Intercept for ReplyInterceptor {
     fn name(&self) -> &'static str {
-        "Tap"
+        "ReplyInterceptor"
     }
 
     fn modify_before_deserialization(

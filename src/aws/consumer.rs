@@ -10,8 +10,9 @@ use tokio::time::sleep;
 
 use super::fault::{Called, patiently};
 use super::name::split_consumer_arn;
-use super::{Access, ReadError, StreamName, Trouble, config_for, kinesis};
+use super::{Access, StreamName, config_for, kinesis};
 use crate::model::{Error, ErrorKind, Result, backoff};
+use crate::stream::{ReadError, ReadErrorKind};
 
 /// After so many looks at a consumer that is not active, the wait is reported.
 const LOOKS: u32 = 8;
@@ -65,8 +66,8 @@ impl Consumer {
             None => self.client.describe_stream_consumer().stream_arn(stream_arn).consumer_name(&self.given),
         };
         match patiently(|| async { call.clone().send().await.called("DescribeStreamConsumer") }).await {
-            Err(error) if error.trouble == Trouble::NotFound => Ok(None),
-            Err(error) if error.trouble == Trouble::BadPlace => Err(ReadError::fatal(error)),
+            Err(error) if error.kind == ReadErrorKind::NotFound => Ok(None),
+            Err(error) if error.kind == ReadErrorKind::BadPlace => Err(ReadError::fatal(error)),
             reply => Ok(reply?.consumer_description.map(|found| (found.consumer_arn, found.consumer_status))),
         }
     }
@@ -94,14 +95,14 @@ impl Consumer {
         let words = error.to_string().to_lowercase();
         let is_quota =
             words.contains("limitexceeded") && !words.contains("rate exceeded") && !words.contains("creating");
-        match error.trouble {
-            Trouble::InUse => Ok(()),
-            Trouble::Throttled
+        match error.kind {
+            ReadErrorKind::InUse => Ok(()),
+            ReadErrorKind::Throttled
                 if is_quota && words.split_once(": ").is_some_and(|(_, text)| text.contains("consumers")) =>
             {
                 Err(ReadError::fatal(format_args!("{error}; remove one with `shardmux consumer deregister`, or poll")))
             }
-            Trouble::BadPlace => Err(ReadError::fatal(error)),
+            ReadErrorKind::BadPlace => Err(ReadError::fatal(error)),
             _ => Err(error),
         }
     }

@@ -12,12 +12,13 @@ use aws_types::sdk_config::Builder;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::body::{Intake, Tap};
+use super::StreamName;
+use super::body::{Intake, ReplyInterceptor};
 use super::fault::{Called, patiently};
 use super::polling::{Poller, Polls};
 use super::transport::{Transport, Width};
-use super::{Listing, ReadError, ReadFrom, Reading, RecordPublisher, ShardReader, StreamName};
 use crate::model::{SequenceNumber, Shard, time};
+use crate::stream::{Listing, ReadError, ReadFrom, Reading, RecordPublisher, ShardReader};
 
 const RETENTION: Duration = Duration::from_hours(24);
 const LARGEST_LIMIT: usize = 1000;
@@ -61,15 +62,16 @@ impl RecordPublisher for TableStream {
     async fn list(&self) -> Result<Listing, ReadError> {
         let mut shards = Vec::new();
         let mut after = None;
-        let tap = Tap::default();
+        let interceptor = ReplyInterceptor::default();
         loop {
             let call = self
                 .client
                 .describe_stream()
                 .set_stream_arn(self.stream.arn.clone())
                 .set_exclusive_start_shard_id(after);
-            let send =
-                || async { call.clone().customize().interceptor(tap.clone()).send().await.called("DescribeStream") };
+            let send = || async {
+                call.clone().customize().interceptor(interceptor.clone()).send().await.called("DescribeStream")
+            };
             let page = patiently(send)
                 .await?
                 .stream_description
@@ -78,7 +80,11 @@ impl RecordPublisher for TableStream {
             after = page.last_evaluated_shard_id;
             if after.is_none() {
                 let created = page.creation_request_date_time.map(|created| time::from_seconds(created.as_secs_f64()));
-                return Ok(Listing { created, retention: Some(RETENTION), ..Listing::new(shards, tap.service_time()) });
+                return Ok(Listing {
+                    created,
+                    retention: Some(RETENTION),
+                    ..Listing::new(shards, interceptor.service_time())
+                });
             }
         }
     }
@@ -97,7 +103,7 @@ impl ShardReader for TableReader {
         let Self(poller, passed) = self;
         let &ReadFrom::Time(start) = from else { return poller.read(from, limit).await };
         let mut reading = match poller.read(passed.as_ref().unwrap_or(&ReadFrom::Start), limit).await {
-            Err(error) if error.trouble == super::Trouble::Trimmed => {
+            Err(error) if error.kind == crate::stream::ReadErrorKind::Trimmed => {
                 *passed = None;
                 return Err(ReadError::transient(error));
             }
@@ -171,11 +177,11 @@ impl Polls for TableStream {
     }
 
     async fn records(&mut self, iterator: &str, limit: usize) -> Result<(Reading, Option<String>), ReadError> {
-        let tap = Tap::taking_body("{}");
+        let interceptor = ReplyInterceptor::taking_body("{}");
         let deadline = time::after(self.intake.timeout);
         let call = self.client.get_records().shard_iterator(iterator).limit(limit.min(LARGEST_LIMIT) as i32);
-        call.customize().interceptor(tap.clone()).send().await.called("GetRecords")?;
-        let body = self.intake.receive_all(tap.into_body(), deadline).await?;
+        call.customize().interceptor(interceptor.clone()).send().await.called("GetRecords")?;
+        let body = self.intake.receive_all(interceptor.into_body(), deadline).await?;
         let (mut reading, next) = decode(&body.bytes)
             .map_err(|cause| ReadError::transient(format_args!("the reply is malformed: {cause}")))?;
         let newest = reading.records.entries.last().map(|last| last.arrival);

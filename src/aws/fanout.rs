@@ -10,14 +10,14 @@ use aws_smithy_types::event_stream::Message;
 use serde::Deserialize;
 use tokio::time::{Instant, sleep_until};
 
-use super::body::{Body, Tap};
+use super::body::{Body, ReplyInterceptor};
 use super::consumer::Consumer;
 use super::fault::Called;
 use super::kinesis::{KinesisStream, decode, lag_of, starting_place};
 use super::polling::Poller;
-use super::{ReadError, ReadFrom, Reading, ShardReader, Trouble};
 use crate::codec::reply::Reply;
 use crate::model::{SequenceNumber, Shard, time};
+use crate::stream::{ReadError, ReadErrorKind, ReadFrom, Reading, ShardReader};
 
 /// The service takes one subscription per shard and second.
 const SUBSCRIPTION_GAP: Duration = Duration::from_secs(1);
@@ -64,14 +64,18 @@ impl Subscriber {
         let start =
             StartingPosition::builder().r#type(kind).set_sequence_number(sequence).set_timestamp(timestamp).build();
         let call = self.kinesis.client.subscribe_to_shard().consumer_arn(arn).shard_id(self.shard.id());
-        let tap = Tap::taking_body("");
-        let reply =
-            call.starting_position(start.map_err(ReadError::fatal)?).customize().interceptor(tap.clone()).send().await;
+        let interceptor = ReplyInterceptor::taking_body("");
+        let reply = call
+            .starting_position(start.map_err(ReadError::fatal)?)
+            .customize()
+            .interceptor(interceptor.clone())
+            .send()
+            .await;
         match reply.called("SubscribeToShard") {
-            Err(error) if error.trouble == Trouble::BadPlace && self.continuation.take().is_some() => {
+            Err(error) if error.kind == ReadErrorKind::BadPlace && self.continuation.take().is_some() => {
                 Err(ReadError::transient(error))
             }
-            reply => reply.map(|_| tap.into_body()),
+            reply => reply.map(|_| interceptor.into_body()),
         }
     }
 
@@ -145,8 +149,8 @@ impl ShardReader for Subscriber {
                     return Ok(self.take(reply));
                 }
                 Err(error) => {
-                    self.breaks += u32::from(was_subscribed && error.trouble == Trouble::Transient);
-                    if error.trouble == Trouble::NotFound {
+                    self.breaks += u32::from(was_subscribed && error.kind == ReadErrorKind::Transient);
+                    if error.kind == ReadErrorKind::NotFound {
                         self.consumer.doubt(&arn).await;
                     }
                     return Err(error);

@@ -11,15 +11,16 @@ use aws_sdk_kinesis::types::{self, RecordDistributionStrategy, ShardIteratorType
 use parking_lot::Mutex;
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::body::{Intake, Tap};
+use super::body::{Intake, ReplyInterceptor};
 use super::consumer::Consumer;
 use super::fanout::Subscriber;
 use super::fault::{Called, patiently};
 use super::polling::{Poller, Polls};
 use super::transport::{Transport, Width};
-use super::{Access, Listing, ReadError, ReadFrom, Reading, RecordPublisher, ShardReader, StreamName};
+use super::{Access, StreamName};
 use crate::codec::reply::{self, Reply};
 use crate::model::{Shard, time};
+use crate::stream::{Listing, ReadError, ReadFrom, Reading, RecordPublisher, ShardReader};
 
 #[derive(Clone)]
 pub(super) struct KinesisStream {
@@ -76,11 +77,11 @@ pub(super) async fn describe(
 ) -> Result<(types::StreamDescriptionSummary, i64), ReadError> {
     let call =
         client.describe_stream_summary().set_stream_name(stream.name_unless_arn()).set_stream_arn(stream.arn.clone());
-    let tap = Tap::default();
-    let reply = call.customize().interceptor(tap.clone()).send().await.called("DescribeStreamSummary")?;
+    let interceptor = ReplyInterceptor::default();
+    let reply = call.customize().interceptor(interceptor.clone()).send().await.called("DescribeStreamSummary")?;
     let summary =
         reply.stream_description_summary.ok_or_else(|| ReadError::transient("DescribeStreamSummary gave no stream"))?;
-    Ok((summary, tap.service_time()))
+    Ok((summary, interceptor.service_time()))
 }
 
 #[async_trait]
@@ -174,7 +175,7 @@ impl Polls for KinesisStream {
     }
 
     async fn records(&mut self, iterator: &str, limit: usize) -> Result<(Reading, Option<String>), ReadError> {
-        let tap = Tap::taking_body(r#"{"Records":[]}"#);
+        let interceptor = ReplyInterceptor::taking_body(r#"{"Records":[]}"#);
         let deadline = time::after(self.intake.timeout);
         let call = self
             .client
@@ -182,8 +183,8 @@ impl Polls for KinesisStream {
             .shard_iterator(iterator)
             .limit(limit as i32)
             .set_stream_arn(self.stream.arn.clone());
-        call.customize().interceptor(tap.clone()).send().await.called("GetRecords")?;
-        let reply = decode(&self.intake.receive_all(tap.into_body(), deadline).await?.bytes)?;
+        call.customize().interceptor(interceptor.clone()).send().await.called("GetRecords")?;
+        let reply = decode(&self.intake.receive_all(interceptor.into_body(), deadline).await?.bytes)?;
         Ok((Reading { lag: lag_of(&reply), records: reply.records, is_end: false }, reply.next_shard_iterator))
     }
 }

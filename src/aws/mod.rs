@@ -8,7 +8,7 @@ mod fault;
 mod kinesis;
 mod name;
 mod polling;
-mod publisher;
+
 pub(crate) mod transport;
 
 use std::sync::Arc;
@@ -23,12 +23,11 @@ use aws_config::{Region, SdkConfig};
 use aws_credential_types::provider::SharedCredentialsProvider;
 
 pub(crate) use consumer::Registration;
-pub use fault::ReadError;
-pub(crate) use fault::Trouble;
+
 pub(crate) use name::{Service, StreamName, check_consumer};
-pub use publisher::{Listing, ReadFrom, Reading, RecordPublisher, ShardReader};
 
 use crate::model::{Error, Result};
+use crate::stream::RecordPublisher;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 

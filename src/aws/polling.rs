@@ -2,8 +2,8 @@
 
 use async_trait::async_trait;
 
-use super::{ReadError, ReadFrom, Reading, ShardReader, Trouble};
 use crate::model::Shard;
+use crate::stream::{ReadError, ReadErrorKind, ReadFrom, Reading, ShardReader};
 
 /// A new iterator may have to cross the same empty pages again, but LocalStack answers a stale one with a 500.
 const FAILURES_PER_ITERATOR: u32 = 4;
@@ -38,7 +38,7 @@ impl<P: Polls> ShardReader for Poller<P> {
             _ => match self.service.iterator(self.shard.id(), from).await? {
                 Some(iterator) => iterator,
                 None if self.shard.is_closed() => return Ok(Reading { is_end: true, ..Reading::default() }),
-                None => return Err(ReadError::new(Trouble::NotFound, "GetShardIterator gave no iterator")),
+                None => return Err(ReadError::new(ReadErrorKind::NotFound, "GetShardIterator gave no iterator")),
             },
         };
         match self.service.records(&iterator, limit).await {
@@ -48,10 +48,10 @@ impl<P: Polls> ShardReader for Poller<P> {
                 Ok(Reading { is_end: self.held.is_none(), ..reading })
             }
             // The place was accepted, so it is the iterator that is refused.
-            Err(error) if error.trouble == Trouble::BadPlace => Err(ReadError::transient(error)),
+            Err(error) if error.kind == ReadErrorKind::BadPlace => Err(ReadError::transient(error)),
             Err(error) => {
-                self.failures += u32::from(error.trouble != Trouble::Throttled);
-                if error.trouble == Trouble::ExpiredIterator || self.failures >= FAILURES_PER_ITERATOR {
+                self.failures += u32::from(error.kind != ReadErrorKind::Throttled);
+                if error.kind == ReadErrorKind::ExpiredIterator || self.failures >= FAILURES_PER_ITERATOR {
                     self.failures = 0;
                 } else {
                     self.held = Some((from.clone(), iterator));

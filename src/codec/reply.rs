@@ -6,14 +6,14 @@ use std::fmt;
 use serde::Deserialize;
 use serde::de::{Deserializer, Error as _, SeqAccess, Visitor};
 
-use crate::model::{Records, is_sequence, time};
+use crate::model::{RecordBuffer, is_sequence, time};
 
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub(crate) struct Reply {
     /// Required, so that a stray `{}` is not taken for a shard's end.
     #[serde(deserialize_with = "records")]
-    pub records: Records,
+    pub records: RecordBuffer,
     pub next_shard_iterator: Option<String>,
     pub continuation_sequence_number: Option<String>,
     pub millis_behind_latest: Option<i64>,
@@ -40,18 +40,18 @@ struct WireRecord<'a> {
     approximate_arrival_timestamp: Option<f64>,
 }
 
-fn records<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Records, D::Error> {
+fn records<'de, D: Deserializer<'de>>(deserializer: D) -> Result<RecordBuffer, D::Error> {
     struct Collect;
 
     impl<'de> Visitor<'de> for Collect {
-        type Value = Records;
+        type Value = RecordBuffer;
 
         fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
             f.write_str("a list of records")
         }
 
-        fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Records, A::Error> {
-            let mut records = Records::default();
+        fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<RecordBuffer, A::Error> {
+            let mut records = RecordBuffer::default();
             while let Some(record) = list.next_element::<WireRecord<'de>>()? {
                 if !is_sequence(&record.sequence_number.0) {
                     return Err(A::Error::custom("a sequence number is not a decimal"));

@@ -2,10 +2,10 @@
 
 use memchr::memchr;
 
-use crate::model::{Records, is_sequence, time};
+use crate::model::{RecordBuffer, is_sequence, time};
 
 /// Reads the `Records` array that opens `body`'s object or follows plain fields, and gives where its elements lie.
-pub(super) fn scan(body: &[u8]) -> Option<(Records, std::ops::Range<usize>)> {
+pub(super) fn scan(body: &[u8]) -> Option<(RecordBuffer, std::ops::Range<usize>)> {
     let mut scanner = Scanner {
         text: simdutf8::basic::from_utf8(body).ok()?,
         at: 0,
@@ -20,7 +20,7 @@ pub(super) fn scan(body: &[u8]) -> Option<(Records, std::ops::Range<usize>)> {
     }
     scanner.expect(b'[')?;
     let start = scanner.at;
-    let mut records = Records::default();
+    let mut records = RecordBuffer::default();
     if scanner.peek()? != b']' {
         scanner.record(&mut records)?;
         records.reserve_like_first(body.len() / (scanner.at - start), body.len());
@@ -164,7 +164,7 @@ impl<'a> Scanner<'a> {
     }
 
     #[inline]
-    fn record(&mut self, records: &mut Records) -> Option<()> {
+    fn record(&mut self, records: &mut RecordBuffer) -> Option<()> {
         let mut sequence = None;
         let mut key = None;
         let mut data = None;

@@ -9,9 +9,9 @@ use super::{
     Deserializer, Fetcher, ShardAssigner, SnapshotSettings, SourceSettings, WatermarkAssigner, WatermarkSettings,
     WatermarkTracker,
 };
-use crate::aws::RecordPublisher;
 use crate::model::{RawRecord, Shard, Subtask};
 use crate::state::StateStore;
+use crate::stream::RecordPublisher;
 
 /// Sets up a [`Fetcher`].
 #[must_use]

@@ -16,8 +16,8 @@ use super::plan::{Begin, Plan};
 use super::shared::{Phase, Request, Shared};
 use crate::model::backoff::{self, WarningLimit};
 use crate::model::time::{Moment, after};
-use crate::model::{Activity, Error, ErrorKind, Event, Progress, Reason, Result, ShardKey, Snapshot};
-use crate::state::{JobState, Loader, Writer};
+use crate::model::{Activity, Error, ErrorKind, Event, JobState, Progress, Reason, Result, ShardKey, Snapshot};
+use crate::state::{Loader, Writer};
 
 const LAST_SNAPSHOT: Duration = Duration::from_secs(10);
 const LONGEST_PEER_POLL: Duration = Duration::from_secs(5);
@@ -223,7 +223,7 @@ impl Coordinator {
                 }
                 let saved = writer.save(snapshot).await?;
                 for last in retired {
-                    if let Err(error) = Writer::retire(&store, &last).await {
+                    if let Err(error) = store.retire(&last).await {
                         tracing::debug!("subtask {} stays in the state for now: {error}", last.subtask.index);
                     }
                 }

@@ -8,10 +8,10 @@ use tokio::sync::{Notify, mpsc};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::shared::Shared;
-use crate::aws::{Listing, ReadError, RecordPublisher, Trouble};
 use crate::model::backoff::{self, WarningLimit};
 use crate::model::time::Moment;
 use crate::model::{Error, ErrorKind, Result};
+use crate::stream::{Listing, ReadError, ReadErrorKind, RecordPublisher};
 
 /// An endpoint that has never answered is tried for this long.
 const FIRST_CONTACT: Duration = Duration::from_secs(2);
@@ -27,7 +27,7 @@ pub(super) struct Stream {
 pub(super) type Listed = (Arc<Stream>, Moment, Listing);
 
 fn is_lasting(error: &ReadError) -> bool {
-    matches!(error.trouble, Trouble::Fatal | Trouble::NotFound | Trouble::BadPlace)
+    matches!(error.kind, ReadErrorKind::Fatal | ReadErrorKind::NotFound | ReadErrorKind::BadPlace)
 }
 
 fn stream_error(publisher: &dyn RecordPublisher, error: &ReadError) -> Error {
@@ -45,7 +45,7 @@ pub(crate) async fn first_listings(publishers: &[Arc<dyn RecordPublisher>]) -> R
                 Ok(listing) => return Ok(listing),
                 Err(error) => error,
             };
-            has_answered |= error.trouble != Trouble::Unreachable;
+            has_answered |= error.kind != ReadErrorKind::Unreachable;
             if is_lasting(&error) || (!has_answered && began.elapsed() >= FIRST_CONTACT) {
                 return Err(stream_error(&**publisher, &error));
             }

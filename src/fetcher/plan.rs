@@ -14,8 +14,10 @@ use super::lineage::Family;
 use super::shared::{ShardReport, ShardState, Shared, Totals};
 use super::{Lineage, ShardAssigner};
 use crate::model::time::{self, Moment};
-use crate::model::{Activity, Checkpoint, Progress, Reason, Result, Shard, ShardKey, Snapshot, duration};
-use crate::state::{JobState, StreamStart, merge_into};
+use crate::model::{
+    Activity, Checkpoint, JobState, Progress, Reason, Result, Shard, ShardKey, Snapshot, StreamStart, duration,
+    merge_into,
+};
 
 /// An ended shard holds the watermark until its children are listed, for at most so many discovery intervals.
 const LISTINGS_FOR_CHILDREN: u32 = 3;

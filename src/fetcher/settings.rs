@@ -5,11 +5,12 @@ use aws_config::SdkConfig;
 use serde::Deserialize;
 
 use super::Assigner;
-use crate::aws::{self, Access, RecordPublisher, Registration, Service, StreamName};
+use crate::aws::{self, Access, Registration, Service, StreamName};
 use crate::codec::pointer::TimePointer;
 use crate::model::duration::{self, require_period};
 use crate::model::lenient::{self, choice};
 use crate::model::{Error, Result, StartFrom};
+use crate::stream::RecordPublisher;
 
 const MOST_RECORDS: usize = 10_000;
 const SMALLEST_BUFFER: usize = 1024;

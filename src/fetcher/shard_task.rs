@@ -22,9 +22,9 @@ use super::shared::Shared;
 use super::source::Prepared;
 use super::stamper::{Hooks, Stamper};
 use super::unpacker::{Pricing, Unpacked, Unpacker};
-use crate::aws::{ReadFrom, Reading, ShardReader};
 use crate::model::time::{self, Moment};
-use crate::model::{Activity, Page, Records, Result, SequenceNumber, Shard, backoff};
+use crate::model::{Activity, Page, RecordBuffer, Result, SequenceNumber, Shard, backoff};
+use crate::stream::{ReadFrom, Reading, ShardReader};
 
 pub(super) struct ShardTask<T> {
     shared: Arc<Shared>,
@@ -262,4 +262,4 @@ impl<T: Send + 'static> ShardTask<T> {
 }
 
 /// Records that were read and did not fit yet. Without a permit they are read again instead.
-type Leftover = (Records, OwnedSemaphorePermit);
+type Leftover = (RecordBuffer, OwnedSemaphorePermit);

@@ -18,10 +18,10 @@ use super::shared::{Phase, Shared};
 use super::tracker::{self, StoreTracker};
 use super::unpacker::Pricing;
 use super::{Fetcher, FetcherBuilder, FetcherHandle};
-use crate::aws::{Listing, RecordPublisher};
 use crate::model::time::{self, Moment};
-use crate::model::{Error, ErrorKind, Result, Snapshot, StartFrom, backoff};
-use crate::state::{Generation, Loader, StateStore, StreamStart, Writer};
+use crate::model::{Error, ErrorKind, Generation, Result, Snapshot, StartFrom, StreamStart, backoff};
+use crate::state::{Loader, StateStore, Writer};
+use crate::stream::{Listing, RecordPublisher};
 
 /// A store that fails at the start is more likely mistyped than down.
 const STORE_PATIENCE: Duration = Duration::from_secs(3);
@@ -38,7 +38,8 @@ impl<T: Send + Sync + 'static> FetcherBuilder<T> {
         let clock = Clock::new(listings.iter().map(|listing| listing.time).max().unwrap_or_default());
         let goal = self.until_caught_up.then(|| clock.now() + GOAL_SLACK_MS);
         let propose = |(publisher, listing): (&Arc<dyn RecordPublisher>, &Listing)| {
-            StreamStart::new(publisher.stream(), self.source.from, listing.time, listing.created)
+            let start = listing.oldest_start(publisher.stream()).moved_to(self.source.from, &listing.shards);
+            start.map(|start| StreamStart { from: Some(self.source.from.to_string()), ..start })
         };
         let proposals = publishers.iter().zip(&listings).map(propose).collect::<Result<Vec<_>, _>>();
         let proposals = proposals.map_err(|problem| Error::setting("source.from", problem))?;

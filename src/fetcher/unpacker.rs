@@ -2,9 +2,9 @@
 
 use std::ops::RangeInclusive;
 
-use crate::aws::ReadFrom;
 use crate::codec::kpl::{self, Aggregate};
-use crate::model::{Entry, Position, Records, SequenceNumber};
+use crate::model::{Entry, Position, RecordBuffer, SequenceNumber};
+use crate::stream::ReadFrom;
 
 /// The bookkeeping of a record in its page and the ledger, and on its way through the gate, the queues and the retries.
 const IN_PAGE: usize = 80;
@@ -26,14 +26,14 @@ impl Pricing {
         IN_PAGE + if self.in_runs { 0 } else { IN_STAGE } + self.value_bytes + (text + data) * (1 + self.copies)
     }
 
-    pub fn page(self, records: &Records) -> usize {
+    pub fn page(self, records: &RecordBuffer) -> usize {
         PAGE_OVERHEAD + records.len() * self.record(0, 0) + records.buffer_bytes() * (1 + self.copies)
     }
 }
 
 #[derive(Debug, Default)]
 pub(super) struct Unpacked {
-    pub records: Records,
+    pub records: RecordBuffer,
     pub malformed: u64,
     pub out_of_range: u64,
     /// What the next page costs at the least, if records are left.
@@ -53,7 +53,7 @@ pub(super) struct Unpacker {
 
 impl Unpacker {
     /// What `take` needs for all of `read`, where that is known without unpacking.
-    pub fn cost(&self, read: &Records) -> usize {
+    pub fn cost(&self, read: &RecordBuffer) -> usize {
         if read.entries.iter().any(|entry| kpl::has_magic(read.data(entry))) {
             usize::MAX
         } else {
@@ -66,7 +66,7 @@ impl Unpacker {
     }
 
     /// Takes records from the front of `read` while they fit into `room`. `cost` is what [`cost`](Self::cost) gave.
-    pub fn take(&mut self, read: &mut Records, cost: usize, room: usize) -> Unpacked {
+    pub fn take(&mut self, read: &mut RecordBuffer, cost: usize, room: usize) -> Unpacked {
         let Some(first) = read.entries.first() else { return Unpacked::default() };
         let mut page = Unpacked::default();
         if cost <= room && self.is_new(read.sequence(first), 0) {
@@ -88,7 +88,7 @@ impl Unpacker {
     }
 
     /// False if the record, or some part of it, did not fit.
-    fn copy(&self, read: &Records, outer: &Entry, page: &mut Unpacked, room: &mut usize) -> bool {
+    fn copy(&self, read: &RecordBuffer, outer: &Entry, page: &mut Unpacked, room: &mut usize) -> bool {
         let sequence = read.sequence(outer);
         let data = read.data(outer);
         let aggregate = kpl::has_magic(data).then(|| Aggregate::parse(data));
@@ -125,7 +125,7 @@ impl Unpacker {
     }
 }
 
-fn last_position(records: &Records) -> Option<Position> {
+fn last_position(records: &RecordBuffer) -> Option<Position> {
     let last = records.entries.last()?;
     Some(Position { sequence: SequenceNumber::from_checked(records.sequence(last)), subsequence: last.subsequence })
 }

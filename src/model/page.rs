@@ -3,8 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::Shard;
 use super::time::Moment;
-use super::{RawRecord, Shard};
 
 #[derive(Clone, Copy, Debug)]
 struct Span {
@@ -44,13 +44,13 @@ pub(crate) struct Entry {
 }
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Records {
+pub(crate) struct RecordBuffer {
     text: String,
     data: Vec<u8>,
     pub entries: Vec<Entry>,
 }
 
-impl Records {
+impl RecordBuffer {
     /// Makes room for about `count` records like the first, from a body of `body_bytes`.
     pub fn reserve_like_first(&mut self, count: usize, body_bytes: usize) {
         let count = count.min(10_000);
@@ -152,15 +152,10 @@ pub(crate) struct Page {
     pub first_offset: u64,
     /// When this process began to read the shard.
     pub read_since: Moment,
-    pub records: Records,
+    pub records: RecordBuffer,
 }
 
 impl Page {
-    #[inline]
-    pub fn record(&self, index: usize) -> RawRecord<'_> {
-        RawRecord { page: self, index }
-    }
-
     #[inline]
     pub fn offsets(&self) -> Range<u64> {
         self.first_offset..self.first_offset + self.records.len() as u64

@@ -10,6 +10,13 @@ pub struct RawRecord<'a> {
     pub(crate) index: usize,
 }
 
+impl Page {
+    #[inline]
+    pub fn record(&self, index: usize) -> RawRecord<'_> {
+        RawRecord { page: self, index }
+    }
+}
+
 impl<'a> RawRecord<'a> {
     #[inline]
     pub(crate) fn entry(self) -> &'a Entry {
@@ -44,7 +51,7 @@ impl<'a> RawRecord<'a> {
         self.page.first_offset + self.index as u64
     }
 
-    /// The number of resets and imports that the job had seen when it read the record.
+    /// The job's generation at the last reset or import of the record's stream. Offsets count within it.
     #[inline]
     pub fn generation(self) -> u64 {
         self.page.generation

@@ -83,6 +83,11 @@ impl Snapshot {
         self.shards.iter().filter(|entry| entry.owned.is_some()).map(|entry| &entry.checkpoint)
     }
 
+    /// The positions of its shards, and those that it only keeps for others.
+    pub(crate) fn entries(&self) -> impl Iterator<Item = &Checkpoint> {
+        self.shards.iter().map(|entry| &entry.checkpoint)
+    }
+
     /// How long its writer may go without a snapshot and still count as live.
     pub(crate) fn patience_ms(&self) -> i64 {
         const SLOW_WRITE_MS: i64 = 1000;

@@ -8,9 +8,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::store::{digest, numbered, split_numbered};
-use super::{JobState, StateStore};
-use crate::model::{Page, Position, RawRecord, Record, Records, Result, Shard, ShardKey, time};
+use super::StateStore;
+use super::format::Stored;
+use super::names::{digest, numbered, split_numbered};
+use crate::model::{JobState, Page, Position, RawRecord, Record, RecordBuffer, Result, Shard, ShardKey, time};
 
 const FOLDER: &str = "sideline";
 /// Repeats come from shards that have not ended, which are a key's latest.
@@ -100,14 +101,14 @@ impl Head {
 
     /// Whether a restore could still bring back one of the marked records.
     fn guards_repeats(&self, state: &JobState) -> bool {
-        self.marks.iter().filter(|mark| mark.generation == state.generation()).any(|mark| {
+        self.marks.iter().filter(|mark| mark.generation == state.origin.of_stream(&self.stream)).any(|mark| {
             let stored = state.positions.get(&ShardKey::new(&self.stream, &mark.shard));
             stored.is_none_or(|stored| !stored.ended && stored.position().as_ref() < Some(&mark.position))
         })
     }
 
     pub fn restore(&self, entry: &Entry) -> Option<Record> {
-        let mut records = Records::default();
+        let mut records = RecordBuffer::default();
         let Place { generation, shard, position } = &entry.place;
         records
             .push_base64(position.sequence.as_str(), self.key.as_deref(), entry.data_base64.as_bytes(), entry.arrival)
@@ -132,6 +133,10 @@ struct Slot<H, E> {
     head: H,
     entries: E,
 }
+
+impl Stored for Head {}
+
+impl<H, E> Stored for Slot<H, E> {}
 
 #[derive(Clone, Debug)]
 pub(crate) struct Log {
@@ -192,7 +197,7 @@ impl Log {
 
     /// Writes the slot after `head`. False means that another writer came first, so the head must be read again.
     pub async fn append(&self, head: &mut Head, entries: &[Entry]) -> Result<bool> {
-        head.slot = head.slot + 1;
+        head.slot += 1;
         head.written_at = time::local_now();
         if !self.store.create(&numbered(&self.folder, head.slot), &Slot { head: &*head, entries }).await? {
             return Ok(false);

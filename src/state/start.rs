@@ -2,47 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
-
-use super::store::digest;
-use super::{Generation, StateStore};
-use crate::model::{Error, ErrorKind, Result, StartFrom};
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct StreamStart {
-    pub stream: String,
-    /// The value of `source.from` that was given, or none after a reset or import.
-    pub from: Option<String>,
-    /// The arrival time at which shards without a position start; none for their oldest record.
-    #[serde(deserialize_with = "Option::deserialize")]
-    pub start: Option<i64>,
-    /// When this was decided, by the service's clock.
-    pub decided: i64,
-    /// Tells the stream from a later one of the same name.
-    pub created: Option<i64>,
-}
-
-impl StreamStart {
-    pub fn new(stream: &str, from: StartFrom, now: i64, created: Option<i64>) -> Result<Self, String> {
-        Ok(Self {
-            stream: stream.into(),
-            from: Some(from.to_string()),
-            start: from.resolve(now)?,
-            decided: now,
-            created,
-        })
-    }
-
-    pub fn check_same_stream(&self, created: Option<i64>) -> Result<()> {
-        if self.created.zip(created).is_none_or(|(stored, now)| stored == now) {
-            return Ok(());
-        }
-        let stream = &self.stream;
-        let problem = format!("stream {stream:?} was recreated, so the stored positions belong to another stream");
-        let advice = format!("run `shardmux state reset --stream {} --to trim-horizon`", stream.escape_debug());
-        Err(Error::new(ErrorKind::StreamRecreated, format_args!("{problem}; {advice}")))
-    }
-}
+use super::StateStore;
+use super::names::digest;
+use crate::model::{Error, ErrorKind, Generation, Result, StreamStart};
 
 impl StateStore {
     /// Stores `proposal` unless the stream has a start already, and gives the one that holds.

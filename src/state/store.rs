@@ -5,11 +5,10 @@ use std::time::Duration;
 use async_trait::async_trait;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 
+use super::format::Stored;
+use super::names::{numbered, split_numbered};
 use crate::model::{Error, ErrorKind, Result};
-
-const FORMAT: u32 = 1;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// Named, immutable objects. Reads and listings must show every write that has returned.
@@ -49,6 +48,11 @@ struct Version {
     format: u32,
 }
 
+#[derive(Serialize, Deserialize)]
+struct Probe {}
+
+impl Stored for Probe {}
+
 impl StateStore {
     /// A store on storage of your own. `location` names it in messages.
     pub fn new(location: &str, storage: impl Storage) -> Self {
@@ -64,18 +68,19 @@ impl StateStore {
         })
     }
 
-    pub(crate) async fn create<T: Serialize>(&self, name: &str, content: &T) -> Result<bool> {
-        let body = serde_json::to_vec_pretty(&Versioned { format: FORMAT, content });
+    pub(crate) async fn create<T: Stored + Serialize>(&self, name: &str, content: &T) -> Result<bool> {
+        let body = serde_json::to_vec_pretty(&Versioned { format: content.format(), content });
         let mut body = body.expect("state holds only text and numbers");
         body.push(b'\n');
         self.request("write", name, self.storage.create(name, body)).await
     }
 
-    pub(crate) async fn read<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
+    pub(crate) async fn read<T: Stored + DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
         let Some(body) = self.request("read", name, self.storage.read(name)).await? else { return Ok(None) };
         let Version { format } = serde_json::from_slice(&body).map_err(|cause| self.damaged(name, cause))?;
-        if format > FORMAT {
-            let problem = format!("{self}/{name} has format {format}, which is newer than this release's {FORMAT}");
+        let highest = T::HIGHEST_FORMAT;
+        if format > highest {
+            let problem = format!("{self}/{name} has format {format}, which is newer than this release's {highest}");
             return Err(Error::new(ErrorKind::State, format_args!("{problem}; upgrade shardmux")));
         }
         serde_json::from_slice(&body).map(Some).map_err(|cause| self.damaged(name, cause))
@@ -114,9 +119,9 @@ impl StateStore {
     /// Proves that the store can be written, listed and read, and refuses to overwrite.
     pub(crate) async fn probe(&self) -> Result<()> {
         let name = numbered("probes", fastrand::u64(..));
-        let content = serde_json::Map::new();
+        let content = Probe {};
         let is_conditional = self.create(&name, &content).await? && !self.create(&name, &content).await?;
-        let is_visible = self.list("probes").await?.contains(&name) && self.read::<Version>(&name).await?.is_some();
+        let is_visible = self.list("probes").await?.contains(&name) && self.read::<Probe>(&name).await?.is_some();
         self.delete(&name).await?;
         let problem = match (is_conditional, is_visible) {
             (true, true) => return Ok(()),
@@ -137,19 +142,4 @@ impl fmt::Debug for StateStore {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("StateStore").field(&self.location).finish()
     }
-}
-
-/// Padded, so that names sort as their numbers do.
-pub(super) fn numbered(folder: &str, number: u64) -> String {
-    format!("{folder}/{number:020}.json")
-}
-
-pub(super) fn split_numbered(name: &str) -> Option<(&str, u64)> {
-    let (folder, digits) = name.strip_suffix(".json")?.rsplit_once('/')?;
-    Some((folder, digits.parse().ok().filter(|_| digits.len() == 20)?))
-}
-
-/// Turns users' text into a name that is safe on any file system.
-pub(super) fn digest(text: &str) -> String {
-    Sha256::digest(text)[..16].iter().map(|byte| format!("{byte:02x}")).collect()
 }

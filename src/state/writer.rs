@@ -1,17 +1,30 @@
-//! One subtask's numbered, create-only snapshots. Whoever wrote the highest number holds the index.
+//! One index's snapshots, and how a process that should no longer write them is fenced.
+//!
+//! 1. Snapshots are numbered, and the store creates a name only once. Whoever wrote the highest holds the index.
+//! 2. A process *claims* an index by writing the next number, with the positions of the snapshot before it.
+//! 3. The earlier process finds its next number taken by another `writer`, and ends as replaced.
+//! 4. Old numbers are pruned, so a process that was frozen for long can find its next number free again. Hence every
+//!    write is *confirmed* by a listing, and counts only if it is the highest.
+//! 5. A write whose answer was lost is tried again under the same number, and recognised by its `writer`.
+//! 6. A claim fences an index, not a shard. To take a shard from a silent peer with another parallelism, a subtask
+//!    *fences* it: it writes a stopped snapshot under the number after the one that it saw. If the peer lives and was
+//!    faster, that write fails or is outranked. If not, the peer meets step 3 when it wakes.
+//!
+//! No step trusts a clock. Clocks only decide when a fence is worth trying.
+
+use futures_util::{StreamExt, stream};
 
 use super::StateStore;
-use super::store::numbered;
-use crate::model::{Error, ErrorKind, Progress, Result, Snapshot};
+use super::names::{notice_name, numbered, snapshot_folder};
+use crate::model::{EndNotice, Error, ErrorKind, NoticeId, Progress, Result, Snapshot};
 
 /// A listing that runs beside a write and a pruning still finds one of two.
 const KEPT: usize = 2;
 const CLAIM_ATTEMPTS: usize = 100;
 
-pub(super) fn folder_of(index: u32) -> String {
-    format!("subtasks/{index}")
-}
+const PARALLEL_DELETES: usize = 16;
 
+/// Holds an index until a write finds that it is replaced. Only a confirmed snapshot is reported as stored.
 #[derive(Debug)]
 pub(crate) struct Writer {
     store: StateStore,
@@ -21,9 +34,9 @@ pub(crate) struct Writer {
 }
 
 impl Writer {
-    /// Fences every earlier process of the index with a snapshot that keeps the last one's positions.
+    /// Step 2. It tries until it wins, so the newest process of an index always takes over.
     pub async fn claim(store: &StateStore, mut claim: Snapshot) -> Result<(Self, Snapshot)> {
-        let folder = folder_of(claim.subtask.index);
+        let folder = snapshot_folder(claim.subtask.index);
         for _ in 0..CLAIM_ATTEMPTS {
             if let Some(&id) = store.numbers(&folder).await?.last() {
                 let Some(previous) = store.read::<Snapshot>(&numbered(&folder, id)).await? else { continue };
@@ -51,7 +64,7 @@ impl Writer {
                 let counts = self.confirm().await? || (snapshot.stopped && self.is_retired(&snapshot).await?);
                 return if counts { Ok(snapshot) } else { Err(self.replaced()) };
             }
-            // A write of ours whose answer was lost may hold the number.
+            // Steps 3 and 5.
             match self.store.read::<Snapshot>(&name).await? {
                 Some(stored) if stored.writer == snapshot.writer && stored.stopped => return Ok(snapshot),
                 Some(stored) if stored.writer == snapshot.writer => self.next += 1,
@@ -66,7 +79,7 @@ impl Writer {
         }
     }
 
-    /// Pruning frees numbers that a frozen process can take, so a write counts only if it is the highest.
+    /// Step 4.
     async fn confirm(&mut self) -> Result<bool> {
         let written = self.next;
         self.next += 1;
@@ -96,23 +109,52 @@ impl Writer {
         let advice = "after a reset start it again, and else give each process its own subtask.index";
         Error::new(ErrorKind::Replaced, format_args!("replaced: {cause} {}/{}; {advice}", self.store, self.folder))
     }
+}
+
+impl StateStore {
+    /// Step 6. Whether it held shows in the next load, as a stopped snapshot.
+    pub(crate) async fn fence(&self, last: &Snapshot) -> Result<()> {
+        let mut stopped = successor(last);
+        stopped.shards.iter_mut().for_each(|entry| entry.owned = None);
+        self.supersede(&stopped).await
+    }
 
     /// Empties the snapshot of a subtask that the job no longer has, once its positions are stored elsewhere.
-    pub async fn retire(store: &StateStore, last: &Snapshot) -> Result<()> {
-        let folder = folder_of(last.subtask.index);
-        let empty = Snapshot {
-            id: last.id + 1,
-            // One that did not stop may only be frozen, and must find that it is replaced.
-            writer: if last.stopped { last.writer.clone() } else { "retired".into() },
-            stopped: true,
-            alignment: Progress::Idle,
-            shards: Vec::new(),
-            ..last.clone()
-        };
-        if store.create(&numbered(&folder, empty.id), &empty).await? {
-            let numbers = store.numbers(&folder).await?;
-            store.prune(&folder, &numbers[..numbers.len().saturating_sub(KEPT)]).await?;
+    pub(crate) async fn retire(&self, last: &Snapshot) -> Result<()> {
+        self.supersede(&Snapshot { shards: Vec::new(), ..successor(last) }).await
+    }
+
+    async fn supersede(&self, snapshot: &Snapshot) -> Result<()> {
+        let folder = snapshot_folder(snapshot.subtask.index);
+        if self.create(&numbered(&folder, snapshot.id), snapshot).await? {
+            let numbers = self.numbers(&folder).await?;
+            self.prune(&folder, &numbers[..numbers.len().saturating_sub(KEPT)]).await?;
         }
         Ok(())
     }
+
+    pub(crate) async fn announce_ends(&self, id: NoticeId, notice: &EndNotice) -> Result<()> {
+        let name = notice_name(id);
+        match self.create(&name, notice).await? {
+            true => Ok(()),
+            false => Err(Error::new(ErrorKind::Store, format_args!("{self}/{name} is being written"))),
+        }
+    }
+
+    /// Deletes notices whose ends are in a confirmed snapshot. One that stays does no harm, and goes after a later load.
+    pub(crate) async fn withdraw_notices(&self, ids: Vec<NoticeId>) {
+        let delete = |id| async move {
+            if let Err(error) = self.delete(&notice_name(id)).await {
+                tracing::debug!("a notice of ended shards stays for now: {error}");
+            }
+        };
+        stream::iter(ids).for_each_concurrent(PARALLEL_DELETES, delete).await;
+    }
+}
+
+/// A stopped snapshot under the number after `last`.
+fn successor(last: &Snapshot) -> Snapshot {
+    // A writer that did not stop may only be frozen, and must find that it is replaced.
+    let writer = if last.stopped { last.writer.clone() } else { "retired".into() };
+    Snapshot { id: last.id + 1, writer, stopped: true, alignment: Progress::Idle, ..last.clone() }
 }

@@ -5,11 +5,11 @@ use tokio::time::timeout;
 
 use crate::app::context::Context;
 use crate::app::terminal::{counted, printable, say, table};
-use crate::aws::Listing;
 use crate::fetcher::ShardAssigner;
 use crate::model::{Error, ErrorKind, Result, duration};
 use crate::sinks::{Endpoint, HttpSink, SinkType};
-use crate::state::{StateStore, StreamStart};
+use crate::state::StateStore;
+use crate::stream::Listing;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const LISTING_TIMEOUT: Duration = Duration::from_secs(30);
@@ -64,7 +64,9 @@ async fn check_stream(context: &Context, name: &str) -> Result<((String, Listing
     let late =
         |_| Error::new(ErrorKind::Source, format_args!("stream {name:?} could not be listed in {LISTING_TIMEOUT:?}"));
     let (name, listing) = timeout(LISTING_TIMEOUT, context.list(&[name.into()])).await.map_err(late)??.remove(0);
-    StreamStart::new(&name, context.settings.source.from, listing.time, None)
+    listing
+        .oldest_start(&name)
+        .moved_to(context.settings.source.from, &listing.shards)
         .map_err(|problem| Error::setting("source.from", problem))?;
     let open = listing.shards.iter().filter(|shard| !shard.is_closed()).count();
     let closed = listing.shards.len() - open;

@@ -7,8 +7,8 @@ use crate::app::context::Context;
 use crate::app::import::Import;
 use crate::app::terminal::{confirm, counted, or_dash, say, table, time_cell};
 use crate::codec::lines::ShardLine;
-use crate::model::{Checkpoint, Error, StartFrom, time};
-use crate::state::{StateStore, StreamStart};
+use crate::model::{Checkpoint, Error, StartFrom, StreamStart, time};
+use crate::state::StateStore;
 
 pub(super) async fn show(context: &Context, json: bool) -> anyhow::Result<()> {
     let store = context.store().await?;
@@ -60,9 +60,8 @@ pub(super) async fn reset(context: &Context, to: &str, mut streams: Vec<String>,
     }
     let mut starts = Vec::new();
     for (name, listing) in context.list(&streams).await? {
-        let start = StreamStart::new(&name, to, listing.time, listing.created)
-            .map_err(|problem| Error::setting("--to", problem))?;
-        starts.push(StreamStart { from: None, ..start });
+        let start = listing.oldest_start(&name).moved_to(to, &listing.shards);
+        starts.push(start.map_err(|problem| Error::setting("--to", problem))?);
     }
     commit(&store, starts, Vec::new(), yes).await
 }

@@ -9,11 +9,11 @@ use crate::app::context::Context;
 use crate::app::job_status::{JobStatus, ShardStatus, SubtaskStatus, assess};
 use crate::app::signals;
 use crate::app::terminal::{counted, or_dash, printable, say, span_cell, table, time_cell};
-use crate::aws::{Listing, RecordPublisher};
 use crate::fetcher::first_listings;
 use crate::model::{Result, time};
 use crate::sideline::StoreSideline;
 use crate::state::{Loader, StateStore};
+use crate::stream::{Listing, RecordPublisher};
 
 const REFRESH: Duration = Duration::from_secs(2);
 const LISTING_TIMEOUT: Duration = Duration::from_secs(5);

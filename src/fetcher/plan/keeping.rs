@@ -4,8 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Plan, Stage};
 use crate::model::time::Moment;
-use crate::model::{Activity, Checkpoint, Result, ShardEntry, ShardKey, Snapshot};
-use crate::state::merge_into;
+use crate::model::{Activity, Checkpoint, Result, ShardEntry, ShardKey, Snapshot, merge_into};
 
 impl Plan {
     pub fn snapshot(&self, overriding: Option<&Activity>) -> Snapshot {

@@ -4,8 +4,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::ShardTask;
-use crate::aws::{ReadError, ReadFrom, Trouble};
 use crate::model::{Activity, Error, ErrorKind, OffsetRanges, Reason, Result, SequenceNumber, duration, time};
+use crate::stream::{ReadError, ReadErrorKind, ReadFrom};
 
 /// A place is refused for good once a listing has had time to show a recreated stream.
 const REFUSALS: u32 = 4;
@@ -53,9 +53,9 @@ impl<T: Send + 'static> ShardTask<T> {
     pub(super) fn fail(&mut self, error: &ReadError) -> Result<()> {
         let (shared, key) = (&self.shared, &self.shard.key);
         self.failures += 1;
-        self.refusals += u32::from(error.trouble == Trouble::BadPlace);
-        match (error.trouble, &self.unpacker.from) {
-            (Trouble::Throttled, _) => {
+        self.refusals += u32::from(error.kind == ReadErrorKind::BadPlace);
+        match (error.kind, &self.unpacker.from) {
+            (ReadErrorKind::Throttled, _) => {
                 self.pacer.throttled();
                 shared.update(key, |state| state.totals.throttles += 1);
                 shared.warn(&shared.throttle_warnings, format!("{key} is throttled, and is read more slowly: {error}"));
@@ -65,19 +65,19 @@ impl<T: Send + 'static> ShardTask<T> {
                 )));
                 return Ok(());
             }
-            (Trouble::ExpiredIterator, _) if self.failures == 1 => return Ok(()),
-            (Trouble::Trimmed, _) => {
+            (ReadErrorKind::ExpiredIterator, _) if self.failures == 1 => return Ok(()),
+            (ReadErrorKind::Trimmed, _) => {
                 shared.report_loss(key, &error.to_string())?;
                 self.unpacker.from = ReadFrom::Start;
             }
             // The listing tells a deleted stream from an expired shard, and a recreated stream from a trimmed position.
-            (Trouble::NotFound, _) => self.stream.relist.notify_one(),
-            (Trouble::BadPlace, _) if self.refusals < REFUSALS => self.stream.relist.notify_one(),
-            (Trouble::BadPlace, ReadFrom::At(position) | ReadFrom::After(position)) => {
+            (ReadErrorKind::NotFound, _) => self.stream.relist.notify_one(),
+            (ReadErrorKind::BadPlace, _) if self.refusals < REFUSALS => self.stream.relist.notify_one(),
+            (ReadErrorKind::BadPlace, ReadFrom::At(position) | ReadFrom::After(position)) => {
                 (self.refused, self.refusals) = (Some(position.clone()), 0);
                 self.unpacker.from = ReadFrom::Start;
             }
-            (Trouble::Fatal | Trouble::BadPlace, _) => {
+            (ReadErrorKind::Fatal | ReadErrorKind::BadPlace, _) => {
                 return Err(Error::new(ErrorKind::Source, format_args!("cannot read {key}: {error}")));
             }
             _ => {}

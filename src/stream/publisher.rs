@@ -3,7 +3,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use super::ReadError;
-use crate::model::{Records, SequenceNumber, Shard};
+use crate::model::{RecordBuffer, SequenceNumber, Shard, StreamStart};
 
 /// Lists the shards of one stream and reads them. The built-in ones poll Kinesis, use fan-out, or read DynamoDB Streams.
 ///
@@ -111,13 +111,18 @@ impl Listing {
     pub fn new(shards: Vec<Shard>, time: i64) -> Self {
         Self { shards, time, created: None, retention: None, keeps_keys_together: true }
     }
+
+    /// A start of `stream` at its oldest record, decided at the time of this listing.
+    pub(crate) fn oldest_start(&self, stream: &str) -> StreamStart {
+        StreamStart::oldest(stream, self.time, self.created)
+    }
 }
 
 /// What one read gave.
 #[derive(Debug, Default)]
 #[non_exhaustive]
 pub struct Reading {
-    pub(crate) records: Records,
+    pub(crate) records: RecordBuffer,
     /// How far the reader is behind the newest record. Zero, with no records, means that it has caught up.
     pub lag: Duration,
     /// The shard is closed, and no record follows these.

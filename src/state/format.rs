@@ -1,0 +1,31 @@
+//! Which format each stored object has.
+//!
+//! A release ignores unknown fields and refuses a newer format. So an object has a higher format only where ignoring
+//! one of its fields would be wrong, and a job that uses nothing new can be upgraded one subtask at a time.
+
+use crate::model::{EndNotice, Generation, Snapshot, StreamStart};
+
+pub(crate) trait Stored {
+    /// The highest format of this kind of object that this release reads.
+    const HIGHEST_FORMAT: u32 = 1;
+
+    /// The lowest format whose readers understand this object.
+    fn format(&self) -> u32 {
+        1
+    }
+}
+
+impl Stored for Snapshot {}
+
+impl Stored for EndNotice {}
+
+impl Stored for StreamStart {}
+
+impl Stored for Generation {
+    const HIGHEST_FORMAT: u32 = 2;
+
+    /// A reader of format 1 would give every stream the job's generation.
+    fn format(&self) -> u32 {
+        if self.streams.iter().any(|start| start.generation.is_some()) { 2 } else { 1 }
+    }
+}

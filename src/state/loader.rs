@@ -1,0 +1,118 @@
+//! Reads what all subtasks have stored, past and present, and merges it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use futures_util::{StreamExt, stream};
+
+use super::StateStore;
+use super::names::{GENERATIONS, SUBTASKS, SubtaskObject, notice_name, numbered, snapshot_folder};
+use crate::model::{EndNotice, Error, ErrorKind, JobState, NoticeId, Result, Snapshot, merge_into};
+
+const PARALLEL_READS: usize = 16;
+const ATTEMPTS: usize = 50;
+
+impl StateStore {
+    /// Reads and merges the latest snapshots. It is safe while the job runs.
+    pub async fn load(&self) -> Result<JobState> {
+        Loader::new(self).load().await
+    }
+}
+
+/// Reads only the objects that are new since its last load.
+#[derive(Debug)]
+pub(crate) struct Loader {
+    store: StateStore,
+    known: JobState,
+}
+
+impl Loader {
+    pub fn new(store: &StateStore) -> Self {
+        Self { store: store.clone(), known: JobState::default() }
+    }
+
+    /// A listing is not one instant, so it can miss an entry that moves between two objects. Two cannot both miss it.
+    pub async fn load(&mut self) -> Result<JobState> {
+        let first = self.look().await?;
+        let mut second = self.look().await?;
+        if first.generation() == second.generation() {
+            first.shards().for_each(|entry| merge_into(&mut second.positions, entry));
+        }
+        Ok(second)
+    }
+
+    /// One pass: enough to see what peers are doing, but not to start a shard from.
+    pub async fn look(&mut self) -> Result<JobState> {
+        for _ in 0..ATTEMPTS {
+            // In this order no snapshot is of a later generation than the one found.
+            if self.read_subtasks().await? && self.read_generation().await? {
+                let mut state = self.known.clone();
+                if let Some(orphan) = state.latest.values().find(|snapshot| snapshot.generation > state.generation()) {
+                    return Err(self.store.damaged(&numbered(GENERATIONS, orphan.generation), "it is missing"));
+                }
+                self.known.entries().for_each(|entry| merge_into(&mut state.positions, entry));
+                return Ok(state);
+            }
+        }
+        Err(Error::new(ErrorKind::Store, format_args!("{} lists objects that cannot be read", self.store)))
+    }
+
+    /// False if a listed object was pruned before it was read.
+    async fn read_subtasks(&mut self) -> Result<bool> {
+        let mut highest = BTreeMap::new();
+        let mut notices = BTreeSet::new();
+        for object in self.store.list(SUBTASKS).await?.iter().filter_map(|name| SubtaskObject::parse(name)) {
+            match object {
+                SubtaskObject::Snapshot { index, id } => drop(highest.insert(index, id)),
+                SubtaskObject::Notice(id) => drop(notices.insert(id)),
+            }
+        }
+        Ok(self.read_snapshots(highest).await? && self.read_notices(notices).await?)
+    }
+
+    async fn read_snapshots(&mut self, mut highest: BTreeMap<u32, u64>) -> Result<bool> {
+        highest.retain(|index, id| self.known.latest.get(index).is_none_or(|known| known.id < *id));
+        let store = &self.store;
+        let read = move |(index, id): (u32, u64)| async move {
+            let name = numbered(&snapshot_folder(index), id);
+            match store.read::<Snapshot>(&name).await? {
+                Some(found) if (found.subtask.index, found.id) != (index, id) => {
+                    Err(store.damaged(&name, "it was renamed"))
+                }
+                found => Ok(found),
+            }
+        };
+        let mut reads = stream::iter(highest).map(read).buffered(PARALLEL_READS);
+        let mut is_complete = true;
+        while let Some(snapshot) = reads.next().await {
+            match snapshot? {
+                Some(snapshot) => drop(self.known.latest.insert(snapshot.subtask.index, Arc::new(snapshot))),
+                None => is_complete = false,
+            }
+        }
+        Ok(is_complete)
+    }
+
+    async fn read_notices(&mut self, mut listed: BTreeSet<NoticeId>) -> Result<bool> {
+        self.known.notices.retain(|id, _| listed.remove(id));
+        let store = &self.store;
+        let read = move |id: NoticeId| async move { (id, store.read::<EndNotice>(&notice_name(id)).await) };
+        let mut reads = stream::iter(listed).map(read).buffered(PARALLEL_READS);
+        let mut is_complete = true;
+        while let Some((id, notice)) = reads.next().await {
+            match notice? {
+                Some(notice) => drop(self.known.notices.insert(id, Arc::new(notice))),
+                None => is_complete = false,
+            }
+        }
+        Ok(is_complete)
+    }
+
+    async fn read_generation(&mut self) -> Result<bool> {
+        let numbers = self.store.numbers(GENERATIONS).await?;
+        let Some(&number) = numbers.last().filter(|number| **number > self.known.generation()) else { return Ok(true) };
+        let Some(generation) = self.store.read(&numbered(GENERATIONS, number)).await? else { return Ok(false) };
+        self.known.origin = Arc::new(generation);
+        Ok(true)
+    }
+}

@@ -1,0 +1,49 @@
+//! The names of the objects in a store.
+
+use sha2::{Digest, Sha256};
+
+use crate::model::NoticeId;
+
+pub(super) const GENERATIONS: &str = "generations";
+pub(super) const SUBTASKS: &str = "subtasks";
+
+/// Padded, so that names sort as their numbers do.
+pub(super) fn numbered(folder: &str, number: u64) -> String {
+    format!("{folder}/{number:020}.json")
+}
+
+pub(super) fn split_numbered(name: &str) -> Option<(&str, u64)> {
+    let (folder, digits) = name.strip_suffix(".json")?.rsplit_once('/')?;
+    Some((folder, digits.parse().ok().filter(|_| digits.len() == 20)?))
+}
+
+/// Turns users' text into a name that is safe on any file system.
+pub(super) fn digest(text: &str) -> String {
+    Sha256::digest(text)[..16].iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+pub(super) fn snapshot_folder(index: u32) -> String {
+    format!("{SUBTASKS}/{index}")
+}
+
+/// Notices lie beside the snapshots, so that one listing finds both.
+pub(super) fn notice_name(id: NoticeId) -> String {
+    numbered(&format!("{}/ends", snapshot_folder(id.index)), id.number)
+}
+
+/// An object under [`SUBTASKS`].
+pub(super) enum SubtaskObject {
+    Snapshot { index: u32, id: u64 },
+    Notice(NoticeId),
+}
+
+impl SubtaskObject {
+    pub fn parse(name: &str) -> Option<Self> {
+        let (folder, number) = split_numbered(name)?;
+        let within = folder.strip_prefix(SUBTASKS)?.strip_prefix('/')?;
+        Some(match within.strip_suffix("/ends") {
+            Some(index) => Self::Notice(NoticeId { index: index.parse().ok()?, number }),
+            None => Self::Snapshot { index: within.parse().ok()?, id: number },
+        })
+    }
+}
