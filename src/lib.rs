@@ -52,6 +52,8 @@ mod sideline;
 mod sinks;
 mod state;
 mod stream;
+#[cfg(test)]
+mod testing;
 
 pub use anyhow;
 pub use async_trait::async_trait;

@@ -93,7 +93,7 @@ pub(super) async fn patiently<T, F: Future<Output = Result<T, ReadError>>>(
     for failures in 1..ATTEMPTS {
         match call().await {
             Err(error) if error.kind == ReadErrorKind::Throttled => {
-                tokio::time::sleep(backoff::delay(backoff::FIRST, backoff::LONGEST, failures)).await;
+                tokio::time::sleep(backoff::usual(failures)).await;
             }
             outcome => return outcome,
         }

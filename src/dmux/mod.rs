@@ -19,25 +19,42 @@
 //! # }).unwrap();
 //! ```
 
+mod builder;
+mod custody;
 mod distributor;
+mod failure;
 mod fixed;
 mod gate;
 mod handle;
-mod outlets;
+mod item;
+mod parking;
 mod ready;
 mod retry;
+mod scheduler;
 mod settings;
+mod side_tasks;
 mod sideline;
 mod sink;
 mod source;
 mod stage;
+mod stats;
+mod surroundings;
+mod timers;
+mod wiring;
+mod workers;
 
+pub use builder::Dmux;
+pub(crate) use custody::{Custody, CustodyHandle, Recall};
 pub use distributor::{Distributor, Fnv1a, Hash, Hasher, KeyOrdered, RoundRobin};
+pub use failure::Failure;
+pub(crate) use failure::Verdict;
 pub use fixed::FixedBatchSource;
-pub(crate) use handle::Stats;
-pub use handle::{Dmux, DmuxHandle};
+pub use handle::DmuxHandle;
+pub use item::Item;
 pub use settings::{DistributorType, DmuxSettings, SidelineSettings};
+pub(crate) use side_tasks::{persist, watch_parked};
 pub use sideline::{Cause, Sideline};
-pub(crate) use sink::Verdict;
-pub use sink::{Failure, Sink};
-pub use source::{BatchId, Flow, Item, Source};
+pub use sink::Sink;
+pub use source::{BatchId, Flow, Source};
+pub(crate) use stats::Stats;
+pub(crate) use wiring::warn_of_followers;

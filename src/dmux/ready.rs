@@ -6,91 +6,125 @@ use std::collections::{BTreeSet, BinaryHeap, VecDeque};
 use super::gate::Ticket;
 use super::retry::Delivery;
 
-/// Most items come in order of age, and skip the heap.
+/// Who may take an item.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Route {
+    AnyWorker,
+    Worker(usize),
+}
+
+/// Ordered by age.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Waiting {
+    pub age: u64,
+    pub ticket: Ticket,
+}
+
+/// The items of one batch group on one route. Most come in order of age, and skip the heap.
 #[derive(Default)]
 pub(super) struct Queue {
     group: u64,
-    in_order: VecDeque<(u64, Ticket)>,
-    stragglers: BinaryHeap<Reverse<(u64, Ticket)>>,
+    in_order: VecDeque<Waiting>,
+    out_of_order: BinaryHeap<Reverse<Waiting>>,
 }
 
 impl Queue {
-    fn push(&mut self, age: u64, ticket: Ticket) {
+    fn push(&mut self, waiting: Waiting) {
         match self.in_order.back() {
-            Some(&(last, _)) if last > age => self.stragglers.push(Reverse((age, ticket))),
-            _ => self.in_order.push_back((age, ticket)),
+            Some(last) if *last > waiting => self.out_of_order.push(Reverse(waiting)),
+            _ => self.in_order.push_back(waiting),
         }
     }
 
-    pub fn oldest(&self) -> Option<(u64, Ticket)> {
-        self.in_order.front().copied().into_iter().chain(self.stragglers.peek().map(|straggler| straggler.0)).min()
+    pub fn oldest(&self) -> Option<Waiting> {
+        self.in_order.front().into_iter().chain(self.out_of_order.peek().map(|Reverse(oldest)| oldest)).min().copied()
     }
 
     fn pop(&mut self) {
-        match (self.in_order.front(), self.stragglers.peek()) {
-            (Some(first), Some(straggler)) if *first < straggler.0 => drop(self.in_order.pop_front()),
-            (_, Some(_)) => drop(self.stragglers.pop()),
+        match (self.in_order.front(), self.out_of_order.peek()) {
+            (Some(first), Some(Reverse(other))) if first < other => drop(self.in_order.pop_front()),
+            (_, Some(_)) => drop(self.out_of_order.pop()),
             (_, None) => drop(self.in_order.pop_front()),
         }
     }
 
     pub fn len(&self) -> usize {
-        self.in_order.len() + self.stragglers.len()
+        self.in_order.len() + self.out_of_order.len()
     }
 }
 
 #[derive(Default)]
-struct Route {
+struct Backlog {
     queues: Vec<Queue>,
     retries: VecDeque<Delivery>,
     retried_last: bool,
 }
 
-/// Route 0 is open to every worker; route `n + 1` belongs to worker `n`.
 pub(super) struct Ready {
-    routes: Vec<Route>,
-    /// Routes that may have something for a free worker.
+    for_any_worker: Backlog,
+    by_worker: Vec<Backlog>,
+    /// The workers whose own route may have something for them.
     pub awake: BTreeSet<usize>,
+    /// The items in all queues, without the retries.
     pub len: usize,
+}
+
+/// All that was ready.
+#[derive(Default)]
+pub(super) struct Contents {
+    /// Oldest first.
+    pub untried: Vec<Waiting>,
+    pub retries: Vec<Delivery>,
 }
 
 impl Ready {
     pub fn new(size: usize) -> Self {
-        Self { routes: (0..=size).map(|_| Route::default()).collect(), awake: BTreeSet::new(), len: 0 }
+        let by_worker = (0..size).map(|_| Backlog::default()).collect();
+        Self { for_any_worker: Backlog::default(), by_worker, awake: BTreeSet::new(), len: 0 }
     }
 
-    pub fn push(&mut self, route: usize, group: u64, age: u64, ticket: Ticket) {
-        let queues = &mut self.routes[route].queues;
+    fn backlog(&mut self, route: Route) -> &mut Backlog {
+        match route {
+            Route::AnyWorker => &mut self.for_any_worker,
+            Route::Worker(worker) => &mut self.by_worker[worker],
+        }
+    }
+
+    fn wake(&mut self, route: Route) {
+        if let Route::Worker(worker) = route {
+            self.awake.insert(worker);
+        }
+    }
+
+    pub fn push(&mut self, route: Route, group: u64, waiting: Waiting) {
+        let queues = &mut self.backlog(route).queues;
         let queue = match queues.iter().position(|queue| queue.group == group) {
             Some(index) => &mut queues[index],
             None => queues.push_mut(Queue { group, ..Queue::default() }),
         };
-        queue.push(age, ticket);
+        queue.push(waiting);
         self.len += 1;
-        if route > 0 {
-            self.awake.insert(route);
-        }
+        self.wake(route);
     }
 
-    pub fn push_retry(&mut self, route: usize, delivery: Delivery) {
-        self.routes[route].retries.push_back(delivery);
-        if route > 0 {
-            self.awake.insert(route);
-        }
+    pub fn push_retry(&mut self, route: Route, delivery: Delivery) {
+        self.backlog(route).retries.push_back(delivery);
+        self.wake(route);
     }
 
-    pub fn queues(&self, route: usize) -> impl Iterator<Item = &Queue> {
-        self.routes[route].queues.iter()
+    /// The oldest item of each queue of a route.
+    pub fn firsts(&mut self, route: Route) -> impl Iterator<Item = Ticket> {
+        self.backlog(route).queues.iter().filter_map(Queue::oldest).map(|oldest| oldest.ticket)
     }
 
     /// The next delivery of a route: a retry, or the oldest items of the oldest queue that `is_due`, while they `fit`.
     pub fn take(
         &mut self,
-        route: usize,
+        route: Route,
         is_due: impl Fn(&Queue) -> bool,
         mut fits: impl FnMut(Ticket) -> bool,
     ) -> Option<Delivery> {
-        let Route { queues, retries, retried_last } = &mut self.routes[route];
+        let Backlog { queues, retries, retried_last } = self.backlog(route);
         let oldest =
             (0..queues.len()).filter(|index| is_due(&queues[*index])).min_by_key(|index| queues[*index].oldest());
         // Retries take turns with new items, so that many stuck keys cannot starve the others.
@@ -100,30 +134,27 @@ impl Ready {
         }
         let queue = &mut queues[oldest?];
         let mut tickets = Vec::new();
-        while let Some((_, ticket)) = queue.oldest().filter(|(_, ticket)| fits(*ticket)) {
+        while let Some(Waiting { ticket, .. }) = queue.oldest().filter(|next| fits(next.ticket)) {
             queue.pop();
             tickets.push(ticket);
         }
-        self.len -= tickets.len();
         if queue.len() == 0 {
             queues.swap_remove(oldest?);
         }
+        self.len -= tickets.len();
         Some(Delivery::new(tickets))
     }
 
-    /// Empties all routes, for routing anew.
-    pub fn into_parts(self) -> (Vec<(u64, Ticket)>, Vec<Delivery>) {
-        let mut tickets = Vec::new();
-        let mut deliveries = Vec::new();
-        for route in self.routes {
-            deliveries.extend(route.retries);
-            for queue in route.queues {
-                tickets.extend(
-                    queue.in_order.into_iter().chain(queue.stragglers.into_iter().map(|straggler| straggler.0)),
-                );
+    pub fn into_contents(self) -> Contents {
+        let mut contents = Contents::default();
+        for backlog in [self.for_any_worker].into_iter().chain(self.by_worker) {
+            contents.retries.extend(backlog.retries);
+            for queue in backlog.queues {
+                contents.untried.extend(queue.in_order);
+                contents.untried.extend(queue.out_of_order.into_iter().map(|Reverse(waiting)| waiting));
             }
         }
-        tickets.sort_unstable();
-        (tickets, deliveries)
+        contents.untried.sort_unstable();
+        contents
     }
 }

@@ -32,12 +32,16 @@ impl Delivery {
         Self { tickets, start: 0, failures: 0, attempts: 0, strikes: 0, witness_after: None }
     }
 
-    pub fn split_off(&mut self, at: usize) -> Self {
-        Self { tickets: self.tickets.split_off(at), attempts: self.attempts, ..Self::new(Vec::new()) }
+    /// The search for a record at fault starts over with short waits, but an outage keeps its backoff.
+    pub fn into_halves(mut self, failure: &Failure) -> [Self; 2] {
+        let failures = if failure.verdict == Verdict::Outage { self.failures } else { 0 };
+        let second = self.tickets.split_off(self.tickets.len() / 2);
+        [self.tickets, second].map(|tickets| Self { attempts: self.attempts, failures, ..Self::new(tickets) })
     }
 
     /// `retries` is the sideline's setting, if there is a sideline.
     pub fn judge(&mut self, failure: &Failure, retries: Option<u32>, history: &mut History) -> Next {
+        history.fresh_failures += usize::from(self.attempts == 0);
         let others_succeed = history.latest_success > self.witness_after.unwrap_or(self.start);
         self.witness_after = Some(history.starts);
         self.failures = self.failures.saturating_add(1);
@@ -64,16 +68,27 @@ impl Delivery {
 
 #[derive(Debug, Default)]
 pub(super) struct History {
-    pub starts: u64,
+    starts: u64,
     /// The highest start that has succeeded.
     latest_success: u64,
     /// Batches split on trial since then.
     trials: u32,
     /// Deliveries that have failed for the first time since the last success.
-    pub fresh_failures: usize,
+    fresh_failures: usize,
 }
 
 impl History {
+    /// Gives the number of the delivery that starts now.
+    pub fn note_start(&mut self) -> u64 {
+        self.starts += 1;
+        self.starts
+    }
+
+    /// A sink that tells a bad record from others is not down.
+    pub fn note_parking(&mut self) {
+        self.fresh_failures = 0;
+    }
+
     pub fn note_success(&mut self, start: u64) {
         self.latest_success = self.latest_success.max(start);
         self.trials = 0;

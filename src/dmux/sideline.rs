@@ -1,6 +1,10 @@
+use std::sync::Arc;
+
 use async_trait::async_trait;
 
 use crate::model::Result;
+
+pub(super) type SharedSideline<T> = Arc<dyn Sideline<T>>;
 
 /// Why an item is parked.
 #[derive(Clone, Debug)]

@@ -1,30 +1,28 @@
-//! The one task that owns the gate and the queues. Workers are sink clones, lent to a task for each delivery.
+//! The stage's one task. It feeds the scheduler, and runs each job that the scheduler starts on a task of its own.
 
-mod dispatch;
-mod outcome;
-
-use std::collections::{BTreeMap, VecDeque};
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use tokio::sync::{Semaphore, mpsc, oneshot};
-use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep_until, timeout, timeout_at};
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::{JoinError, JoinSet};
+use tokio::time::{sleep, timeout, timeout_at};
 
-use self::dispatch::{Parking, Workers};
-use self::outcome::Done;
-use super::gate::{Gate, Ticket};
-use super::outlets::{self, SharedSideline};
-use super::ready::Ready;
-use super::retry::{Delivery, History};
-use super::{BatchId, Distributor, Dmux, DmuxSettings, Flow, Sink, Source, Stats};
-use crate::model::backoff::WarningLimit;
+use super::custody::{Custody, Recall};
+use super::parking::Parking;
+use super::retry::Delivery;
+use super::scheduler::{Job, Scheduler};
+use super::side_tasks::{self, Emitted, persist};
+use super::surroundings::Surroundings;
+use super::wiring::Wiring;
+use super::{Distributor, DmuxSettings, Failure, Flow, Sink, Source};
 use crate::model::{Error, ErrorKind, Result, duration, time};
 
 /// How long the last events may take once the source is closed.
 const LAST_EVENTS: Duration = Duration::from_secs(2);
+/// Items that are still here this long after their batch came count as stragglers, and are offered for repacking.
+const STRAGGLING: Duration = Duration::from_millis(100);
 
 #[derive(Debug)]
 pub(super) enum Command {
@@ -33,84 +31,82 @@ pub(super) enum Command {
     Stop,
 }
 
-type Inbox = mpsc::UnboundedReceiver<(Command, oneshot::Sender<()>)>;
+#[derive(Debug)]
+pub(super) struct Request {
+    pub command: Command,
+    pub applied: oneshot::Sender<()>,
+}
 
-enum Timer {
-    Retry(Delivery),
-    Follow(Ticket),
-    Rested(usize),
+/// A finished [`Job`].
+enum Done<T, K> {
+    Delivered {
+        worker: usize,
+        delivery: Delivery,
+        items: Vec<T>,
+        sink: K,
+        outcome: Result<(), Failure>,
+        took: Duration,
+    },
+    Parked {
+        parking: Parking,
+        items: Vec<T>,
+        stored: Result<usize>,
+    },
 }
 
 pub(super) struct Stage<S: Source, K> {
-    source: Arc<S>,
-    sink: K,
-    sideline: Option<SharedSideline<S::Item>>,
+    scheduler: Scheduler<S::Item, Wiring<S, K>>,
     settings: DmuxSettings,
-    distributor: Option<Box<dyn Distributor>>,
     drain_timeout: Duration,
-    gate: Gate<S::Item>,
-    /// Items that the gate has let through and that are not yet routed.
-    freed: Vec<Ticket>,
-    ready: Ready,
-    workers: Workers<K>,
-    timers: BTreeMap<(Instant, u64), Timer>,
-    timers_set: u64,
-    to_park: VecDeque<Parking>,
-    sideline_writes: usize,
-    /// Keys on their way to the sideline, which count towards `max_keys`.
-    keys_being_parked: usize,
+    /// Each worker's clone of the sink, while it is not in a call. It is made when it is first needed.
+    idle_sinks: Vec<Option<K>>,
     tasks: JoinSet<Done<S::Item, K>>,
-    pending_room: Arc<Semaphore>,
-    history: History,
-    stats: Arc<Stats>,
-    warnings: [WarningLimit; 3],
+    custody: Option<Arc<dyn Custody<S::Item>>>,
+    /// Recalls that wait for deliveries in flight.
+    recalls: Vec<Recall>,
+    repack_at: Option<Instant>,
+    is_paused: bool,
 }
 
 impl<S: Source, K: Sink<S::Item>> Stage<S, K> {
     pub fn new(
-        dmux: Dmux,
-        source: Arc<S>,
-        sink: K,
-        sideline: Option<SharedSideline<S::Item>>,
-        stats: Arc<Stats>,
+        settings: DmuxSettings,
+        distributor: Option<Box<dyn Distributor>>,
+        drain_timeout: Duration,
+        wiring: Wiring<S, K>,
     ) -> Self {
-        stats.size.store(dmux.settings.size as u64, Relaxed);
+        wiring.stats.size.store(settings.size as u64, Relaxed);
         Self {
-            gate: Gate::new(dmux.distributor.as_ref().is_none_or(|distributor| distributor.keeps_key_order())),
-            freed: Vec::new(),
-            ready: Ready::new(dmux.settings.size),
-            workers: Workers::new(dmux.settings.size),
-            timers: BTreeMap::new(),
-            timers_set: 0,
-            to_park: VecDeque::new(),
-            sideline_writes: 0,
-            keys_being_parked: 0,
+            custody: wiring.source.custody().map(|handle| handle.0),
+            scheduler: Scheduler::new(settings.clone(), distributor, wiring),
+            idle_sinks: vec![None; settings.size],
             tasks: JoinSet::new(),
-            pending_room: Arc::new(Semaphore::new(source.max_pending().clamp(1, Semaphore::MAX_PERMITS))),
-            history: History::default(),
-            warnings: Default::default(),
-            settings: dmux.settings,
-            distributor: dmux.distributor,
-            drain_timeout: dmux.drain_timeout,
-            source,
-            sink,
-            sideline,
-            stats,
+            recalls: Vec::new(),
+            repack_at: None,
+            is_paused: false,
+            settings,
+            drain_timeout,
         }
     }
 
-    pub async fn run(mut self, mut inbox: Inbox) -> Result<()> {
-        self.source.open().await?;
-        let mut events = JoinSet::new();
-        events.spawn(outlets::forward_events(self.source.clone(), self.sink.clone()));
+    fn wiring(&self) -> &Wiring<S, K> {
+        &self.scheduler.surroundings
+    }
 
-        let delivered = self.deliver(&mut inbox, &mut events).await;
-        drop(inbox);
+    pub async fn run(mut self, mut requests: mpsc::UnboundedReceiver<Request>) -> Result<()> {
+        let source = self.wiring().source.clone();
+        source.open().await?;
+        let mut events = JoinSet::new();
+        events.spawn(side_tasks::forward_events(source.clone(), self.wiring().sink.clone()));
+
+        let delivered = self.deliver(&mut requests, &mut events).await;
+        drop(requests);
         // A replaced process can store nothing more, so there is nothing to wait for.
         let is_replaced = delivered.as_ref().is_err_and(|error| error.kind() == ErrorKind::Replaced);
         let drained = if is_replaced { Ok(()) } else { self.drain().await };
         self.tasks.abort_all();
-        let closed = self.source.close().await;
+        self.recalls.clear();
+        let closed = source.close().await;
         let forwarded = match timeout(LAST_EVENTS, events.join_next()).await {
             Ok(Some(ended)) => flatten(ended),
             Ok(None) | Err(_) => Ok(()),
@@ -118,40 +114,44 @@ impl<S: Source, K: Sink<S::Item>> Stage<S, K> {
         delivered.and(drained).and(closed).and(forwarded)
     }
 
-    async fn deliver(&mut self, inbox: &mut Inbox, events: &mut JoinSet<Result<()>>) -> Result<()> {
+    /// Runs until a stop is asked for, the source is exhausted, or something fails for good.
+    async fn deliver(
+        &mut self,
+        requests: &mut mpsc::UnboundedReceiver<Request>,
+        events: &mut JoinSet<Result<()>>,
+    ) -> Result<()> {
+        let Wiring { source, sideline, pending_room, .. } = self.wiring();
+        let source = source.clone();
         let (sender, mut batches) = mpsc::channel(self.settings.source_queue_size);
-        let (mut pump, mut watcher) = (JoinSet::new(), JoinSet::new());
-        pump.spawn(outlets::pump(self.source.clone(), self.sideline.clone(), sender, self.pending_room.clone()));
-        if let Some((sideline, settings)) = self.sideline.clone().zip(self.settings.sideline.as_ref()) {
-            watcher.spawn(outlets::watch_parked(sideline, settings.max_keys));
+        let mut pump = JoinSet::new();
+        pump.spawn(side_tasks::pump(source.clone(), sideline.clone(), sender, pending_room.clone()));
+        let mut watcher = JoinSet::new();
+        if let Some((sideline, settings)) = sideline.clone().zip(self.settings.sideline.as_ref()) {
+            watcher.spawn(side_tasks::watch_parked(sideline, settings.max_keys));
         }
-        let source = self.source.clone();
-        let (mut flow, mut is_paused, mut is_exhausted) = (Flow::Run, false, false);
+        let mut flow = Flow::Run;
         let mut next_flow = pin!(source.next_flow(flow));
+        let mut recall = pin!(next_recall(self.custody.clone()));
+        let mut alarm = pin!(sleep(Duration::ZERO));
+        let mut jobs = Vec::new();
         loop {
-            if is_exhausted && pump.is_empty() && self.gate.pending_batches() == 0 {
+            let wake_at = self.advance(flow, &mut jobs)?;
+            if self.scheduler.is_exhausted && pump.is_empty() && self.scheduler.gate.is_empty() {
                 return Ok(());
             }
-            self.route_freed()?;
-            let wake_at = if flow == Flow::Run && !is_paused { self.dispatch(is_exhausted) } else { None };
-            self.stats.busy.store(self.workers.busy as u64, Relaxed);
-            if let Some(sideline) = &self.sideline {
-                self.stats.parked_keys.store(sideline.parked_keys() as u64, Relaxed);
+            if let Some(wake_at) = wake_at.map(Into::into).filter(|wake_at| *wake_at != alarm.deadline()) {
+                alarm.as_mut().reset(wake_at);
             }
-            let room = self.settings.size.saturating_mul(self.settings.sink_queue_size.max(self.settings.batch_size));
             tokio::select! {
                 biased;
-                command = inbox.recv() => {
-                    let Some((command, done)) = command else { return Ok(()) };
+                request = requests.recv() => {
+                    let Some(Request { command, applied }) = request else { return Ok(()) };
                     match command {
                         Command::Stop => return Ok(()),
                         Command::Resize(size) => self.resize(size),
-                        Command::Pause(pause) => {
-                            is_paused = pause;
-                            source.paused(pause);
-                        }
+                        Command::Pause(is_paused) => self.pause(is_paused),
                     }
-                    done.send(()).ok();
+                    applied.send(()).ok();
                 }
                 wanted = &mut next_flow => {
                     flow = wanted?;
@@ -160,58 +160,151 @@ impl<S: Source, K: Sink<S::Item>> Stage<S, K> {
                     }
                     next_flow.set(source.next_flow(flow));
                 }
+                asked = &mut recall => {
+                    self.scheduler.recall();
+                    self.recalls.push(asked);
+                    recall.set(next_recall(self.custody.clone()));
+                }
                 Some(ended) = pump.join_next() => flatten(ended)?,
                 Some(ended) = events.join_next() => flatten(ended)?,
                 Some(ended) = watcher.join_next() => flatten(ended)?,
                 Some(done) = self.tasks.join_next() => {
-                    self.finish(done)?;
-                    while let Some(done) = self.tasks.try_join_next() {
-                        self.finish(done)?;
-                    }
-                    if self.ready.len < room && let Ok(batch) = batches.try_recv() {
+                    self.finish_all(done)?;
+                    // A busy sink would otherwise keep the next branch from ever being tried.
+                    if self.scheduler.has_room() && let Ok(batch) = batches.try_recv() {
                         self.admit(batch);
                     }
                 }
-                batch = batches.recv(), if !is_exhausted && self.ready.len < room => match batch {
+                batch = batches.recv(), if !self.scheduler.is_exhausted && self.scheduler.has_room() => match batch {
                     Some(batch) => self.admit(batch),
-                    None => is_exhausted = true,
+                    None => self.scheduler.is_exhausted = true,
                 },
-                () = async { sleep_until(wake_at.unwrap_or_else(Instant::now)).await }, if wake_at.is_some() => {}
+                () = &mut alarm, if wake_at.is_some() => {}
             }
         }
     }
 
-    fn admit(&mut self, (id, items): (BatchId, Vec<S::Item>)) {
-        if items.is_empty() {
-            return self.ack(id);
+    /// Does all that is due, and gives the time at which more will be.
+    fn advance(&mut self, flow: Flow, jobs: &mut Vec<Job<S::Item>>) -> Result<Option<Instant>> {
+        let now = time::now();
+        self.scheduler.route_freed(now)?;
+        if !self.recalls.is_empty() && !self.scheduler.gate.has_lent_withdrawn() {
+            self.recalls.clear();
         }
-        self.gate.admit(id, items, Instant::now(), &mut self.freed);
+        if self.repack_at.is_some_and(|due| due <= now) {
+            self.repack(now);
+        }
+        let dispatch_at = if flow == Flow::Run && !self.is_paused { self.scheduler.dispatch(now, jobs) } else { None };
+        jobs.drain(..).for_each(|job| self.spawn(job, now));
+        if self.wiring().sideline.is_some() {
+            self.wiring().stats.parked_keys.store(self.wiring().parked_keys() as u64, Relaxed);
+        }
+        Ok(dispatch_at.into_iter().chain(self.repack_at).min())
     }
 
-    fn ack(&self, id: BatchId) {
-        self.source.ack(id);
-        self.pending_room.add_permits(1);
+    fn admit(&mut self, Emitted { id, items }: Emitted<S::Item>) {
+        let life = self.custody.as_ref().zip(items.first()).map(|(custody, first)| custody.life_of(first));
+        self.scheduler.admit(id, items, life, time::now());
     }
 
-    fn set_timer(&mut self, wait: Duration, timer: Timer) {
-        self.timers_set += 1;
-        self.timers.insert((time::after(wait), self.timers_set), timer);
+    fn repack(&mut self, now: Instant) {
+        let Some(custody) = &self.custody else { return };
+        let is_old = |admitted| now - admitted >= STRAGGLING;
+        let is_any_left = self.scheduler.gate.offer_leftovers(is_old, |items| custody.repack(items));
+        self.repack_at = is_any_left.then(|| now + STRAGGLING);
+    }
+
+    fn resize(&mut self, size: usize) {
+        tracing::info!("resizing from {} to {size} workers", self.idle_sinks.len());
+        self.wiring().stats.size.store(size as u64, Relaxed);
+        self.idle_sinks.resize(size, None);
+        self.scheduler.resize(size);
+    }
+
+    fn pause(&mut self, is_paused: bool) {
+        self.is_paused = is_paused;
+        self.wiring().source.paused(is_paused);
+    }
+
+    fn spawn(&mut self, job: Job<S::Item>, now: Instant) {
+        match job {
+            Job::Deliver { worker, delivery, items } => {
+                let mut sink = self.idle_sinks[worker].take().unwrap_or_else(|| self.wiring().sink.clone());
+                let is_batched = self.settings.batch_size > 1;
+                self.wiring().stats.busy.fetch_add(1, Relaxed);
+                self.tasks.spawn(async move {
+                    let outcome =
+                        if is_batched { sink.consume_batch(&items).await } else { sink.consume(&items[0]).await };
+                    Done::Delivered { worker, delivery, items, sink, outcome, took: time::now() - now }
+                });
+            }
+            Job::Park { parking, items } => {
+                let sideline = self.wiring().sideline.clone().expect("only a stage with a sideline parks");
+                self.tasks.spawn(async move {
+                    let stored = match &parking.cause {
+                        Some(cause) => persist(|| sideline.park(&items[0], cause)).await.map(|()| 1),
+                        None => persist(|| sideline.follow(&items)).await,
+                    };
+                    Done::Parked { parking, items, stored }
+                });
+            }
+        }
+    }
+
+    /// Takes `first`, and every other job that has finished meanwhile.
+    fn finish_all(&mut self, first: Result<Done<S::Item, K>, JoinError>) -> Result<()> {
+        let now = time::now();
+        self.finish(first, now)?;
+        while let Some(done) = self.tasks.try_join_next() {
+            self.finish(done, now)?;
+        }
+        if self.custody.is_some() && !self.scheduler.gate.is_empty() {
+            self.repack_at.get_or_insert(now + STRAGGLING);
+        }
+        Ok(())
+    }
+
+    fn finish(&mut self, done: Result<Done<S::Item, K>, JoinError>, now: Instant) -> Result<()> {
+        match done.map_err(|cause| Error::panicked("the sink", cause))? {
+            Done::Delivered { worker, delivery, items, sink, outcome, took } => {
+                self.wiring().stats.observe(took);
+                self.wiring().stats.busy.fetch_sub(1, Relaxed);
+                if let Some(place) = self.idle_sinks.get_mut(worker) {
+                    *place = Some(sink);
+                }
+                self.scheduler.delivered(worker, delivery, items, outcome, now)
+            }
+            Done::Parked { parking, items, stored } => {
+                let stored = stored?.min(items.len());
+                self.wiring().stats.parked_records.fetch_add(stored as u64, Relaxed);
+                self.scheduler.parked(&parking, items, stored);
+                Ok(())
+            }
+        }
     }
 
     /// The queues can hold minutes of a slow sink's work, so a stop finishes only what is in flight.
     async fn drain(&mut self) -> Result<()> {
-        let (deadline, mut outcome) = (time::after(self.drain_timeout), Ok(()));
+        let deadline = time::after(self.drain_timeout);
+        let mut outcome = Ok(());
         while let Ok(done) = timeout_at(deadline, self.tasks.join_next()).await {
             let Some(done) = done else { return outcome };
-            outcome = outcome.and(self.finish(done));
+            outcome = outcome.and(self.finish(done, time::now()));
         }
-        let (count, waited) = (self.tasks.len(), duration::format(self.drain_timeout));
-        let problem = format!("drain_timeout ({waited}) passed with {count} deliveries in flight");
-        outcome
-            .and(Err(Error::new(ErrorKind::DrainTimeout, format_args!("{problem}; the next start sends them again"))))
+        let waited = duration::format(self.drain_timeout);
+        let problem = format!("drain_timeout ({waited}) passed with {} deliveries in flight", self.tasks.len());
+        outcome?;
+        Err(Error::new(ErrorKind::DrainTimeout, format_args!("{problem}; the next start sends them again")))
     }
 }
 
-fn flatten(ended: Result<Result<()>, tokio::task::JoinError>) -> Result<()> {
+async fn next_recall<T>(custody: Option<Arc<dyn Custody<T>>>) -> Recall {
+    match custody {
+        Some(custody) => custody.next_recall().await,
+        None => std::future::pending().await,
+    }
+}
+
+fn flatten(ended: Result<Result<()>, JoinError>) -> Result<()> {
     ended.unwrap_or_else(|cause| Err(Error::panicked("a task of the Dmux stage", cause)))
 }

@@ -14,9 +14,9 @@ use super::discovery::Listed;
 use super::event_time::Timeline;
 use super::plan::{Begin, Plan};
 use super::shared::{Phase, Request, Shared};
-use crate::model::backoff::{self, WarningLimit};
 use crate::model::time::{Moment, after};
 use crate::model::{Activity, Error, ErrorKind, Event, JobState, Progress, Reason, Result, ShardKey, Snapshot};
+use crate::model::{WarningLimit, backoff};
 use crate::state::{Loader, Writer};
 
 const LAST_SNAPSHOT: Duration = Duration::from_secs(10);
@@ -253,8 +253,7 @@ impl Coordinator {
                 self.save_failures += 1;
                 shared.counters.snapshot_errors.fetch_add(1, Relaxed);
                 shared.warn(&self.warnings, format!("the snapshot is not stored: {error}"));
-                self.save_at =
-                    self.save_at.min(after(backoff::delay(backoff::FIRST, backoff::LONGEST, self.save_failures)));
+                self.save_at = self.save_at.min(after(backoff::usual(self.save_failures)));
             }
             Err(error) => return Err(error),
         }

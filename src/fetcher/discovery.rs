@@ -8,9 +8,9 @@ use tokio::sync::{Notify, mpsc};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::shared::Shared;
-use crate::model::backoff::{self, WarningLimit};
 use crate::model::time::Moment;
 use crate::model::{Error, ErrorKind, Result};
+use crate::model::{WarningLimit, backoff};
 use crate::stream::{Listing, ReadError, ReadErrorKind, RecordPublisher};
 
 /// An endpoint that has never answered is tried for this long.
@@ -70,7 +70,7 @@ pub(super) async fn discover(stream: Arc<Stream>, shared: Arc<Shared>, listings:
     let interval = shared.source.discovery_interval;
     loop {
         if failures > 0 {
-            sleep(backoff::delay(backoff::FIRST, backoff::LONGEST, failures)).await;
+            sleep(backoff::usual(failures)).await;
         } else {
             let jittered = interval.min(Duration::from_hours(24)).mul_f64(0.8 + 0.2 * fastrand::f64());
             sleep(jittered.min(SHORTEST_GAP)).await;

@@ -129,7 +129,7 @@ impl<T: Send + 'static> ShardTask<T> {
                 Err(error) => {
                     drop(lease);
                     self.fail(&error)?;
-                    let wait = backoff::delay(backoff::FIRST, backoff::LONGEST, self.failures);
+                    let wait = backoff::usual(self.failures);
                     sleep(wait.max(self.pacer.gap().saturating_sub(started.elapsed()))).await;
                     due = Instant::now();
                 }

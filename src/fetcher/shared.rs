@@ -15,7 +15,7 @@ use super::clock::Clock;
 use super::event_time::{Alignment, Quiet};
 use super::ledger::Ledger;
 use super::{OnDataLoss, SourceSettings, WatermarkSettings};
-use crate::model::backoff::WarningLimit;
+use crate::model::WarningLimit;
 use crate::model::{
     Activity, Checkpoint, Error, ErrorKind, Event, Holding, Page, Reason, Result, ShardKey, Snapshot, Subtask, Watched,
     time,

@@ -8,7 +8,7 @@ use tokio::time::{sleep, timeout};
 
 use super::WatermarkTracker;
 use super::shared::Shared;
-use crate::model::backoff::WarningLimit;
+use crate::model::WarningLimit;
 use crate::model::{Progress, Result, Subtask};
 use crate::state::Loader;
 

@@ -1,7 +1,7 @@
 //! Times are epoch milliseconds throughout.
 
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
@@ -32,7 +32,7 @@ pub(crate) fn local_now() -> i64 {
 }
 
 /// Orders happenings within the process, where two clock readings could be equal.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Moment(u64);
 
 impl Moment {
@@ -42,7 +42,24 @@ impl Moment {
     }
 }
 
+/// The monotonic time, which tests can pause. Rules take it as an argument.
+pub(crate) fn now() -> Instant {
+    tokio::time::Instant::now().into_std()
+}
+
 /// A wait too long for the clock ends in some decades instead.
+pub(crate) fn later(start: Instant, wait: Duration) -> Instant {
+    start + wait.min(Duration::from_secs(1 << 30))
+}
+
 pub(crate) fn after(wait: Duration) -> tokio::time::Instant {
-    tokio::time::Instant::now() + wait.min(Duration::from_secs(1 << 30))
+    later(now(), wait).into()
+}
+
+/// Waits until `time`, or for ever.
+pub(crate) async fn reached(time: Option<Instant>) {
+    match time {
+        Some(time) => tokio::time::sleep_until(time.into()).await,
+        None => std::future::pending().await,
+    }
 }

@@ -86,7 +86,8 @@ async fn status(subtask: Subtask) -> Result<Json<Value>, Refusal> {
         })
         .collect();
     ShardStatus::sort(&mut shards);
-    let last_error = shared.last_error.lock().clone().max(stage.stats.last_error.lock().clone());
+    let last_error =
+        shared.last_error.lock().clone().max(stage.stats.last_error.get().map(|last| (last.at.into(), last.message)));
     let (used, limit) = shared.budget.usage();
     Ok(Json(json!({
         "subtask": shared.subtask.index,

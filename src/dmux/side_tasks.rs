@@ -6,19 +6,23 @@ use std::time::Duration;
 use tokio::sync::mpsc;
 use tokio::time::sleep;
 
-use super::{BatchId, Sideline, Sink, Source, Verdict};
-use crate::model::backoff::{self, WarningLimit};
+use super::sideline::SharedSideline;
+use super::{BatchId, Sink, Source, Verdict};
 use crate::model::{Error, ErrorKind, Result};
+use crate::model::{WarningLimit, backoff};
 
 const REFRESH_WHEN_FULL: Duration = Duration::from_secs(2);
 const REFRESH_WHILE_PARKED: u32 = 15;
 
-pub(super) type SharedSideline<T> = Arc<dyn Sideline<T>>;
+pub(super) struct Emitted<T> {
+    pub id: BatchId,
+    pub items: Vec<T>,
+}
 
 pub(super) async fn pump<S: Source>(
     source: Arc<S>,
     sideline: Option<SharedSideline<S::Item>>,
-    batches: mpsc::Sender<(BatchId, Vec<S::Item>)>,
+    batches: mpsc::Sender<Emitted<S::Item>>,
     room: Arc<tokio::sync::Semaphore>,
 ) -> Result<()> {
     for id in 0.. {
@@ -28,7 +32,7 @@ pub(super) async fn pump<S: Source>(
         if let Some(sideline) = sideline.as_ref().filter(|_| !batch.is_empty()) {
             persist(|| sideline.refresh(&batch)).await?;
         }
-        place.send((id, batch));
+        place.send(Emitted { id, items: batch });
     }
     Ok(())
 }
@@ -51,7 +55,7 @@ pub(super) async fn forward_events<S: Source, K: Sink<S::Item>>(source: Arc<S>, 
 }
 
 /// Notices keys that were released and have had no item since, so that they stop counting.
-pub(super) async fn watch_parked<T: Sync + 'static>(sideline: SharedSideline<T>, max_keys: usize) -> Result<()> {
+pub(crate) async fn watch_parked<T: Sync + 'static>(sideline: SharedSideline<T>, max_keys: usize) -> Result<()> {
     for round in (0..REFRESH_WHILE_PARKED).cycle() {
         sleep(REFRESH_WHEN_FULL).await;
         let parked = sideline.parked_keys();
@@ -63,7 +67,7 @@ pub(super) async fn watch_parked<T: Sync + 'static>(sideline: SharedSideline<T>,
 }
 
 /// Tries a sideline call until it works. Damaged state does not heal, so it ends the stage.
-pub(super) async fn persist<R, F: Future<Output = Result<R>>>(call: impl Fn() -> F) -> Result<R> {
+pub(crate) async fn persist<R, F: Future<Output = Result<R>>>(call: impl Fn() -> F) -> Result<R> {
     static WARNINGS: std::sync::LazyLock<WarningLimit> = std::sync::LazyLock::new(WarningLimit::default);
     let mut failures = 0;
     loop {
@@ -71,7 +75,7 @@ pub(super) async fn persist<R, F: Future<Output = Result<R>>>(call: impl Fn() ->
             Err(error) if error.kind() != ErrorKind::State => {
                 WARNINGS.warn(format_args!("the sideline fails, so records wait unsettled: {error}"));
                 failures += 1;
-                sleep(backoff::delay(backoff::FIRST, backoff::LONGEST, failures)).await;
+                sleep(backoff::usual(failures)).await;
             }
             outcome => return outcome,
         }

@@ -1,0 +1,94 @@
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{Semaphore, mpsc};
+
+use super::sideline::SharedSideline;
+use super::stage::Stage;
+use super::wiring::{Warnings, Wiring};
+use super::{Distributor, DistributorType, DmuxHandle, DmuxSettings, Fnv1a, Hash, RoundRobin, Sideline, Sink, Source};
+use crate::model::{Error, Result};
+
+/// Sets up a stage.
+pub struct Dmux {
+    settings: DmuxSettings,
+    distributor: Option<Box<dyn Distributor>>,
+    drain_timeout: Duration,
+}
+
+impl Dmux {
+    /// A stage with these settings and a drain timeout of 25 s.
+    pub fn new(settings: DmuxSettings) -> Self {
+        let distributor: Option<Box<dyn Distributor>> = match settings.distributor_type {
+            DistributorType::KeyOrdered => None,
+            DistributorType::Hash => Some(Box::new(Hash(Fnv1a))),
+            DistributorType::RoundRobin => Some(Box::new(RoundRobin::default())),
+        };
+        Self { settings, distributor, drain_timeout: Duration::from_secs(25) }
+    }
+
+    /// Replaces the distributor that the settings name.
+    #[must_use]
+    pub fn distributor(self, distributor: impl Distributor) -> Self {
+        Self { distributor: Some(Box::new(distributor)), ..self }
+    }
+
+    /// How long a stop waits for deliveries in flight.
+    #[must_use]
+    pub fn drain_timeout(self, drain_timeout: Duration) -> Self {
+        Self { drain_timeout, ..self }
+    }
+
+    /// Starts the stage on the current tokio runtime, without a sideline.
+    pub fn connect<S: Source>(self, source: S, sink: impl Sink<S::Item>) -> Result<DmuxHandle> {
+        if self.settings.sideline.is_some() {
+            return Err(Error::setting("dmux.sideline", "is set, so connect with `connect_with_sideline`"));
+        }
+        self.start(source, sink, None)
+    }
+
+    /// Starts the stage, parking items in `sideline` as `settings.sideline` or else its defaults say.
+    pub fn connect_with_sideline<S: Source>(
+        mut self,
+        source: S,
+        sink: impl Sink<S::Item>,
+        sideline: impl Sideline<S::Item>,
+    ) -> Result<DmuxHandle> {
+        self.settings.sideline.get_or_insert_default();
+        self.start(source, sink, Some(Arc::new(sideline)))
+    }
+
+    fn start<S: Source>(
+        self,
+        source: S,
+        sink: impl Sink<S::Item>,
+        sideline: Option<SharedSideline<S::Item>>,
+    ) -> Result<DmuxHandle> {
+        let settings = self.settings.checked()?;
+        let (requests, inbox) = mpsc::unbounded_channel();
+        let handle = DmuxHandle { requests, outcome: Arc::default(), stats: Arc::default() };
+        let wiring = Wiring {
+            pending_room: Arc::new(Semaphore::new(source.max_pending().clamp(1, Semaphore::MAX_PERMITS))),
+            source: Arc::new(source),
+            sink,
+            sideline,
+            sideline_settings: settings.sideline.clone(),
+            stats: handle.stats.clone(),
+            warnings: Warnings::default(),
+        };
+        let stage = tokio::spawn(Stage::new(settings, self.distributor, self.drain_timeout, wiring).run(inbox));
+        let outcome = handle.outcome.clone();
+        tokio::spawn(async move {
+            let result = stage.await.unwrap_or_else(|cause| Err(Error::panicked("the Dmux stage", cause)));
+            outcome.update(|outcome| *outcome = Some(result));
+        });
+        Ok(handle)
+    }
+}
+
+impl fmt::Debug for Dmux {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Dmux").field("settings", &self.settings).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,25 @@
+//! What the fetcher may still do with records that wait in the stage: call them back, and move them in memory.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use tokio::sync::oneshot;
+
+use crate::model::Life;
+
+/// Asks the stage to drop the items of withdrawn lives. It is dropped once none of them is in flight any more.
+pub(crate) type Recall = oneshot::Sender<()>;
+
+#[async_trait]
+pub(crate) trait Custody<T>: Send + Sync {
+    /// The life that `item`, and with it its whole batch, belongs to.
+    fn life_of(&self, item: &T) -> Arc<Life>;
+
+    /// Gets all the unsettled items of a batch, in order, and may swap them for copies that hold less memory.
+    fn repack(&self, _items: &mut [T]) {}
+
+    async fn next_recall(&self) -> Recall;
+}
+
+/// Keeps [`Custody`] out of the public interface.
+pub struct CustodyHandle<T>(pub(crate) Arc<dyn Custody<T>>);

@@ -1,0 +1,71 @@
+//! The queue of writes to the sideline.
+
+use std::collections::VecDeque;
+
+use super::Cause;
+use super::gate::{Gate, Ticket};
+use super::item::Item;
+
+const LARGEST_GROUP: usize = 10_000;
+const MOST_WRITES: usize = 8;
+
+/// One write to the sideline.
+pub(super) struct Parking {
+    /// Items of one key, oldest first.
+    pub tickets: Vec<Ticket>,
+    /// Why the key is parked now. None where the items follow a key that is parked already.
+    pub cause: Option<Cause>,
+}
+
+#[derive(Default)]
+pub(super) struct ParkingQueue {
+    waiting: VecDeque<Parking>,
+    writes: usize,
+    /// Keys on their way to the sideline, which count towards `max_keys`.
+    pub new_keys: usize,
+}
+
+impl ParkingQueue {
+    pub fn push(&mut self, first: Ticket, cause: Option<Cause>) {
+        self.new_keys += usize::from(cause.is_some());
+        self.waiting.push_back(Parking { tickets: vec![first], cause });
+    }
+
+    /// The next write, if one may start. Followers take along all that waits of their key.
+    pub fn start<T: Item>(&mut self, gate: &mut Gate<T>) -> Option<Parking> {
+        if self.writes >= MOST_WRITES {
+            return None;
+        }
+        let mut parking = self.waiting.pop_front()?;
+        self.writes += 1;
+        let mut last = parking.tickets[0];
+        while parking.cause.is_none()
+            && parking.tickets.len() < LARGEST_GROUP
+            && let Some(follower) = gate.follower(last).filter(|follower| !gate.is_withdrawn(*follower))
+        {
+            gate.join(follower);
+            parking.tickets.push(follower);
+            last = follower;
+        }
+        Some(parking)
+    }
+
+    pub fn finish(&mut self, parking: &Parking) {
+        self.writes -= 1;
+        self.new_keys -= usize::from(parking.cause.is_some());
+    }
+
+    /// Calls off the waiting writes whose first item `is_unwanted`, and gives those items.
+    pub fn cancel(&mut self, is_unwanted: impl Fn(Ticket) -> bool) -> Vec<Ticket> {
+        let mut cancelled = Vec::new();
+        for parking in std::mem::take(&mut self.waiting) {
+            if is_unwanted(parking.tickets[0]) {
+                self.new_keys -= usize::from(parking.cause.is_some());
+                cancelled.push(parking.tickets[0]);
+            } else {
+                self.waiting.push_back(parking);
+            }
+        }
+        cancelled
+    }
+}

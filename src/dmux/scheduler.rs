@@ -1,0 +1,333 @@
+//! Decides which items go to which worker, or to the sideline, and when. It has no task, lock or clock of its own.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::gate::{Gate, Ticket};
+use super::parking::{Parking, ParkingQueue};
+use super::ready::{Queue, Ready, Route, Waiting};
+use super::retry::{Delivery, History, Next};
+use super::surroundings::{News, Surroundings};
+use super::timers::Timers;
+use super::workers::Workers;
+use super::{BatchId, Cause, Distributor, DmuxSettings, Failure, Item, Verdict};
+use crate::model::time::later;
+use crate::model::{Error, ErrorKind, Life, Result};
+
+/// Later items of a parked key gather this long. That groups their writes, and leaves a replay a gap to close the key in.
+const GATHERING: Duration = Duration::from_millis(100);
+/// Keeps a sink that fails at once from being called faster than a healthy one. Longer, it would hold up healthy keys.
+const REST: Duration = Duration::from_millis(10);
+
+/// Work for a task of the stage. Its items are lent, and come back with the outcome.
+pub(super) enum Job<T> {
+    Deliver { worker: usize, delivery: Delivery, items: Vec<T> },
+    Park { parking: Parking, items: Vec<T> },
+}
+
+enum Timer {
+    Retry(Delivery),
+    Follow(Ticket),
+    Rested { worker: usize },
+}
+
+/// Invariant: an item is reported as settled only after the sink or the sideline has said that it has it.
+pub(super) struct Scheduler<T, S> {
+    pub surroundings: S,
+    pub gate: Gate<T>,
+    settings: DmuxSettings,
+    /// None for `KeyOrdered`, which saves looking at each key a second time.
+    distributor: Option<Box<dyn Distributor>>,
+    ready: Ready,
+    workers: Workers,
+    timers: Timers<Timer>,
+    parking: ParkingQueue,
+    history: History,
+    /// The source has no more batches, so none is worth lingering for.
+    pub is_exhausted: bool,
+}
+
+impl<T: Item, S: Surroundings<T>> Scheduler<T, S> {
+    pub fn new(settings: DmuxSettings, distributor: Option<Box<dyn Distributor>>, surroundings: S) -> Self {
+        Self {
+            surroundings,
+            gate: Gate::new(distributor.as_ref().is_none_or(|distributor| distributor.keeps_key_order())),
+            distributor,
+            ready: Ready::new(settings.size),
+            workers: Workers::new(settings.size),
+            timers: Timers::new(),
+            parking: ParkingQueue::default(),
+            history: History::default(),
+            is_exhausted: false,
+            settings,
+        }
+    }
+
+    /// Whether another batch may enter.
+    pub fn has_room(&self) -> bool {
+        let per_worker = self.settings.sink_queue_size.max(self.settings.batch_size);
+        self.ready.len < self.workers.size().saturating_mul(per_worker)
+    }
+
+    pub fn admit(&mut self, id: BatchId, items: Vec<T>, life: Option<Arc<Life>>, now: Instant) {
+        if items.is_empty() {
+            self.surroundings.report(News::BatchDone(id));
+        } else {
+            self.gate.admit(id, items, life, now);
+        }
+    }
+
+    /// Sends each freed item on its way: to a queue, to the sideline, or out of the stage if it is withdrawn.
+    pub fn route_freed(&mut self, now: Instant) -> Result<()> {
+        while !self.gate.freed.is_empty() {
+            for ticket in std::mem::take(&mut self.gate.freed) {
+                let item = self.gate.item(ticket);
+                if self.gate.is_withdrawn(ticket) {
+                    self.remove(ticket);
+                } else if self.gate.is_ordered(ticket) && self.surroundings.is_parked(item) {
+                    self.timers.set(self.gate.admitted_at(ticket) + GATHERING, Timer::Follow(ticket));
+                } else if let Some(fault) = item.fault() {
+                    if self.settings.sideline.is_none() {
+                        return Err(Error::new(ErrorKind::Hook, fault));
+                    }
+                    self.park(Delivery::new(vec![ticket]), &Failure::reject(fault), now);
+                } else {
+                    self.enqueue(ticket);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn route_of(&mut self, ticket: Ticket) -> Route {
+        let size = self.workers.size();
+        let distributor = self.distributor.as_mut();
+        let worker = distributor.and_then(|distributor| distributor.route(self.gate.item(ticket).key(), size));
+        worker.map_or(Route::AnyWorker, |worker| Route::Worker(worker % size))
+    }
+
+    fn enqueue(&mut self, ticket: Ticket) {
+        let is_batched = self.settings.batch_size > 1;
+        let group = if is_batched { self.surroundings.batch_group(self.gate.item(ticket)) } else { 0 };
+        let route = self.route_of(ticket);
+        self.ready.push(route, group, Waiting { age: self.gate.age(ticket), ticket });
+    }
+
+    fn enqueue_retry(&mut self, delivery: Delivery) {
+        let first = delivery.tickets[0];
+        if self.gate.item(first).fault().is_some() || has_withdrawn(&self.gate, &delivery) {
+            return self.give_back(&delivery.tickets);
+        }
+        let route = self.route_of(first);
+        self.ready.push_retry(route, delivery);
+    }
+
+    fn give_back(&mut self, tickets: &[Ticket]) {
+        tickets.iter().for_each(|ticket| self.gate.give_back(*ticket));
+    }
+
+    pub fn resize(&mut self, size: usize) {
+        self.workers.resize(size);
+        self.route_anew();
+    }
+
+    /// Takes the items of withdrawn lives out of every queue and timer. [`route_freed`](Self::route_freed) drops them.
+    pub fn recall(&mut self) {
+        let gate = &self.gate;
+        let cancelled = self.parking.cancel(|ticket| gate.is_withdrawn(ticket));
+        let timers = self.timers.extract(|timer| match timer {
+            Timer::Retry(delivery) => has_withdrawn(gate, delivery),
+            Timer::Follow(ticket) => gate.is_withdrawn(*ticket),
+            Timer::Rested { .. } => false,
+        });
+        self.give_back(&cancelled);
+        timers.into_iter().for_each(|timer| self.ring(timer));
+        self.route_anew();
+    }
+
+    fn route_anew(&mut self) {
+        let contents = std::mem::replace(&mut self.ready, Ready::new(self.workers.size())).into_contents();
+        contents.untried.into_iter().for_each(|waiting| self.gate.give_back(waiting.ticket));
+        contents.retries.into_iter().for_each(|delivery| self.enqueue_retry(delivery));
+    }
+
+    fn ring(&mut self, timer: Timer) {
+        match timer {
+            Timer::Retry(delivery) => self.enqueue_retry(delivery),
+            Timer::Follow(ticket) if self.gate.is_withdrawn(ticket) => self.gate.give_back(ticket),
+            Timer::Follow(ticket) => self.parking.push(ticket, None),
+            Timer::Rested { worker } => self.release(worker),
+        }
+    }
+
+    fn release(&mut self, worker: usize) {
+        self.workers.release(worker);
+        if worker < self.workers.size() {
+            self.ready.awake.insert(worker);
+        }
+    }
+
+    /// Adds all that can start to `jobs`, and gives the time at which more may.
+    pub fn dispatch(&mut self, now: Instant, jobs: &mut Vec<Job<T>>) -> Option<Instant> {
+        while let Some(timer) = self.timers.pop_due(now) {
+            self.ring(timer);
+        }
+        while let Some(parking) = self.parking.start(&mut self.gate) {
+            jobs.push(Job::Park { items: self.gate.lend(&parking.tickets), parking });
+        }
+        let own_routes = self.serve_own_routes(now, jobs);
+        let common_route = self.serve_common_route(now, jobs);
+        let unrouted = (!self.gate.freed.is_empty()).then_some(now);
+        [self.timers.next_time(), own_routes, common_route, unrouted].into_iter().flatten().min()
+    }
+
+    fn serve_own_routes(&mut self, now: Instant, jobs: &mut Vec<Job<T>>) -> Option<Instant> {
+        let mut wake_at = None;
+        for worker in std::mem::take(&mut self.ready.awake) {
+            if self.workers.is_taken(worker) {
+                // Its release wakes it again.
+            } else if !self.workers.is_free(worker) {
+                self.ready.awake.insert(worker);
+            } else if let Some(job) = self.start(Route::Worker(worker), worker, now) {
+                jobs.push(job);
+            } else if let Some(due) = self.lingers_until(Route::Worker(worker)) {
+                self.ready.awake.insert(worker);
+                wake_at = wake_at.into_iter().chain([due]).min();
+            }
+        }
+        wake_at
+    }
+
+    fn serve_common_route(&mut self, now: Instant, jobs: &mut Vec<Job<T>>) -> Option<Instant> {
+        loop {
+            let worker = self.workers.any_free()?;
+            match self.start(Route::AnyWorker, worker, now) {
+                Some(job) => jobs.push(job),
+                None => return self.lingers_until(Route::AnyWorker),
+            }
+        }
+    }
+
+    fn linger(&self) -> Duration {
+        if self.is_exhausted { Duration::ZERO } else { self.settings.batch_linger }
+    }
+
+    fn lingers_until(&mut self, route: Route) -> Option<Instant> {
+        let linger = self.linger();
+        self.ready.firsts(route).map(|ticket| later(self.gate.admitted_at(ticket), linger)).min()
+    }
+
+    fn start(&mut self, route: Route, worker: usize, now: Instant) -> Option<Job<T>> {
+        let gate = &self.gate;
+        let batch_size = self.settings.batch_size;
+        let linger = self.linger();
+        let has_lingered = |first: Waiting| now - gate.admitted_at(first.ticket) >= linger;
+        let is_due = |queue: &Queue| queue.len() >= batch_size || queue.oldest().is_some_and(has_lingered);
+        let mut count = 0;
+        let mut filled = 0.0;
+        let fits = |ticket| {
+            count += 1;
+            filled += if batch_size > 1 { self.surroundings.batch_share(gate.item(ticket)) } else { 0.0 };
+            count == 1 || (count <= batch_size && filled <= 1.0)
+        };
+        let mut delivery = self.ready.take(route, is_due, fits)?;
+        delivery.start = self.history.note_start();
+        self.workers.take(worker);
+        Some(Job::Deliver { worker, items: self.gate.lend(&delivery.tickets), delivery })
+    }
+
+    /// Takes the sink's answer. Only a fatal failure is an error.
+    pub fn delivered(
+        &mut self,
+        worker: usize,
+        mut delivery: Delivery,
+        items: Vec<T>,
+        outcome: Result<(), Failure>,
+        now: Instant,
+    ) -> Result<()> {
+        let culprit = outcome.as_ref().err().and_then(|failure| failure.index).filter(|index| *index < items.len());
+        let taken = if outcome.is_ok() { items.len() } else { culprit.unwrap_or(0) };
+        self.settle(&delivery.tickets, items, taken);
+        if taken > 0 {
+            self.history.note_success(delivery.start);
+        }
+        let Err(failure) = outcome else {
+            self.release(worker);
+            return Ok(());
+        };
+        if failure.verdict == Verdict::Fatal {
+            return Err(Error::new(ErrorKind::Sink, failure));
+        }
+        if let Some(culprit) = culprit {
+            self.give_back(&delivery.tickets[culprit + 1..]);
+            delivery.tickets = vec![delivery.tickets[culprit]];
+        }
+        self.fail(delivery, &failure, now);
+        if self.history.sink_seems_down(self.workers.size()) {
+            self.timers.set(now + REST, Timer::Rested { worker });
+        } else {
+            self.release(worker);
+        }
+        Ok(())
+    }
+
+    /// Takes the sideline's answer: it has the first `stored` items.
+    pub fn parked(&mut self, parking: &Parking, items: Vec<T>, stored: usize) {
+        self.parking.finish(parking);
+        if parking.cause.is_none() && stored > 0 {
+            self.surroundings.report(News::Followed(&items[..stored]));
+        }
+        self.settle(&parking.tickets, items, stored);
+        self.give_back(&parking.tickets[stored..]);
+    }
+
+    /// Settles the first `count` of the lent items, and puts the others back into the gate.
+    fn settle(&mut self, tickets: &[Ticket], mut items: Vec<T>, count: usize) {
+        self.gate.put_back(&tickets[count..], items.drain(count..));
+        if count > 0 {
+            self.surroundings.report(News::Settled(&items));
+        }
+        tickets[..count].iter().for_each(|ticket| self.remove(*ticket));
+    }
+
+    fn remove(&mut self, ticket: Ticket) {
+        if let Some(id) = self.gate.settle(ticket) {
+            self.surroundings.report(News::BatchDone(id));
+        }
+    }
+
+    fn fail(&mut self, mut delivery: Delivery, failure: &Failure, now: Instant) {
+        if has_withdrawn(&self.gate, &delivery) {
+            return self.give_back(&delivery.tickets);
+        }
+        let retries = self.settings.sideline.as_ref().map(|sideline| sideline.retries);
+        match delivery.judge(failure, retries, &mut self.history) {
+            Next::Park => self.park(delivery, failure, now),
+            Next::Retry => self.retry(delivery, failure, now),
+            Next::Split => delivery.into_halves(failure).into_iter().for_each(|half| self.retry(half, failure, now)),
+        }
+    }
+
+    fn retry(&mut self, delivery: Delivery, failure: &Failure, now: Instant) {
+        self.surroundings.report(News::Retrying { first: self.gate.item(delivery.tickets[0]), failure });
+        let wait = self.surroundings.retry_delay(delivery.failures.max(1)).max(failure.wait);
+        self.timers.set(later(now, wait), Timer::Retry(delivery));
+    }
+
+    fn park(&mut self, delivery: Delivery, failure: &Failure, now: Instant) {
+        let max_keys = self.settings.sideline.as_ref().map_or(0, |sideline| sideline.max_keys);
+        if self.surroundings.parked_keys() + self.parking.new_keys >= max_keys {
+            self.surroundings.report(News::SidelineFull);
+            return self.retry(delivery, failure, now);
+        }
+        let ticket = delivery.tickets[0];
+        self.surroundings.report(News::Parking { item: self.gate.item(ticket), failure });
+        self.history.note_parking();
+        let holds_key = self.gate.is_ordered(ticket);
+        self.parking.push(ticket, Some(Cause { error: failure.to_string(), attempts: delivery.attempts, holds_key }));
+    }
+}
+
+fn has_withdrawn<T: Item>(gate: &Gate<T>, delivery: &Delivery) -> bool {
+    delivery.tickets.iter().any(|ticket| gate.is_withdrawn(*ticket))
+}

@@ -1,0 +1,35 @@
+//! What the scheduler asks of the sink and the sideline, and what it tells the source and the operator.
+
+use std::time::Duration;
+
+use super::{BatchId, Failure};
+
+/// None of these calls waits or does I/O.
+pub(super) trait Surroundings<T> {
+    fn batch_group(&self, item: &T) -> u64;
+    fn batch_share(&self, item: &T) -> f32;
+    fn retry_delay(&self, failures: u32) -> Duration;
+    fn is_parked(&self, item: &T) -> bool;
+    fn parked_keys(&self) -> usize;
+    fn report(&self, news: News<'_, T>);
+}
+
+pub(super) enum News<'a, T> {
+    /// The sink or the sideline has these items.
+    Settled(&'a [T]),
+    /// No item of the batch is left in the stage.
+    BatchDone(BatchId),
+    /// A delivery that begins with this item failed, and will be tried again.
+    Retrying {
+        first: &'a T,
+        failure: &'a Failure,
+    },
+    Parking {
+        item: &'a T,
+        failure: &'a Failure,
+    },
+    /// An item should be parked, but `max_keys` keys are.
+    SidelineFull,
+    /// These items are now parked behind an earlier one of their key.
+    Followed(&'a [T]),
+}
