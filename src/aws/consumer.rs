@@ -8,9 +8,10 @@ use aws_sdk_kinesis::types::ConsumerStatus;
 use tokio::sync::Mutex;
 use tokio::time::sleep;
 
+use super::access::config_for;
 use super::fault::{Called, patiently};
 use super::name::split_consumer_arn;
-use super::{Access, StreamName, config_for, kinesis};
+use super::{Access, StreamName, kinesis_calls};
 use crate::model::{Error, ErrorKind, Result, backoff};
 use crate::stream::{ReadError, ReadErrorKind};
 
@@ -56,7 +57,7 @@ impl Consumer {
     async fn stream_arn(&self) -> Result<String, ReadError> {
         match split_consumer_arn(&self.given).map(|(stream, _)| stream).or(self.stream.arn.as_deref()) {
             Some(arn) => Ok(arn.into()),
-            None => Ok(patiently(|| kinesis::describe(&self.client, &self.stream)).await?.0.stream_arn),
+            None => Ok(patiently(|| kinesis_calls::describe(&self.client, &self.stream)).await?.0.stream_arn),
         }
     }
 

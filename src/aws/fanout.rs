@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep_until};
 use super::body::{Body, ReplyInterceptor};
 use super::consumer::Consumer;
 use super::fault::Called;
-use super::kinesis::{KinesisStream, decode, lag_of, starting_place};
+use super::kinesis_calls::{KinesisCalls, decode, lag_of, starting_place};
 use super::polling::Poller;
 use crate::codec::reply::Reply;
 use crate::model::{SequenceNumber, Shard, time};
@@ -27,7 +27,7 @@ const HEARTBEAT: Duration = Duration::from_secs(6);
 const BREAKS_BEFORE_POLL: u32 = 2;
 
 pub(super) struct Subscriber {
-    kinesis: KinesisStream,
+    kinesis: KinesisCalls,
     consumer: Arc<Consumer>,
     shard: Shard,
     subscription: Option<(Body, String)>,
@@ -38,11 +38,11 @@ pub(super) struct Subscriber {
     continuation: Option<SequenceNumber>,
     /// Subscriptions that broke or ran out since the last record.
     breaks: u32,
-    poller: Poller<KinesisStream>,
+    poller: Poller<KinesisCalls>,
 }
 
 impl Subscriber {
-    pub fn new(kinesis: KinesisStream, consumer: Arc<Consumer>, shard: &Shard) -> Self {
+    pub fn new(kinesis: KinesisCalls, consumer: Arc<Consumer>, shard: &Shard) -> Self {
         Self {
             poller: Poller::new(kinesis.clone(), shard),
             kinesis,

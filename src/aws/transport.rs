@@ -16,7 +16,7 @@ use hyper_util::client::proxy::matcher::Matcher;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use rustls::{ClientConfig, RootCertStore};
 
-use super::CONNECT_TIMEOUT;
+use super::access::CONNECT_TIMEOUT;
 use crate::model::{Error, ErrorKind, Result};
 
 const PING_INTERVAL: Duration = Duration::from_secs(10);

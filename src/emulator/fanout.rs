@@ -10,7 +10,7 @@ use futures_util::stream::{self, Stream as Frames, StreamExt};
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout_at};
 
-use super::server::Service;
+use super::service::Service;
 use super::streams::{Stream, now};
 use super::wire::{Answer, Refusal, Request};
 use super::{Call, Fault};

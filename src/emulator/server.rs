@@ -12,12 +12,12 @@ use axum::serve::ListenerExt;
 use futures_util::stream::{self, StreamExt};
 use http::header::{AUTHORIZATION, CONTENT_TYPE};
 use http::{HeaderMap, StatusCode};
-use parking_lot::Mutex;
+
 use serde_json::json;
 use tokio::net::TcpListener;
-use tokio::sync::Notify;
 
-use super::streams::{World, now};
+use super::service::Service;
+use super::streams::now;
 use super::wire::{Answer, Refusal, Request, unpack};
 use super::{Call, Fault, fanout, reading};
 
@@ -25,50 +25,6 @@ const LARGEST_REQUEST: usize = 16 << 20;
 const JSON: &str = "application/x-amz-json-1.1";
 /// Short, so that a test sees the credentials renewed.
 const ROLE_LIFE_MS: i64 = 1000;
-
-type Hook = Box<dyn FnMut(&Call) -> Option<Fault> + Send>;
-
-#[derive(Default)]
-pub(super) struct Service {
-    pub world: Mutex<World>,
-    pub changed: Notify,
-    pub hook: Mutex<Option<Hook>>,
-}
-
-impl Service {
-    pub fn fault(&self, call: &Call) -> Option<Fault> {
-        self.hook.lock().as_mut()?(call)
-    }
-
-    fn answer(&self, operation: &str, request: &Request) -> Answer {
-        let world = &mut *self.world.lock();
-        let answer = match operation {
-            "GetRecords" => return world.get_records(request),
-            "GetShardIterator" => return world.get_shard_iterator(request),
-            "ListShards" => return world.list_shards(request),
-            "ListStreams" => return Ok(world.list_streams()),
-            "DescribeStream" => return world.describe_stream(request),
-            "CreateStream" => world.create_stream(request),
-            "DeleteStream" => world.delete_stream(request),
-            _ => {
-                let stream = world.stream(&request.stream_name()?)?;
-                match operation {
-                    "DescribeStreamSummary" => Ok(json!({"StreamDescriptionSummary": stream.summary()})),
-                    "PutRecord" => stream.put_record(request),
-                    "PutRecords" => stream.put_records(request),
-                    "SplitShard" => stream.split_shard(request),
-                    "MergeShards" => stream.merge_shards(request),
-                    "RegisterStreamConsumer" => stream.register(request),
-                    "DescribeStreamConsumer" => Ok(json!({"ConsumerDescription": stream.consumer(request)?})),
-                    "DeregisterStreamConsumer" => stream.deregister(request),
-                    _ => Err(Refusal::new("UnknownOperationException", format!("{operation} is not emulated"))),
-                }
-            }
-        };
-        self.changed.notify_waiters();
-        answer
-    }
-}
 
 pub(super) async fn serve(listener: TcpListener, service: Arc<Service>) -> io::Result<()> {
     let router = Router::new().fallback(handle).layer(DefaultBodyLimit::max(LARGEST_REQUEST)).with_state(service);

@@ -1,0 +1,43 @@
+//! With whose keys, and within which time limits, a stream is reached.
+
+use std::time::Duration;
+
+use aws_config::identity::IdentityCache;
+use aws_config::retry::RetryConfig;
+use aws_config::stalled_stream_protection::StalledStreamProtectionConfig;
+use aws_config::sts::AssumeRoleProvider;
+use aws_config::timeout::TimeoutConfig;
+use aws_config::{Region, SdkConfig};
+use aws_credential_types::provider::SharedCredentialsProvider;
+
+use super::StreamName;
+use crate::model::{Error, Result};
+
+pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+
+#[derive(Clone, Debug)]
+pub(crate) struct Access {
+    pub role_arn: Option<String>,
+    pub consumer: Option<String>,
+    pub request_timeout: Duration,
+}
+
+pub(super) async fn config_for(aws: &SdkConfig, stream: &StreamName, access: &Access) -> Result<SdkConfig> {
+    let region =
+        stream.region.clone().map(Region::new).or_else(|| aws.region().cloned()).ok_or_else(Error::no_region)?;
+    // The fetcher retries, so that each attempt keeps to the shard's quota and is seen in its status.
+    let config = aws
+        .to_builder()
+        .region(region)
+        .identity_cache(aws.identity_cache().unwrap_or_else(|| IdentityCache::lazy().build()))
+        .time_source(aws.time_source().unwrap_or_default())
+        .retry_config(RetryConfig::disabled())
+        .stalled_stream_protection(StalledStreamProtectionConfig::disabled())
+        .timeout_config(
+            TimeoutConfig::builder().connect_timeout(CONNECT_TIMEOUT).operation_timeout(access.request_timeout).build(),
+        )
+        .build();
+    let Some(role) = &access.role_arn else { return Ok(config) };
+    let role = AssumeRoleProvider::builder(role).session_name("shardmux").configure(&config).build().await;
+    Ok(config.into_builder().credentials_provider(SharedCredentialsProvider::new(role)).build())
+}
