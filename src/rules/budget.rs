@@ -1,0 +1,194 @@
+//! One byte budget for all that a process has fetched and still holds.
+//!
+//! Half is guaranteed to the shards in equal parts. A shard that needs more borrows from the other half, but never more
+//! than it leaves to others. With 256 MiB and 4 shards each is sure of 32 MiB, and a busy one can borrow 64 MiB more.
+
+use slab::Slab;
+
+const SMALLEST_OVERDRAFT: usize = 256 << 10;
+const LARGE_RECORD: usize = 128 << 10;
+
+/// One shard's part of the budget.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct AccountId(usize);
+
+/// Bytes that an account holds until they are shrunk away.
+#[derive(Debug)]
+pub(crate) struct Grant {
+    account: AccountId,
+    bytes: usize,
+    is_overdraft: bool,
+}
+
+impl Grant {
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn split_off(&mut self, bytes: usize) -> Self {
+        let bytes = bytes.min(self.bytes);
+        self.bytes -= bytes;
+        Self { bytes, ..*self }
+    }
+}
+
+/// Invariant: the grants add up to at most the total, plus one *overdraft* for a record that fits nowhere. A shard that
+/// never gives anything back cannot take another's guarantee.
+#[derive(Debug)]
+pub(crate) struct Budget {
+    total: usize,
+    held: Slab<usize>,
+    used: usize,
+    /// What the shards hold beyond their guarantees.
+    borrowed: usize,
+    overdraft: usize,
+}
+
+impl Budget {
+    pub fn new(total: usize) -> Self {
+        Self { total, held: Slab::new(), used: 0, borrowed: 0, overdraft: 0 }
+    }
+
+    pub fn total(&self) -> usize {
+        self.total
+    }
+
+    pub fn used(&self) -> usize {
+        self.used + self.overdraft
+    }
+
+    pub fn open(&mut self) -> AccountId {
+        let account = AccountId(self.held.insert(0));
+        self.recount_borrowed();
+        account
+    }
+
+    /// The account's grants must all be shrunk to nothing.
+    pub fn close(&mut self, account: AccountId) {
+        self.held.remove(account.0);
+        self.recount_borrowed();
+    }
+
+    fn recount_borrowed(&mut self) {
+        let guarantee = self.guarantee();
+        self.borrowed = self.held.iter().map(|(_, held)| held.saturating_sub(guarantee)).sum();
+    }
+
+    fn guarantee(&self) -> usize {
+        self.total / 2 / self.held.len().max(1)
+    }
+
+    fn room(&self, account: AccountId) -> usize {
+        let held = self.held[account.0];
+        let guarantee = self.guarantee();
+        let unborrowed = (self.total / 2).saturating_sub(self.borrowed);
+        let may_borrow = unborrowed.saturating_sub(held.saturating_sub(guarantee)) / 2;
+        (guarantee.saturating_sub(held) + may_borrow).min(self.total - self.used)
+    }
+
+    fn set_held(&mut self, account: AccountId, held: usize) {
+        let before = std::mem::replace(&mut self.held[account.0], held);
+        let guarantee = self.guarantee();
+        self.used = self.used - before + held;
+        self.borrowed = self.borrowed - before.saturating_sub(guarantee) + held.saturating_sub(guarantee);
+    }
+
+    /// From `least` to `most` bytes, if there is room or the overdraft is free.
+    pub fn grant(&mut self, account: AccountId, least: usize, most: usize) -> Option<Grant> {
+        let room = self.room(account);
+        let held = self.held[account.0];
+        if room >= least {
+            let bytes = most.clamp(least, room);
+            self.set_held(account, held + bytes);
+            return Some(Grant { account, bytes, is_overdraft: false });
+        }
+        // A shard that is merely full must wait, but a few stuck records must not keep a large one out for ever.
+        let holds_little = held <= self.guarantee() / 4;
+        (holds_little && self.overdraft == 0).then(|| {
+            self.overdraft = least.max(most.min(SMALLEST_OVERDRAFT));
+            Grant { account, bytes: self.overdraft, is_overdraft: true }
+        })
+    }
+
+    /// Adds what room there is, up to `most` bytes in all.
+    pub fn grow(&mut self, grant: &mut Grant, most: usize) {
+        if !grant.is_overdraft {
+            let more = most.saturating_sub(grant.bytes).min(self.room(grant.account));
+            self.set_held(grant.account, self.held[grant.account.0] + more);
+            grant.bytes += more;
+        }
+    }
+
+    pub fn shrink(&mut self, grant: &mut Grant, bytes: usize) {
+        let held = self.held[grant.account.0];
+        let freed = grant.bytes.saturating_sub(bytes);
+        grant.bytes -= freed;
+        if !grant.is_overdraft {
+            return self.set_held(grant.account, held - freed);
+        }
+        self.overdraft -= freed;
+        // A page that fits after all leaves the overdraft to one that does not.
+        if grant.bytes <= self.room(grant.account) {
+            self.overdraft -= grant.bytes;
+            grant.is_overdraft = false;
+            self.set_held(grant.account, held + grant.bytes);
+        }
+    }
+
+    /// How many records to ask for, with `grant` in hand. Until their cost is known they are taken to be large.
+    pub fn affordable(&self, grant: &Grant, record_cost: Option<usize>) -> usize {
+        match record_cost {
+            Some(cost) => ((grant.bytes + self.room(grant.account)) / cost.max(1)).max(1),
+            None => (self.guarantee() / LARGE_RECORD).max(2),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::for_seeds;
+
+    #[test]
+    fn grants_keep_to_the_total_and_leave_each_shard_its_guarantee() {
+        for_seeds(300, |random| {
+            let total = random.usize(1 << 10..1 << 24);
+            let mut budget = Budget::new(total);
+            let accounts: Vec<_> = (0..random.usize(1..9)).map(|_| budget.open()).collect();
+            let mut grants = Vec::<Grant>::new();
+            for _ in 0..200 {
+                let size = random.usize(..total * 2) >> random.u8(..8);
+                let place = random.usize(..grants.len().max(1));
+                match (random.u8(..5), grants.get_mut(place)) {
+                    (0, Some(grant)) => budget.grow(grant, size),
+                    (1, Some(grant)) => budget.shrink(grant, size / 8),
+                    (2, Some(grant)) => {
+                        let piece = grant.split_off(size);
+                        grants.push(piece);
+                    }
+                    _ => grants.extend(budget.grant(accounts[random.usize(..accounts.len())], size / 2, size)),
+                }
+                let within = || grants.iter().filter(|grant| !grant.is_overdraft);
+                assert!(within().map(Grant::bytes).sum::<usize>() <= total);
+                assert_eq!(grants.iter().map(Grant::bytes).sum::<usize>(), budget.used());
+                for account in &accounts {
+                    let held: usize = within().filter(|grant| grant.account.0 == account.0).map(Grant::bytes).sum();
+                    assert!(held + budget.room(*account) >= total / 2 / accounts.len());
+                }
+            }
+            grants.iter_mut().for_each(|grant| budget.shrink(grant, 0));
+            assert_eq!((budget.used(), budget.borrowed), (0, 0));
+        });
+    }
+
+    #[test]
+    fn one_record_at_a_time_may_overdraw_also_beside_a_few_stuck_ones() {
+        let mut budget = Budget::new(1 << 20);
+        let accounts = [budget.open(), budget.open()];
+        let _stuck = budget.grant(accounts[0], 1000, 1000).unwrap();
+        let mut huge = budget.grant(accounts[0], 10 << 20, usize::MAX).unwrap();
+        assert!(budget.grant(accounts[1], 10 << 20, usize::MAX).is_none());
+        budget.shrink(&mut huge, 0);
+        assert!(budget.grant(accounts[1], 10 << 20, usize::MAX).is_some());
+    }
+}
