@@ -1,0 +1,95 @@
+//! Where a shard's reading begins, and what a failed read or a refused position means for it.
+
+use crate::model::{Checkpoint, SequenceNumber};
+use crate::stream::{ReadErrorKind, ReadFrom};
+
+/// A place is refused for good once a listing has had time to show a recreated stream.
+const REFUSALS: u32 = 4;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Remedy {
+    /// The failure is routine, and worth no warning.
+    RetryQuietly,
+    Retry,
+    SlowDown,
+    /// Try again. A listing tells a deleted stream from an expired shard, and a recreated one from a trimmed position.
+    Relist,
+    /// Try again from the oldest record.
+    Rewind,
+    /// As `Rewind`, once the loss is reported.
+    ReportLoss,
+    GiveUp,
+}
+
+/// What the first record after a start or a rewind shows.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum FirstRecord {
+    AsExpected,
+    /// The record that the restored offsets count from has expired.
+    OffsetsShifted,
+    /// This position was refused although it lies within the shard's records, so it belongs to another shard.
+    ForeignPosition(SequenceNumber),
+}
+
+#[derive(Debug)]
+pub(crate) struct Recovery {
+    /// The record that the first read must begin with for restored offsets to mean the same records.
+    anchor: Option<SequenceNumber>,
+    /// The position that the service refused, until the shard's first record proves to lie past it.
+    refused: Option<SequenceNumber>,
+    failures: u32,
+    refusals: u32,
+}
+
+impl Recovery {
+    /// Also gives the place of the first read. `start` is the arrival time for a shard without a position.
+    pub fn resume(checkpoint: &Checkpoint, start: Option<i64>) -> (Self, ReadFrom) {
+        let first = checkpoint.first.as_ref().map(|first| first.sequence.clone());
+        let anchor = checkpoint.sequence.clone().or(first).filter(|_| !checkpoint.settled.is_empty());
+        let from = match (anchor.clone(), checkpoint.sequence.clone()) {
+            (None, Some(last)) if checkpoint.whole => ReadFrom::After(last),
+            (Some(sequence), _) | (None, Some(sequence)) => ReadFrom::At(sequence),
+            (None, None) => start.map_or(ReadFrom::Start, ReadFrom::Time),
+        };
+        (Self { anchor, refused: None, failures: 0, refusals: 0 }, from)
+    }
+
+    /// The failures in a row.
+    pub fn failures(&self) -> u32 {
+        self.failures
+    }
+
+    /// Takes a read that succeeded, with the sequence number of its first record.
+    pub fn succeeded(&mut self, first: Option<&str>) -> FirstRecord {
+        self.failures = 0;
+        self.refusals = 0;
+        let is_expected = self.anchor.is_some() || self.refused.is_some();
+        let Some(first) = first.filter(|_| is_expected).map(SequenceNumber::from_checked) else {
+            return FirstRecord::AsExpected;
+        };
+        match (self.refused.take(), self.anchor.take()) {
+            (Some(refused), _) if first <= refused => FirstRecord::ForeignPosition(refused),
+            (_, Some(anchor)) if anchor != first => FirstRecord::OffsetsShifted,
+            _ => FirstRecord::AsExpected,
+        }
+    }
+
+    pub fn failed(&mut self, kind: ReadErrorKind, from: &ReadFrom) -> Remedy {
+        self.failures += 1;
+        self.refusals += u32::from(kind == ReadErrorKind::BadPlace);
+        match (kind, from) {
+            (ReadErrorKind::Throttled, _) => Remedy::SlowDown,
+            (ReadErrorKind::ExpiredIterator, _) if self.failures == 1 => Remedy::RetryQuietly,
+            (ReadErrorKind::Trimmed, _) => Remedy::ReportLoss,
+            (ReadErrorKind::NotFound, _) => Remedy::Relist,
+            (ReadErrorKind::BadPlace, _) if self.refusals < REFUSALS => Remedy::Relist,
+            (ReadErrorKind::BadPlace, ReadFrom::At(position) | ReadFrom::After(position)) => {
+                self.refused = Some(position.clone());
+                self.refusals = 0;
+                Remedy::Rewind
+            }
+            (ReadErrorKind::Fatal | ReadErrorKind::BadPlace, _) => Remedy::GiveUp,
+            _ => Remedy::Retry,
+        }
+    }
+}
