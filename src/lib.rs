@@ -47,6 +47,7 @@ pub mod dmux;
 pub mod emulator;
 mod fetcher;
 mod model;
+mod rules;
 mod sideline;
 #[cfg(feature = "cli")]
 mod sinks;
@@ -59,13 +60,14 @@ pub use anyhow;
 pub use async_trait::async_trait;
 pub use aws_config::SdkConfig;
 pub use fetcher::{
-    Assigner, Deserializer, Fetched, Fetcher, FetcherBuilder, FetcherHandle, Lineage, OnDataLoss, OutOfRange,
-    ShardAssigner, SnapshotSettings, SourceSettings, WatermarkAssigner, WatermarkSettings, WatermarkTracker,
+    Deserializer, Fetched, Fetcher, FetcherBuilder, FetcherHandle, OutOfRange, SnapshotSettings, SourceSettings,
+    WatermarkAssigner, WatermarkSettings, WatermarkTracker,
 };
 pub use model::{
     Checkpoint, Error, ErrorKind, Event, JobState, Progress, RawRecord, Record, Result, SequenceNumber, Shard,
     Snapshot, StartFrom, Subtask,
 };
+pub use rules::{Assigner, Lineage, OnDataLoss, ShardAssigner};
 pub use sideline::{ParkedRecord, Selection, StoreSideline};
 pub use state::{StateStore, Storage};
 pub use stream::{Listing, ReadError, ReadFrom, Reading, RecordPublisher, ShardReader};

@@ -6,8 +6,8 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::terminal::counted;
-use crate::fetcher::{Assigner, ShardAssigner};
 use crate::model::{Activity, Checkpoint, Holding, JobState, Reason, SequenceNumber, Shard, ShardKey, Snapshot, time};
+use crate::rules::{Assigner, ShardAssigner};
 use crate::stream::Listing;
 
 #[derive(Debug, Serialize)]

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::model::{Checkpoint, Event, RawRecord, SequenceNumber, Subtask};
+use crate::model::{Checkpoint, Event, RawRecord, SequenceNumber, Shard, Subtask};
 
 /// What each kind of line begins with.
 pub(crate) const LINE_STARTS: [&str; 4] = [
@@ -20,11 +20,11 @@ pub(crate) struct RecordWriter {
 }
 
 impl RecordWriter {
-    pub fn for_shard_of(record: RawRecord<'_>) -> Self {
+    pub fn for_shard(shard: &Shard) -> Self {
         let mut head = Vec::from(RECORD_START);
-        put_text(&mut head, record.shard().stream());
+        put_text(&mut head, shard.stream());
         head.extend_from_slice(br#","shard":"#);
-        put_text(&mut head, record.shard().id());
+        put_text(&mut head, shard.id());
         head.extend_from_slice(br#","sequence":""#);
         Self { head }
     }
@@ -56,7 +56,7 @@ impl RecordWriter {
 }
 
 pub(crate) fn write_record(out: &mut Vec<u8>, record: RawRecord<'_>) {
-    RecordWriter::for_shard_of(record).write(out, record);
+    RecordWriter::for_shard(record.shard()).write(out, record);
 }
 
 #[inline]

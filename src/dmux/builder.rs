@@ -7,7 +7,9 @@ use tokio::sync::{Semaphore, mpsc};
 use super::sideline::SharedSideline;
 use super::stage::Stage;
 use super::wiring::{Warnings, Wiring};
-use super::{Distributor, DistributorType, DmuxHandle, DmuxSettings, Fnv1a, Hash, RoundRobin, Sideline, Sink, Source};
+use super::{
+    Distributor, DistributorType, DmuxHandle, DmuxSettings, Fnv1a, Hash, RoundRobin, Sideline, Sink, Source, Stats,
+};
 use crate::model::{Error, Result};
 
 /// Sets up a stage.
@@ -15,6 +17,7 @@ pub struct Dmux {
     settings: DmuxSettings,
     distributor: Option<Box<dyn Distributor>>,
     drain_timeout: Duration,
+    stats: Arc<Stats>,
 }
 
 impl Dmux {
@@ -25,7 +28,7 @@ impl Dmux {
             DistributorType::Hash => Some(Box::new(Hash(Fnv1a))),
             DistributorType::RoundRobin => Some(Box::new(RoundRobin::default())),
         };
-        Self { settings, distributor, drain_timeout: Duration::from_secs(25) }
+        Self { settings, distributor, drain_timeout: Duration::from_secs(25), stats: Arc::default() }
     }
 
     /// Replaces the distributor that the settings name.
@@ -38,6 +41,19 @@ impl Dmux {
     #[must_use]
     pub fn drain_timeout(self, drain_timeout: Duration) -> Self {
         Self { drain_timeout, ..self }
+    }
+
+    pub(crate) fn size(&self) -> usize {
+        self.settings.size
+    }
+
+    pub(crate) fn stats(&self) -> Arc<Stats> {
+        self.stats.clone()
+    }
+
+    /// For items that are batches in themselves: each is one call, none is parked, and those of a key keep their order.
+    pub(crate) fn one_by_one(self) -> Self {
+        Self { settings: DmuxSettings::with_size(self.settings.size), distributor: None, ..self }
     }
 
     /// Starts the stage on the current tokio runtime, without a sideline.
@@ -67,7 +83,7 @@ impl Dmux {
     ) -> Result<DmuxHandle> {
         let settings = self.settings.checked()?;
         let (requests, inbox) = mpsc::unbounded_channel();
-        let handle = DmuxHandle { requests, outcome: Arc::default(), stats: Arc::default() };
+        let handle = DmuxHandle { requests, outcome: Arc::default(), stats: self.stats };
         let wiring = Wiring {
             pending_room: Arc::new(Semaphore::new(source.max_pending().clamp(1, Semaphore::MAX_PERMITS))),
             source: Arc::new(source),

@@ -1,4 +1,4 @@
-use crate::model::{Record, Run};
+use crate::model::Record;
 
 /// What a [`Source`](super::Source) emits.
 pub trait Item: Send + Sync + 'static {
@@ -39,20 +39,10 @@ impl<T: Send + Sync + 'static> Item for Record<T> {
     }
 
     fn scope(&self) -> &str {
-        self.page.shard.stream()
+        self.page.life.shard.stream()
     }
 
     fn fault(&self) -> Option<String> {
         self.value.as_ref().err().map(|cause| cause.to_string())
-    }
-}
-
-impl Item for Run {
-    fn key(&self) -> Option<&str> {
-        Some(self.page.shard.id())
-    }
-
-    fn scope(&self) -> &str {
-        self.page.shard.stream()
     }
 }

@@ -52,7 +52,7 @@ pub use fixed::FixedBatchSource;
 pub use handle::DmuxHandle;
 pub use item::Item;
 pub use settings::{DistributorType, DmuxSettings, SidelineSettings};
-pub(crate) use side_tasks::{persist, watch_parked};
+pub(crate) use side_tasks::persist;
 pub use sideline::{Cause, Sideline};
 pub use sink::Sink;
 pub use source::{BatchId, Flow, Source};

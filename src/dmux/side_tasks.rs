@@ -55,7 +55,7 @@ pub(super) async fn forward_events<S: Source, K: Sink<S::Item>>(source: Arc<S>, 
 }
 
 /// Notices keys that were released and have had no item since, so that they stop counting.
-pub(crate) async fn watch_parked<T: Sync + 'static>(sideline: SharedSideline<T>, max_keys: usize) -> Result<()> {
+pub(super) async fn watch_parked<T: Sync + 'static>(sideline: SharedSideline<T>, max_keys: usize) -> Result<()> {
     for round in (0..REFRESH_WHILE_PARKED).cycle() {
         sleep(REFRESH_WHEN_FULL).await;
         let parked = sideline.parked_keys();

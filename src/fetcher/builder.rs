@@ -1,42 +1,47 @@
+use std::collections::BTreeSet;
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use aws_config::SdkConfig;
 
-use super::coordinator::Flush;
+use super::discovery::Streams;
+use super::feed::Feed;
+use super::launcher::Launcher;
+use super::leases::SharedBudget;
+use super::process::{FetcherSettings, Process};
 use super::stamper::Hooks;
 use super::{
-    Deserializer, Fetcher, ShardAssigner, SnapshotSettings, SourceSettings, WatermarkAssigner, WatermarkSettings,
-    WatermarkTracker,
+    Deserializer, Fetcher, SnapshotSettings, SourceSettings, WatermarkAssigner, WatermarkSettings, WatermarkTracker,
 };
-use crate::model::{RawRecord, Shard, Subtask};
+use crate::model::{Error, RawRecord, Result, Shard, Subtask};
+use crate::rules::{Policy, Pricing, ShardAssigner};
 use crate::state::StateStore;
 use crate::stream::RecordPublisher;
+
+/// The service's clock is read to the second, and a record takes a moment to arrive.
+const GOAL_SLACK_MS: i64 = 1500;
 
 /// Sets up a [`Fetcher`].
 #[must_use]
 pub struct FetcherBuilder<T = ()> {
-    pub(super) store: StateStore,
-    pub(super) subtask: Subtask,
-    pub(super) source: SourceSettings,
-    pub(super) watermarks: WatermarkSettings,
-    pub(super) snapshots: SnapshotSettings,
-    pub(super) aws: Option<SdkConfig>,
+    store: StateStore,
+    subtask: Subtask,
+    source: SourceSettings,
+    watermarks: WatermarkSettings,
+    snapshots: SnapshotSettings,
+    aws: Option<SdkConfig>,
     pub(crate) publishers: Vec<Arc<dyn RecordPublisher>>,
-    pub(super) assigner: Option<Arc<dyn ShardAssigner>>,
-    pub(super) tracker: Option<Box<dyn WatermarkTracker>>,
-    pub(super) hooks: Hooks<T>,
-    pub(super) until_caught_up: bool,
-    pub(crate) flush: Option<Flush>,
-    /// Copies of a record's data that are made before it is settled. They count against the budget.
-    pub(crate) copies: usize,
-    pub(crate) in_runs: bool,
+    assigner: Option<Arc<dyn ShardAssigner>>,
+    tracker: Option<Box<dyn WatermarkTracker>>,
+    hooks: Hooks<T>,
+    until_caught_up: bool,
+    pricing: Pricing,
 }
 
 impl Fetcher {
     /// A fetcher of records as they are, which keeps its state in `store`.
     pub fn builder(store: StateStore) -> FetcherBuilder {
-        FetcherBuilder { copies: 0, ..Fetcher::typed(store, |_: RawRecord<'_>| Ok(Some(()))) }
+        FetcherBuilder { pricing: Pricing::BY_KEY, ..Fetcher::typed(store, |_: RawRecord<'_>| Ok(Some(()))) }
     }
 
     /// A fetcher whose records also carry the value that `deserializer` makes of them.
@@ -55,9 +60,7 @@ impl Fetcher {
             tracker: None,
             hooks: Hooks { deserializer: Box::new(deserializer), assigners: None, pointer: None },
             until_caught_up: false,
-            flush: None,
-            copies: 1,
-            in_runs: false,
+            pricing: Pricing::BY_KEY.with_value::<T>(),
         }
     }
 }
@@ -116,6 +119,72 @@ impl<T> FetcherBuilder<T> {
     /// Stops once each owned shard has ended or is settled up to the time of the start.
     pub fn until_caught_up(self, until_caught_up: bool) -> Self {
         Self { until_caught_up, ..self }
+    }
+}
+
+impl<T: Send + Sync + 'static> FetcherBuilder<T> {
+    /// Lists the streams, takes the subtask's index over, restores, and starts to read.
+    pub async fn start(self) -> Result<Fetcher<T>> {
+        let subtask = self.subtask;
+        let pricing = self.pricing;
+        let (fetcher, launcher) = self.open(pricing).await?;
+        launcher.run_fixed(subtask).await?;
+        Ok(fetcher)
+    }
+
+    /// Lists the streams and sets up what a process's subtasks share. None runs yet.
+    ///
+    /// `pricing` says what the consumer makes of a record.
+    pub(crate) async fn open(mut self, pricing: Pricing) -> Result<(Fetcher<T>, Launcher<T>)> {
+        self.hooks.pointer = self.watermarks.check()?;
+        self.snapshots.check()?;
+        let streams = Streams::open(self.all_publishers().await?).await?;
+        let goal = self.until_caught_up.then(|| streams.clock.now() + GOAL_SLACK_MS);
+        let policy = Policy {
+            assigner: self.assigner.unwrap_or_else(|| Arc::new(self.source.assigner)),
+            lineage: self.source.lineage,
+            on_data_loss: self.source.on_data_loss,
+            is_bounded: goal.is_some(),
+        };
+        let process = Arc::new(Process {
+            budget: SharedBudget::new(self.source.max_buffer),
+            settings: FetcherSettings {
+                source: self.source,
+                watermarks: self.watermarks,
+                snapshots: self.snapshots,
+                pricing,
+                goal,
+            },
+            store: self.store,
+            streams,
+            shards: Arc::default(),
+            control: Default::default(),
+            health: Default::default(),
+            generation: Arc::default(),
+            subtasks: Default::default(),
+            outlet: OnceLock::new(),
+        });
+        let (sender, feed) = Feed::new();
+        Ok((Fetcher::new(process.clone(), feed), Launcher::new(process, policy, self.hooks, sender, self.tracker)))
+    }
+
+    async fn all_publishers(&mut self) -> Result<Vec<Arc<dyn RecordPublisher>>> {
+        let mut publishers = std::mem::take(&mut self.publishers);
+        if !self.source.check()?.is_empty() {
+            let aws = match self.aws.take() {
+                Some(aws) => aws,
+                None => aws_config::load_from_env().await,
+            };
+            publishers.extend(self.source.publishers(&aws).await?);
+        }
+        let names: BTreeSet<_> = publishers.iter().map(|publisher| publisher.stream()).collect();
+        match names.len() {
+            0 => Err(Error::setting("source.streams", "names no stream; set it, or pass --stream")),
+            distinct if distinct < publishers.len() => {
+                Err(Error::setting("source.streams", "two streams have the same name"))
+            }
+            _ => Ok(publishers),
+        }
     }
 }
 

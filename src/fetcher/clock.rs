@@ -1,27 +1,40 @@
-use parking_lot::Mutex;
-use tokio::time::Instant;
+use std::time::Instant;
 
-use crate::model::time;
+use parking_lot::Mutex;
+
+use crate::model::time::{self, Moment};
+use crate::rules::Now;
+
+const LARGEST_DELAY_MS: i64 = 60_000;
 
 /// The stream service's time. Subtasks compare their readings, and a local clock may be wrong.
 #[derive(Debug)]
-pub(crate) struct Clock(Mutex<(Instant, i64)>);
+pub(crate) struct Clock(Mutex<Reading>);
+
+#[derive(Clone, Copy, Debug)]
+struct Reading {
+    service_time: i64,
+    taken_at: Instant,
+}
 
 impl Clock {
     pub fn new(service_time: i64) -> Self {
-        Self(Mutex::new((Instant::now(), service_time)))
+        Self(Mutex::new(Reading { service_time, taken_at: time::now() }))
     }
 
     pub fn now(&self) -> i64 {
-        let (read_at, reading) = *self.0.lock();
-        reading.saturating_add(time::millis(read_at.elapsed()))
+        let Reading { service_time, taken_at } = *self.0.lock();
+        service_time.saturating_add(time::millis(time::now() - taken_at))
+    }
+
+    pub fn for_rules(&self) -> Now {
+        Now { service: self.now(), monotonic: time::now(), moment: Moment::now() }
     }
 
     /// Readings are rounded down and arrive late, so the highest is the best, unless it has drifted far ahead.
     pub fn observe(&self, service_time: i64) {
-        const LARGEST_DELAY_MS: i64 = 60_000;
         if !(0..=LARGEST_DELAY_MS).contains(&self.now().saturating_sub(service_time)) {
-            *self.0.lock() = (Instant::now(), service_time);
+            *self.0.lock() = Reading { service_time, taken_at: time::now() };
         }
     }
 }

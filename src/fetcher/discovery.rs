@@ -1,16 +1,19 @@
-//! Full listings, again and again: a cursor would miss shards that are listed late, closings and expiry.
+//! Lists each stream again and again, once for all subtasks of the process.
+//!
+//! Every listing is a full one, since a cursor would miss shards that are listed late, closings and expiry.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use tokio::sync::{Notify, mpsc};
+use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::shared::Shared;
+use super::clock::Clock;
+use super::health::Health;
 use crate::model::time::Moment;
-use crate::model::{Error, ErrorKind, Result};
-use crate::model::{WarningLimit, backoff};
+use crate::model::{Error, ErrorKind, Result, WarningLimit, Watched, backoff};
+use crate::rules::{Listed, Topology};
 use crate::stream::{Listing, ReadError, ReadErrorKind, RecordPublisher};
 
 /// An endpoint that has never answered is tried for this long.
@@ -18,13 +21,119 @@ const FIRST_CONTACT: Duration = Duration::from_secs(2);
 /// Many shards that end together ask for one listing.
 const SHORTEST_GAP: Duration = Duration::from_millis(200);
 
-pub(super) struct Stream {
-    pub publisher: Arc<dyn RecordPublisher>,
-    pub relist: Notify,
+struct Stream {
+    publisher: Arc<dyn RecordPublisher>,
+    relist: Notify,
 }
 
-/// A listing, and when it was asked for.
-pub(super) type Listed = (Arc<Stream>, Moment, Listing);
+/// Names one of the [`Streams`].
+#[derive(Clone, Copy, Debug)]
+pub(super) struct StreamId(usize);
+
+pub(crate) struct Streams {
+    pub clock: Clock,
+    streams: Vec<Stream>,
+    /// In the order of `streams`.
+    latest: Watched<Vec<Arc<Listed>>>,
+}
+
+impl Streams {
+    /// Lists each stream for the first time.
+    pub(super) async fn open(publishers: Vec<Arc<dyn RecordPublisher>>) -> Result<Self> {
+        let asked = Moment::now();
+        let listings = first_listings(&publishers).await?;
+        let clock = Clock::new(listings.iter().map(|listing| listing.time).max().unwrap_or_default());
+        let listed = |(publisher, listing): (&Arc<dyn RecordPublisher>, _)| digest(&**publisher, asked, listing, None);
+        let latest = Watched::new(publishers.iter().zip(listings).map(listed).collect());
+        let streams = publishers.into_iter().map(|publisher| Stream { publisher, relist: Notify::new() }).collect();
+        Ok(Self { clock, streams, latest })
+    }
+
+    pub(super) fn ids(&self) -> impl Iterator<Item = StreamId> + use<> {
+        (0..self.streams.len()).map(StreamId)
+    }
+
+    pub(super) fn id_of(&self, name: &str) -> StreamId {
+        self.ids().find(|id| self.publisher(*id).stream() == name).expect("only known streams are listed")
+    }
+
+    pub(super) fn publisher(&self, id: StreamId) -> &dyn RecordPublisher {
+        &*self.streams[id.0].publisher
+    }
+
+    pub(super) fn listing(&self, id: StreamId) -> Arc<Listed> {
+        self.latest.read(|latest| latest[id.0].clone())
+    }
+
+    pub fn listings(&self) -> Vec<Arc<Listed>> {
+        self.latest.read(Clone::clone)
+    }
+
+    /// Waits for a listing that is newer than its counterpart in `known`, and puts it there. It is safe to cancel.
+    pub(super) async fn next_listing(&self, known: &mut [Arc<Listed>]) -> Arc<Listed> {
+        let newer = |latest: &mut Vec<Arc<Listed>>| {
+            let (old, new) = known.iter_mut().zip(latest).find(|(old, new)| old.asked < new.asked)?;
+            *old = new.clone();
+            Some(new.clone())
+        };
+        self.latest.until(newer).await
+    }
+
+    /// Asks for a listing soon.
+    pub(super) fn relist(&self, id: StreamId) {
+        self.streams[id.0].relist.notify_one();
+    }
+
+    /// Waits for a listing that is asked for from now on.
+    pub(super) async fn refresh(&self, id: StreamId) {
+        let since = Moment::now();
+        self.relist(id);
+        self.latest.until(|latest| (latest[id.0].asked > since).then_some(())).await;
+    }
+
+    /// Keeps one stream's listing fresh. It ends only with an error that cannot heal.
+    pub(super) async fn discover(&self, id: StreamId, interval: Duration, health: &Health) -> Error {
+        let Stream { publisher, relist } = &self.streams[id.0];
+        let mut failures = 0;
+        loop {
+            if failures > 0 {
+                sleep(backoff::usual(failures)).await;
+            } else {
+                let jittered = interval.min(Duration::from_hours(24)).mul_f64(0.8 + 0.2 * fastrand::f64());
+                sleep(jittered.min(SHORTEST_GAP)).await;
+                timeout(jittered.saturating_sub(SHORTEST_GAP), relist.notified()).await.ok();
+            }
+            let asked = Moment::now();
+            match publisher.list().await {
+                Ok(listing) => {
+                    failures = 0;
+                    let listed = digest(&**publisher, asked, listing, Some(&self.listing(id)));
+                    self.latest.update(|latest| {
+                        self.clock.observe(listed.time);
+                        latest[id.0] = listed;
+                    });
+                }
+                Err(error) if is_lasting(&error) => return stream_error(&**publisher, &error),
+                Err(error) => {
+                    failures += 1;
+                    health.listing_failed(&stream_error(&**publisher, &error));
+                }
+            }
+        }
+    }
+}
+
+fn digest(publisher: &dyn RecordPublisher, asked: Moment, listing: Listing, before: Option<&Listed>) -> Arc<Listed> {
+    let stream = publisher.stream();
+    let Listing { shards, time, created, retention, keeps_keys_together } = listing;
+    if !keeps_keys_together && before.is_none_or(|before| before.keeps_keys_together) {
+        tracing::warn!(
+            "stream {stream:?} uses AUTO record distribution, which spreads a key over shards, so keys keep no order"
+        );
+    }
+    let topology = Topology::new(shards);
+    Arc::new(Listed { stream: stream.into(), asked, time, created, retention, keeps_keys_together, topology })
+}
 
 fn is_lasting(error: &ReadError) -> bool {
     matches!(error.kind, ReadErrorKind::Fatal | ReadErrorKind::NotFound | ReadErrorKind::BadPlace)
@@ -62,32 +171,4 @@ pub(crate) async fn first_listings(publishers: &[Arc<dyn RecordPublisher>]) -> R
         }
     }))
     .await
-}
-
-pub(super) async fn discover(stream: Arc<Stream>, shared: Arc<Shared>, listings: mpsc::Sender<Listed>) -> Result<()> {
-    let mut failures = 0;
-    let warnings = WarningLimit::default();
-    let interval = shared.source.discovery_interval;
-    loop {
-        if failures > 0 {
-            sleep(backoff::usual(failures)).await;
-        } else {
-            let jittered = interval.min(Duration::from_hours(24)).mul_f64(0.8 + 0.2 * fastrand::f64());
-            sleep(jittered.min(SHORTEST_GAP)).await;
-            timeout(jittered.saturating_sub(SHORTEST_GAP), stream.relist.notified()).await.ok();
-        }
-        let asked = Moment::now();
-        match stream.publisher.list().await {
-            Ok(listing) => {
-                failures = 0;
-                shared.clock.observe(listing.time);
-                listings.send((stream.clone(), asked, listing)).await.ok();
-            }
-            Err(error) if is_lasting(&error) => return Err(stream_error(&*stream.publisher, &error)),
-            Err(error) => {
-                failures += 1;
-                shared.warn(&warnings, format!("{}; trying again", stream_error(&*stream.publisher, &error)));
-            }
-        }
-    }
 }

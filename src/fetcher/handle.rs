@@ -1,9 +1,10 @@
 use std::sync::Arc;
 
-use tokio::sync::{mpsc, oneshot};
-
-use super::shared::{Phase, Request, ShardReport, Shared};
-use crate::model::{Checkpoint, Error, ErrorKind, Result, Snapshot};
+use super::control::Phase;
+use super::process::Process;
+use super::shard_state::ShardReport;
+use super::subtask::{self, SubtaskHandle};
+use crate::model::{Checkpoint, Result, Snapshot};
 
 /// Watches and stops a [`Fetcher`](super::Fetcher) from elsewhere.
 ///
@@ -16,20 +17,23 @@ use crate::model::{Checkpoint, Error, ErrorKind, Result, Snapshot};
 /// ```
 #[derive(Clone, Debug)]
 pub struct FetcherHandle {
-    pub(crate) shared: Arc<Shared>,
-    pub(super) requests: mpsc::UnboundedSender<Request>,
+    pub(crate) process: Arc<Process>,
 }
 
 impl FetcherHandle {
-    async fn ask<R>(&self, request: impl FnOnce(oneshot::Sender<R>) -> Request) -> Result<R> {
-        let (reply, answer) = oneshot::channel();
-        self.requests.send(request(reply)).ok();
-        answer.await.map_err(|_| Error::new(ErrorKind::Stopped, "the fetcher has stopped"))
+    /// The subtasks that run now, by index.
+    pub(crate) fn subtasks(&self) -> Vec<Arc<SubtaskHandle>> {
+        self.process.subtasks.lock().values().cloned().collect()
+    }
+
+    /// A fetcher from [`FetcherBuilder::start`](super::FetcherBuilder::start) has one subtask until it stops.
+    pub(crate) fn only_subtask(&self) -> Result<Arc<SubtaskHandle>> {
+        self.subtasks().into_iter().next().ok_or_else(subtask::stopped)
     }
 
     /// Stores a snapshot of all that is acknowledged by now, and gives it.
     pub async fn snapshot(&self) -> Result<Arc<Snapshot>> {
-        self.ask(Request::Snapshot).await?
+        self.only_subtask()?.snapshot().await
     }
 
     /// Where each shard of this subtask stands now, which may be past the last snapshot.
@@ -38,38 +42,34 @@ impl FetcherHandle {
     }
 
     pub(crate) async fn reports(&self) -> Result<Vec<ShardReport>> {
-        self.ask(Request::Report).await
+        self.only_subtask()?.reports().await
     }
 
     /// The watermark of the whole job, as [`JobState::watermark`](crate::JobState::watermark) reads it from the store.
     pub async fn job_watermark(&self) -> Result<Option<i64>> {
-        Ok(self.shared.store.load().await?.watermark())
+        Ok(self.process.store.load().await?.watermark())
     }
 
     /// Stops reading. The consumer then finishes what it has, and a last snapshot is stored.
     pub fn shutdown(&self) {
-        self.shared.advance_to(Phase::Stopping);
+        self.process.control.advance_to(Phase::Stopping);
     }
 
     /// As [`shutdown`](Self::shutdown), and the run ends with this error unless another came first.
     pub fn stop_with_error(&self, error: impl Into<anyhow::Error>) {
-        self.shared.fail(error.into().into());
+        self.process.control.fail(error.into().into());
     }
 
     /// Waits until the fetcher is closed or dropped and its last snapshot is stored. Gives the first error.
     pub async fn join(&self) -> Result<()> {
-        self.shared
-            .control
-            .until(|control| (control.phase == Phase::Closed).then(|| control.first_error.clone()))
-            .await
-            .map_or(Ok(()), Err)
+        self.process.control.outcome().await
     }
 
     pub(crate) fn is_paused(&self) -> bool {
-        self.shared.control.read(|control| control.is_paused)
+        self.process.control.is_paused()
     }
 
     pub(crate) fn is_running(&self) -> bool {
-        self.shared.control.read(|control| control.phase == Phase::Running)
+        self.process.control.phase() == Phase::Running
     }
 }

@@ -1,33 +1,46 @@
-//! One subtask's reader: discovery, assignment, lineage, shard tasks, ledgers, watermarks and snapshots.
+//! The tasks that carry out the `rules`: discovery for the process, a coordinator for each subtask, one for each shard.
 
-mod assigner;
-mod budget;
 mod builder;
+mod by_shard;
 mod clock;
+mod control;
 mod coordinator;
 mod discovery;
-mod event_time;
+mod diversion;
+mod feed;
 mod handle;
+mod health;
 mod hooks;
-mod ledger;
-mod lineage;
-mod pacer;
-mod plan;
+mod lane;
+mod launcher;
+mod leases;
+mod pager;
+mod process;
+mod readers;
+mod saver;
 mod settings;
+mod shard_sink;
+mod shard_state;
+mod shard_table;
 mod shard_task;
-mod shared;
 mod source;
 mod stamper;
-mod startup;
+mod subtask;
+mod timekeeper;
 mod tracker;
 mod unpacker;
+mod viewer;
+mod waits;
 
-pub use assigner::{Assigner, ShardAssigner};
 pub use builder::FetcherBuilder;
 pub(crate) use discovery::first_listings;
 pub use handle::FetcherHandle;
 pub use hooks::{Deserializer, WatermarkAssigner, WatermarkTracker};
-pub use settings::{Lineage, OnDataLoss, OutOfRange, SnapshotSettings, SourceSettings, WatermarkSettings};
-pub(crate) use shared::ShardReport;
-pub(crate) use source::Runs;
+pub use settings::{OutOfRange, SnapshotSettings, SourceSettings, WatermarkSettings};
+pub(crate) use shard_sink::{OpenShard, ShardSink, Slice};
+pub(crate) use shard_state::ShardReport;
 pub use source::{Fetched, Fetcher};
+pub(crate) use subtask::SubtaskHandle;
+
+#[cfg(all(test, feature = "emulator"))]
+mod tests;

@@ -4,38 +4,16 @@ use std::time::Duration;
 use aws_config::SdkConfig;
 use serde::Deserialize;
 
-use super::Assigner;
 use crate::aws::{self, Access, Registration, Service, StreamName};
 use crate::codec::pointer::TimePointer;
 use crate::model::duration::{self, require_period};
 use crate::model::lenient::{self, choice};
 use crate::model::{Error, Result, StartFrom};
+use crate::rules::{Assigner, Lineage, OnDataLoss};
 use crate::stream::RecordPublisher;
 
 const MOST_RECORDS: usize = 10_000;
 const SMALLEST_BUFFER: usize = 1024;
-
-choice! {
-    /// Whether a shard waits for its parents.
-    pub enum Lineage {
-        /// A shard is read once all its ancestors have ended in a stored snapshot.
-        #[default]
-        ParentsFirst = "parents-first",
-        /// All shards are read at once, so a key's order can break at a reshard.
-        Ignore = "ignore",
-    }
-}
-
-choice! {
-    /// What to do when records may have expired unread.
-    pub enum OnDataLoss {
-        /// Stop with [`ErrorKind::DataLoss`](crate::ErrorKind::DataLoss).
-        #[default]
-        Fail = "fail",
-        /// Warn, count it, and read what is left.
-        Continue = "continue",
-    }
-}
 
 choice! {
     /// What to do with a KPL aggregate that has a key outside its shard's range.

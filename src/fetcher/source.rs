@@ -3,33 +3,14 @@
 use std::fmt;
 use std::sync::Arc;
 
-use tokio::sync::{Mutex, mpsc};
+use async_trait::async_trait;
 
 use super::FetcherHandle;
-use super::shard_task::Queued;
-use super::shared::{Control, Phase, Shared};
-use crate::dmux::{BatchId, Failure, Flow, Item, Source};
-use crate::model::{Error, ErrorKind, Event, Page, Record, Result, Run, Value};
-
-const LINE_BYTES: usize = 200;
-
-pub(super) struct Prepared<T> {
-    pub page: Arc<Page>,
-    /// One for each record that is not dropped.
-    pub values: Vec<Value<T>>,
-    /// Holds the shard's next read back while the page waits to be taken.
-    pub _queued: Queued,
-}
-
-impl<T> Prepared<T> {
-    fn into_records(self) -> Vec<Record<T>> {
-        let page = self.page;
-        let mut records = Vec::with_capacity(self.values.len());
-        let indexes = page.records.entries.iter().enumerate().filter(|(_, entry)| !entry.is_dropped);
-        records.extend(indexes.zip(self.values).map(|((index, _), value)| Record { page: page.clone(), index, value }));
-        records
-    }
-}
+use super::control::Phase;
+use super::feed::Feed;
+use super::process::Process;
+use crate::dmux::{BatchId, Custody, CustodyHandle, Failure, Flow, Item, Recall, Source};
+use crate::model::{Error, ErrorKind, Event, Life, Record, Result};
 
 /// What [`Fetcher::next`] gives.
 #[derive(Debug)]
@@ -59,22 +40,22 @@ pub enum Fetched<T = ()> {
 /// # }
 /// ```
 pub struct Fetcher<T = ()> {
-    handle: FetcherHandle,
-    pages: Mutex<mpsc::UnboundedReceiver<Prepared<T>>>,
+    process: Arc<Process>,
+    pub(super) feed: Feed<T>,
 }
 
 impl<T: Send + Sync + 'static> Fetcher<T> {
-    pub(super) fn new(handle: FetcherHandle, pages: mpsc::UnboundedReceiver<Prepared<T>>) -> Self {
-        Self { handle, pages: Mutex::new(pages) }
+    pub(super) fn new(process: Arc<Process>, feed: Feed<T>) -> Self {
+        Self { process, feed }
     }
 
-    fn shared(&self) -> &Shared {
-        &self.handle.shared
+    pub(crate) fn process(&self) -> &Process {
+        &self.process
     }
 
     /// A handle that outlives the fetcher.
     pub fn handle(&self) -> FetcherHandle {
-        self.handle.clone()
+        FetcherHandle { process: self.process.clone() }
     }
 
     /// Waits for records or an event. It is safe to cancel.
@@ -82,60 +63,42 @@ impl<T: Send + Sync + 'static> Fetcher<T> {
     /// After a shutdown or an error, the next call stores the last snapshot: acknowledge what is done before it.
     /// The last events follow, and then none, or the first error.
     pub async fn next(&self) -> Result<Option<Fetched<T>>> {
-        let control = &self.shared().control;
+        let control = &self.process.control;
         let records = async {
-            control.until(|control| (!control.is_held).then_some(())).await;
-            self.next_page().await.into_records()
+            control.unheld().await;
+            self.feed.next_records().await
         };
         tokio::select! {
             biased;
-            () = control.until(|control| (control.phase > Phase::Running).then_some(())) => {}
-            event = control.until(|control| control.events.pop_front()) => return Ok(Some(Fetched::Event(event))),
+            () = control.reached(Phase::Stopping) => {}
+            Some(event) = control.next_event() => return Ok(Some(Fetched::Event(event))),
             records = records => match records.iter().find_map(Item::fault) {
-                Some(fault) => self.shared().fail(Error::new(ErrorKind::Hook, fault)),
+                Some(fault) => control.fail(Error::new(ErrorKind::Hook, fault)),
                 None => return Ok(Some(Fetched::Records(records))),
             },
         }
-        self.shared().advance_to(Phase::Closing);
-        match self.next_event().await {
+        control.advance_to(Phase::Closing);
+        match control.next_event().await {
             Some(event) => Ok(Some(Fetched::Event(event))),
-            None => self.handle.join().await.map(|()| None),
+            None => control.outcome().await.map(|()| None),
         }
     }
 
     /// Settles records, in any order. Only this moves positions and watermarks, and frees the byte budget.
     pub fn acknowledge(&self, records: &[Record<T>]) {
-        for of_page in records.chunk_by(|left, right| Arc::ptr_eq(&left.page, &right.page)) {
-            self.shared().settle(&of_page[0].page, of_page.iter().map(|record| record.index));
-        }
-    }
-
-    async fn next_page(&self) -> Prepared<T> {
-        match self.pages.lock().await.recv().await {
-            Some(page) => page,
-            None => std::future::pending().await,
-        }
+        self.process.shards.settle_records(records);
     }
 }
 
 impl<T> Drop for Fetcher<T> {
     fn drop(&mut self) {
-        self.handle.shared.advance_to(Phase::Closing);
+        self.process.control.advance_to(Phase::Closing);
     }
 }
 
 impl<T> fmt::Debug for Fetcher<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Fetcher").field("subtask", &self.handle.shared.subtask).finish_non_exhaustive()
-    }
-}
-
-fn flow_of(control: &Control) -> Result<Flow> {
-    match (&control.first_error, control.phase, control.is_held) {
-        (Some(error), ..) => Err(error.clone()),
-        (None, Phase::Running, false) => Ok(Flow::Run),
-        (None, Phase::Running, true) => Ok(Flow::Hold),
-        (None, ..) => Ok(Flow::Stop),
+        f.debug_struct("Fetcher").field("store", &self.process.store).finish_non_exhaustive()
     }
 }
 
@@ -143,7 +106,7 @@ impl<T: Send + Sync + 'static> Source for Fetcher<T> {
     type Item = Record<T>;
 
     async fn emit_batch(&self, _id: BatchId) -> Result<Option<Vec<Record<T>>>> {
-        Ok(Some(self.next_page().await.into_records()))
+        Ok(Some(self.feed.next_records().await))
     }
 
     fn settled(&self, records: &[Record<T>]) {
@@ -151,11 +114,12 @@ impl<T: Send + Sync + 'static> Source for Fetcher<T> {
     }
 
     fn stalled(&self, record: &Record<T>, failure: &Failure) {
-        self.shared().stall(&record.page, record.raw().offset(), failure.on(record));
+        let words = failure.on(record);
+        self.process.shards.update(&record.page.life, |state| state.note_stall(record.raw().offset(), words));
     }
 
     fn paused(&self, is_paused: bool) {
-        self.shared().control.update(|control| control.is_paused = is_paused);
+        self.process.control.set_paused(is_paused);
     }
 
     /// The byte budget is the limit.
@@ -164,73 +128,34 @@ impl<T: Send + Sync + 'static> Source for Fetcher<T> {
     }
 
     async fn next_event(&self) -> Option<Event> {
-        let next = |control: &mut Control| {
-            control.events.pop_front().map(Some).or((control.phase == Phase::Closed).then_some(None))
-        };
-        self.shared().control.until(next).await
+        self.process.control.next_event().await
     }
 
     async fn next_flow(&self, current: Flow) -> Result<Flow> {
-        self.shared()
-            .control
-            .until(|control| Some(flow_of(control)).filter(|flow| !matches!(flow, Ok(same) if *same == current)))
-            .await
+        self.process.control.next_flow(current).await
+    }
+
+    fn custody(&self) -> Option<CustodyHandle<Record<T>>> {
+        Some(CustodyHandle(self.process.clone()))
     }
 
     async fn close(&self) -> Result<()> {
-        self.shared().advance_to(Phase::Closing);
-        self.handle.join().await
+        self.process.control.advance_to(Phase::Closing);
+        self.process.control.outcome().await
     }
 }
 
-/// The fetcher for sinks that write a shard's records in order, which need no gate for each key.
-pub(crate) struct Runs {
-    pub fetcher: Fetcher,
-    /// About how many bytes of lines a run makes. A stop waits for the runs in flight.
-    pub run_bytes: usize,
-    pub workers: usize,
-}
-
-impl Source for Runs {
-    type Item = Run;
-
-    async fn emit_batch(&self, _id: BatchId) -> Result<Option<Vec<Run>>> {
-        let Prepared { page, .. } = self.fetcher.next_page().await;
-        let mut runs = Vec::new();
-        let mut start = 0;
-        let mut bytes = 0;
-        for (index, entry) in page.records.entries.iter().enumerate() {
-            bytes += LINE_BYTES + page.records.data(entry).len();
-            if bytes >= self.run_bytes || index + 1 == page.records.len() {
-                runs.push(Run { page: page.clone(), range: start..index + 1 });
-                start = index + 1;
-                bytes = 0;
-            }
-        }
-        Ok(Some(runs))
+#[async_trait]
+impl<T> Custody<Record<T>> for Process {
+    fn life_of(&self, record: &Record<T>) -> Arc<Life> {
+        record.page.life.clone()
     }
 
-    fn settled(&self, runs: &[Run]) {
-        runs.iter().for_each(|run| self.fetcher.shared().settle(&run.page, run.range.clone()));
+    fn repack(&self, records: &mut [Record<T>]) {
+        self.shards.repack(records, self.settings.pricing);
     }
 
-    fn paused(&self, is_paused: bool) {
-        self.fetcher.paused(is_paused);
-    }
-
-    fn max_pending(&self) -> usize {
-        self.workers + 1
-    }
-
-    async fn next_event(&self) -> Option<Event> {
-        self.fetcher.next_event().await
-    }
-
-    async fn next_flow(&self, current: Flow) -> Result<Flow> {
-        self.fetcher.next_flow(current).await
-    }
-
-    async fn close(&self) -> Result<()> {
-        self.fetcher.close().await
+    async fn next_recall(&self) -> Recall {
+        self.control.next_recall().await
     }
 }

@@ -20,7 +20,8 @@ pub(super) struct Stamper<T> {
     assigner: Option<Box<dyn WatermarkAssigner<T>>>,
     delay: i64,
     max_future: i64,
-    pub watermark: i64,
+    /// The watermark that holds once all that was stamped is settled.
+    pub watermark: Option<i64>,
 }
 
 pub(super) struct Stamped<T> {
@@ -39,7 +40,7 @@ impl<T: 'static> Stamper<T> {
             hooks,
             delay: time::millis(settings.out_of_orderness).saturating_add(1),
             max_future: time::millis(settings.max_future),
-            watermark: watermark.unwrap_or(i64::MIN),
+            watermark,
         }
     }
 
@@ -70,7 +71,7 @@ impl<T: 'static> Stamper<T> {
                     stamped.has_time = true;
                     let usual = timestamp.saturating_sub(self.delay);
                     let watermark = self.assigner.as_mut().map_or(Some(usual), |assigner| assigner.watermark(usual));
-                    self.watermark = self.watermark.max(watermark.unwrap_or(i64::MIN));
+                    self.watermark = self.watermark.max(watermark);
                 }
             }
             let value = value.filter(|_| !is_restored).map(|value| {

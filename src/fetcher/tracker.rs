@@ -7,9 +7,9 @@ use async_trait::async_trait;
 use tokio::time::{sleep, timeout};
 
 use super::WatermarkTracker;
-use super::shared::Shared;
-use crate::model::WarningLimit;
-use crate::model::{Progress, Result, Subtask};
+use super::process::Process;
+use super::subtask::SubtaskHandle;
+use crate::model::{Progress, Result, Subtask, WarningLimit};
 use crate::state::Loader;
 
 const EXCHANGE_TIMEOUT: Duration = Duration::from_secs(20);
@@ -17,9 +17,9 @@ const EXCHANGE_TIMEOUT: Duration = Duration::from_secs(20);
 const FAILURES_TOLERATED: u32 = 3;
 
 /// Publishes nothing itself: each snapshot carries the subtask's progress.
-pub(super) struct StoreTracker {
-    pub loader: Loader,
-    pub shared: Arc<Shared>,
+struct StoreTracker {
+    loader: Loader,
+    process: Arc<Process>,
 }
 
 #[async_trait]
@@ -28,31 +28,37 @@ impl WatermarkTracker for StoreTracker {
         if subtask.parallelism == 1 {
             return Ok(Progress::Idle);
         }
-        let now = self.shared.clock.now();
+        let now = self.process.streams.clock.now();
         let state = self.loader.look().await?;
         let peers = state.latest.values().filter(|peer| peer.subtask.index != subtask.index && peer.is_live_at(now));
         Ok(peers.map(|peer| peer.alignment).min().unwrap_or(Progress::Idle))
     }
 }
 
-pub(super) async fn track(mut tracker: Box<dyn WatermarkTracker>, shared: Arc<Shared>, period: Duration) -> Result<()> {
+/// Keeps the subtask's idea of its slowest peer fresh, through `given` or else through the store. It never ends.
+pub(super) async fn track(
+    given: Option<Box<dyn WatermarkTracker>>,
+    process: Arc<Process>,
+    handle: Arc<SubtaskHandle>,
+) -> Result<()> {
+    let settings = &process.settings;
+    let period = if given.is_some() { settings.watermarks.interval } else { settings.snapshots.interval / 2 };
+    let mut tracker = given.unwrap_or_else(|| Box::new(StoreTracker { loader: Loader::new(&process.store), process }));
     let warnings = WarningLimit::default();
     let mut failures = 0;
     loop {
-        let own = shared.alignment.read(|alignment| alignment.own);
-        match timeout(EXCHANGE_TIMEOUT, tracker.exchange(shared.subtask, own))
-            .await
-            .unwrap_or_else(|late| Err(late.into()))
-        {
+        let own = handle.alignment.read(|alignment| alignment.own);
+        let exchanged = timeout(EXCHANGE_TIMEOUT, tracker.exchange(handle.subtask, own)).await;
+        match exchanged.unwrap_or_else(|late| Err(late.into())) {
             Ok(peers) => {
                 failures = 0;
-                shared.alignment.update(|alignment| alignment.peers = peers);
+                handle.alignment.update(|alignment| alignment.peers = peers);
             }
             Err(error) => {
                 warnings.warn(format_args!("cannot align with the other subtasks: {error:#}"));
                 failures += 1;
                 if failures >= FAILURES_TOLERATED {
-                    shared.alignment.update(|alignment| alignment.peers = Progress::Idle);
+                    handle.alignment.update(|alignment| alignment.peers = Progress::Idle);
                 }
             }
         }

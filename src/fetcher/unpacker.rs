@@ -4,32 +4,8 @@ use std::ops::RangeInclusive;
 
 use crate::codec::kpl::{self, Aggregate};
 use crate::model::{Entry, Position, RecordBuffer, SequenceNumber};
+use crate::rules::Pricing;
 use crate::stream::ReadFrom;
-
-/// The bookkeeping of a record in its page and the ledger, and on its way through the gate, the queues and the retries.
-const IN_PAGE: usize = 80;
-const IN_STAGE: usize = 304;
-const PAGE_OVERHEAD: usize = 512;
-
-/// What a record takes of the byte budget.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Pricing {
-    /// Copies of the data that a deserializer or a sink makes.
-    pub copies: usize,
-    pub value_bytes: usize,
-    /// Records go to the sink in runs, so the stage keeps nothing for each.
-    pub in_runs: bool,
-}
-
-impl Pricing {
-    fn record(self, text: usize, data: usize) -> usize {
-        IN_PAGE + if self.in_runs { 0 } else { IN_STAGE } + self.value_bytes + (text + data) * (1 + self.copies)
-    }
-
-    pub fn page(self, records: &RecordBuffer) -> usize {
-        PAGE_OVERHEAD + records.len() * self.record(0, 0) + records.buffer_bytes() * (1 + self.copies)
-    }
-}
 
 #[derive(Debug, Default)]
 pub(super) struct Unpacked {
@@ -73,7 +49,7 @@ impl Unpacker {
             self.from = ReadFrom::After(last_position(read).expect("the read has records").sequence);
             page.records = std::mem::take(read);
         } else {
-            let mut room = room.saturating_sub(PAGE_OVERHEAD);
+            let mut room = room.saturating_sub(Pricing::PAGE_OVERHEAD);
             let whole = read.entries.iter().take_while(|entry| self.copy(read, entry, &mut page, &mut room)).count();
             let number = |entry| SequenceNumber::from_checked(read.sequence(entry));
             self.from = read
@@ -102,9 +78,9 @@ impl Unpacker {
             if !is_past_last {
                 return true;
             }
-            let cost = self.pricing.record(sequence.len() + key.map_or(0, str::len), data.len());
+            let cost = self.pricing.record(sequence.len() + key.map_or(0, str::len), data);
             let Some(left) = room.checked_sub(cost) else {
-                page.next_cost = Some(PAGE_OVERHEAD + cost);
+                page.next_cost = Some(Pricing::PAGE_OVERHEAD + cost);
                 return false;
             };
             *room = left;

@@ -51,6 +51,11 @@ impl Checkpoint {
         }
     }
 
+    /// A shard that has ended with nothing to deliver.
+    pub(crate) fn ended(key: &ShardKey, through: Option<i64>) -> Self {
+        Self { ended: true, through, ..Self::unread(key) }
+    }
+
     /// The stream's name.
     pub fn stream(&self) -> &str {
         &self.stream

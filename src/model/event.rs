@@ -34,4 +34,15 @@ impl Event {
     pub fn idle(subtask: Subtask) -> Self {
         Self::Idle { subtask }
     }
+
+    fn subtask(&self) -> Subtask {
+        match self {
+            Self::Watermark { subtask, .. } | Self::Idle { subtask } => *subtask,
+            Self::Snapshot(snapshot) => snapshot.subtask,
+        }
+    }
+
+    pub(crate) fn outdates(&self, earlier: &Self) -> bool {
+        std::mem::discriminant(self) == std::mem::discriminant(earlier) && self.subtask() == earlier.subtask()
+    }
 }

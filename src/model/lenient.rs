@@ -5,6 +5,14 @@ use std::fmt;
 use serde::de::value::SeqAccessDeserializer;
 use serde::de::{self, Deserialize, Deserializer, Error as _, SeqAccess, Visitor};
 
+use super::Error;
+
+/// Reads a table of settings. An error names the key at fault, after `prefix`.
+pub(crate) fn read_table<T: de::DeserializeOwned>(prefix: &str, table: &serde_json::Value) -> Result<T, Error> {
+    serde_path_to_error::deserialize(table)
+        .map_err(|error| Error::setting(&format!("{prefix}{}", error.path()), error.inner()))
+}
+
 pub(crate) enum Scalar {
     Whole(u64),
     Text(String),
@@ -46,6 +54,10 @@ pub(crate) fn whole<'de, D: Deserializer<'de>, N: TryFrom<u64>>(deserializer: D)
 
 pub(crate) fn some_whole<'de, D: Deserializer<'de>, N: TryFrom<u64>>(deserializer: D) -> Result<Option<N>, D::Error> {
     whole(deserializer).map(Some)
+}
+
+pub(crate) fn flag<'de, D: Deserializer<'de>>(deserializer: D) -> Result<bool, D::Error> {
+    one_of(deserializer, &[("true", true), ("false", false)])
 }
 
 pub(crate) fn bytes<'de, D: Deserializer<'de>>(deserializer: D) -> Result<usize, D::Error> {

@@ -3,8 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::Shard;
-use super::time::Moment;
+use super::Life;
 
 #[derive(Clone, Copy, Debug)]
 struct Span {
@@ -39,8 +38,8 @@ pub(crate) struct Entry {
     pub is_dropped: bool,
     pub arrival: i64,
     pub timestamp: i64,
-    /// The shard's watermark once this record and all before it are settled; `i64::MIN` for none.
-    pub watermark: i64,
+    /// The shard's watermark once this record and all before it are settled.
+    pub watermark: Option<i64>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -91,7 +90,7 @@ impl RecordBuffer {
             is_dropped: false,
             arrival,
             timestamp: arrival,
-            watermark: i64::MIN,
+            watermark: None,
         };
         self.entries.push_mut(entry)
     }
@@ -145,13 +144,11 @@ impl RecordBuffer {
     }
 }
 
+/// Neighbouring records of one shard, with their offsets and event times. It never changes once it is handed on.
 #[derive(Debug)]
 pub(crate) struct Page {
-    pub shard: Arc<Shard>,
-    pub generation: u64,
+    pub life: Arc<Life>,
     pub first_offset: u64,
-    /// When this process began to read the shard.
-    pub read_since: Moment,
     pub records: RecordBuffer,
 }
 
@@ -160,11 +157,17 @@ impl Page {
     pub fn offsets(&self) -> Range<u64> {
         self.first_offset..self.first_offset + self.records.len() as u64
     }
-}
 
-/// Neighbouring records of a page, for sinks that write them in order as one piece.
-#[derive(Debug)]
-pub(crate) struct Run {
-    pub page: Arc<Page>,
-    pub range: Range<usize>,
+    /// A page of only these records, which shares no memory with this one.
+    pub fn copy_of(&self, indexes: Range<usize>) -> Self {
+        let first_offset = self.first_offset + indexes.start as u64;
+        let source = &self.records;
+        let mut records = RecordBuffer::default();
+        for entry in &source.entries[indexes] {
+            let copy = records.push(source.sequence(entry), source.key(entry), source.data(entry), entry.arrival);
+            *copy = Entry { sequence: copy.sequence, key: copy.key, data: copy.data, ..*entry };
+        }
+        records.shrink();
+        Self { life: self.life.clone(), first_offset, records }
+    }
 }

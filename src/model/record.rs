@@ -27,10 +27,15 @@ impl<'a> RawRecord<'a> {
         Position { sequence: SequenceNumber::from_checked(self.sequence()), subsequence: self.subsequence() }
     }
 
+    /// The length of the sequence number and the key.
+    pub(crate) fn text_bytes(self) -> usize {
+        self.sequence().len() + self.key().map_or(0, str::len)
+    }
+
     /// The shard that holds the record.
     #[inline]
     pub fn shard(self) -> &'a Shard {
-        &self.page.shard
+        &self.page.life.shard
     }
 
     /// The sequence number. The parts of an aggregate share one.
@@ -54,7 +59,7 @@ impl<'a> RawRecord<'a> {
     /// The job's generation at the last reset or import of the record's stream. Offsets count within it.
     #[inline]
     pub fn generation(self) -> u64 {
-        self.page.generation
+        self.page.life.generation
     }
 
     /// The partition key.

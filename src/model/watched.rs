@@ -13,9 +13,9 @@ impl<T> Watched<T> {
         Self { value: Mutex::new(value), changed: Notify::new() }
     }
 
-    /// As [`until`](Self::until), without waiting.
-    pub fn try_take<R>(&self, take: impl FnOnce(&mut T) -> Option<R>) -> Option<R> {
-        take(&mut self.value.lock())
+    /// For a change that no waiter can gain from.
+    pub fn update_quietly<R>(&self, change: impl FnOnce(&mut T) -> R) -> R {
+        change(&mut self.value.lock())
     }
 
     pub fn read<R>(&self, look: impl FnOnce(&T) -> R) -> R {

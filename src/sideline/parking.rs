@@ -188,6 +188,10 @@ impl<T: Send + Sync + 'static> Sideline<Record<T>> for StoreSideline {
     async fn refresh(&self, batch: &[Record<T>]) -> Result<()> {
         // Another subtask may have parked a key in a shard's parent, or in the shard itself, before we began to read it.
         let loaded_at = self.index.read().loaded_at;
-        if batch.first().is_none_or(|record| record.page.read_since > loaded_at) { self.reload().await } else { Ok(()) }
+        if batch.first().is_none_or(|record| record.page.life.opened > loaded_at) {
+            self.reload().await
+        } else {
+            Ok(())
+        }
     }
 }

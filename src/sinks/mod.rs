@@ -1,13 +1,12 @@
-//! The binary's sinks: stdout, file, null and HTTP.
+//! The binary's sinks. Each has a folder or a file, with its own settings.
 
+mod destination;
 mod http;
 mod lines;
-mod output;
-mod request;
+mod null;
 mod settings;
-mod torn;
 
-pub(crate) use http::HttpSink;
-pub(crate) use lines::{LineSink, NullSink};
-pub(crate) use output::Output;
-pub(crate) use settings::{Endpoint, SinkFormat, SinkSettings, SinkType};
+pub(crate) use destination::Destination;
+pub(crate) use http::{Endpoint, HttpSink};
+pub(crate) use lines::{Output, ReplayedLines};
+pub(crate) use settings::SinkSettings;

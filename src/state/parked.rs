@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::StateStore;
 use super::format::Stored;
 use super::names::{digest, numbered, split_numbered};
-use crate::model::{JobState, Page, Position, RawRecord, Record, RecordBuffer, Result, Shard, ShardKey, time};
+use crate::model::{JobState, Life, Page, Position, RawRecord, Record, RecordBuffer, Result, Shard, ShardKey, time};
 
 const FOLDER: &str = "sideline";
 /// Repeats come from shards that have not ended, which are a key's latest.
@@ -115,14 +115,8 @@ impl Head {
             .ok()?;
         records.entries[0].subsequence = position.subsequence;
         records.entries[0].timestamp = entry.timestamp;
-        let shard = Arc::new(Shard::new(&self.stream, shard));
-        let page = Page {
-            shard,
-            generation: *generation,
-            first_offset: entry.offset,
-            read_since: time::Moment::default(),
-            records,
-        };
+        let life = Arc::new(Life::new(Shard::new(&self.stream, shard), *generation, time::Moment::default()));
+        let page = Page { life, first_offset: entry.offset, records };
         Some(Record { page: Arc::new(page), index: 0, value: Ok(()) })
     }
 }

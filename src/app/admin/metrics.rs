@@ -11,16 +11,18 @@ use prometheus_client::registry::Registry;
 
 use super::Running;
 use crate::dmux::Stats;
-use crate::fetcher::{FetcherHandle, ShardReport};
+use crate::fetcher::{FetcherHandle, ShardReport, SubtaskHandle};
 use crate::model::Result;
 
 pub(super) async fn render(running: &Running) -> Result<String> {
-    let mut shards = running.fetcher.reports().await?;
+    let subtask = running.fetcher.only_subtask()?;
+    let mut shards = subtask.reports().await?;
     shards.retain(|shard| !shard.checkpoint.ended);
     let mut registry = Registry::with_prefix("shardmux");
     let mut text = String::new();
     registry.register_collector(Box::new(Scrape {
         fetcher: running.fetcher.clone(),
+        subtask,
         stage: running.stage.stats.clone(),
         shards,
     }));
@@ -31,6 +33,7 @@ pub(super) async fn render(running: &Running) -> Result<String> {
 #[derive(Debug)]
 struct Scrape {
     fetcher: FetcherHandle,
+    subtask: Arc<SubtaskHandle>,
     stage: Arc<Stats>,
     shards: Vec<ShardReport>,
 }
@@ -62,27 +65,31 @@ fn labels(shard: &ShardReport) -> Vec<(&'static str, &str)> {
 
 impl Scrape {
     fn per_subtask(&self) -> [(&'static str, MetricType, &'static str, Option<f64>); 18] {
-        let shared = &self.fetcher.shared;
+        let process = &self.fetcher.process;
         let stage = &self.stage;
         let read = |number: &AtomicU64| Some(number.load(Relaxed) as f64);
-        let counters = &shared.counters;
-        let (used, limit) = shared.budget.usage();
+        let counters = &process.health.counters;
         [
             (
                 "watermark_timestamp_seconds",
                 Gauge,
                 "The subtask's watermark.",
-                shared.emitted_watermark().map(|time| time as f64 / 1000.0),
+                self.subtask.watermark.lock().map(|time| time as f64 / 1000.0),
             ),
             (
                 "snapshot_age_seconds",
                 Gauge,
                 "Time since the last stored snapshot.",
-                Some(shared.stored_at.lock().elapsed().as_secs_f64()),
+                Some(self.subtask.stored_at.lock().elapsed().as_secs_f64()),
             ),
             ("snapshot_errors", Counter, "Snapshots that the store failed.", read(&counters.snapshot_errors)),
-            ("buffer_used_bytes", Gauge, "The part of the byte budget that is in use.", Some(used as f64)),
-            ("buffer_limit_bytes", Gauge, "The byte budget.", Some(limit as f64)),
+            (
+                "buffer_used_bytes",
+                Gauge,
+                "The part of the byte budget that is in use.",
+                Some(process.budget.used() as f64),
+            ),
+            ("buffer_limit_bytes", Gauge, "The byte budget.", Some(process.budget.total() as f64)),
             ("workers", Gauge, "The number of workers.", read(&stage.size)),
             ("busy_workers", Gauge, "Workers in a call of the sink.", read(&stage.busy)),
             ("paused", Gauge, "1 while delivery is paused by request.", Some(f64::from(self.fetcher.is_paused()))),
@@ -90,7 +97,7 @@ impl Scrape {
             ("parked_keys", Gauge, "Keys that this subtask knows to be parked.", read(&stage.parked_keys)),
             ("parked_records", Counter, "Records settled by the sideline.", read(&stage.parked_records)),
             ("read_errors", Counter, "Reads that failed and are tried again.", read(&counters.read_errors)),
-            ("late_records", Counter, "Records at or before the watermark.", read(&counters.late)),
+            ("late_records", Counter, "Records at or before the watermark.", read(&process.shards.late_records)),
             ("untimed_records", Counter, "Records without a usable event time.", read(&counters.without_time)),
             ("future_records", Counter, "Records with an event time beyond max_future.", read(&counters.in_future)),
             ("malformed_aggregates", Counter, "KPL aggregates that were delivered whole.", read(&counters.malformed)),

@@ -3,6 +3,7 @@
 mod guard;
 mod metrics;
 mod routes;
+mod running;
 
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -18,19 +19,13 @@ use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use self::guard::Guard;
+pub(super) use self::running::Running;
 use super::settings::Settings;
-use crate::dmux::DmuxHandle;
-use crate::fetcher::FetcherHandle;
 
 const MOST_CONNECTIONS: usize = 256;
 const LARGEST_HEAD: usize = 16 << 10;
 const HEAD_TIMEOUT: Duration = Duration::from_secs(5);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
-
-pub(super) struct Running {
-    pub fetcher: FetcherHandle,
-    pub stage: DmuxHandle,
-}
 
 /// It answers `/healthz` from the start, and the rest once the subtask runs.
 pub(super) struct Admin {

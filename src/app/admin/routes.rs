@@ -15,6 +15,7 @@ use serde_json::{Value, json};
 use super::guard::Guard;
 use super::{Running, metrics};
 use crate::app::job_status::ShardStatus;
+use crate::fetcher::ShardReport;
 use crate::model::{Error, ErrorKind, time};
 
 const LARGEST_BODY: usize = 1024;
@@ -71,35 +72,28 @@ async fn ready(subtask: Subtask) -> Result<&'static str, Refusal> {
 
 async fn status(subtask: Subtask) -> Result<Json<Value>, Refusal> {
     let Running { fetcher, stage } = running(&subtask)?;
-    let shared = &fetcher.shared;
-    let reports = fetcher.reports().await?;
-    let mut shards: Vec<_> = reports
-        .iter()
-        .map(|report| {
-            ShardStatus::new(
-                &report.checkpoint,
-                Some(shared.subtask.index),
-                report.holding(),
-                report.retention,
-                shared.clock.now(),
-            )
-        })
-        .collect();
+    let process = &fetcher.process;
+    let subtask = fetcher.only_subtask()?;
+    let now = process.streams.clock.now();
+    let index = subtask.subtask.index;
+    let status_of = |report: &ShardReport| {
+        ShardStatus::new(&report.checkpoint, Some(index), report.holding(), report.retention, now)
+    };
+    let mut shards: Vec<_> = subtask.reports().await?.iter().map(status_of).collect();
     ShardStatus::sort(&mut shards);
-    let last_error =
-        shared.last_error.lock().clone().max(stage.stats.last_error.get().map(|last| (last.at.into(), last.message)));
-    let (used, limit) = shared.budget.usage();
+    let age_ms = |since| time::millis(time::now() - since);
+    let last_error = process.health.last_error.get().max(stage.stats.last_error.get());
     Ok(Json(json!({
-        "subtask": shared.subtask.index,
-        "parallelism": shared.subtask.parallelism,
-        "generation": shared.generation,
+        "subtask": index,
+        "parallelism": subtask.subtask.parallelism,
+        "generation": subtask.generation,
         "state": if !fetcher.is_running() { "stopping" } else if fetcher.is_paused() { "paused" } else { "running" },
-        "watermark": shared.emitted_watermark(),
-        "snapshot_age_ms": time::millis(shared.stored_at.lock().elapsed()),
+        "watermark": *subtask.watermark.lock(),
+        "snapshot_age_ms": age_ms(*subtask.stored_at.lock()),
         "workers": {"size": stage.size(), "busy": stage.busy_workers()},
-        "buffer": {"used": used, "limit": limit},
+        "buffer": {"used": process.budget.used(), "limit": process.budget.total()},
         "parked_keys": stage.stats.parked_keys.load(Relaxed),
-        "last_error": last_error.map(|(at, message)| json!({"message": message, "age_ms": time::millis(at.elapsed())})),
+        "last_error": last_error.map(|last| json!({"message": last.message, "age_ms": age_ms(last.at)})),
         "shards": shards,
     })))
 }

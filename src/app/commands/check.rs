@@ -5,9 +5,9 @@ use tokio::time::timeout;
 
 use crate::app::context::Context;
 use crate::app::terminal::{counted, printable, say, table};
-use crate::fetcher::ShardAssigner;
 use crate::model::{Error, ErrorKind, Result, duration};
-use crate::sinks::{Endpoint, HttpSink, SinkType};
+use crate::rules::ShardAssigner;
+use crate::sinks::{Endpoint, HttpSink, SinkSettings};
 use crate::state::StateStore;
 use crate::stream::Listing;
 
@@ -92,16 +92,16 @@ async fn check_state(store: &StateStore, listings: &[(String, Listing)]) -> Resu
 }
 
 async fn check_sink(context: &Context) -> Result<String> {
-    let sink = &context.settings.sink;
-    match (sink.sink_type(), &sink.path) {
-        (SinkType::Http, _) => {
+    match &context.settings.sink {
+        SinkSettings::Http(sink) => {
             HttpSink::new(sink, &context.settings.dmux)?;
             if let Some(events) = sink.events_endpoint()? {
                 connect("sink.events_endpoint", &events).await?;
             }
             connect("sink.endpoint", &sink.endpoint()?).await
         }
-        (SinkType::File, Some(path)) => {
+        SinkSettings::File(file) => {
+            let path = &file.path;
             let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(".".as_ref());
             // Opening a pipe would wait for its reader.
             let opened = match path.metadata() {
@@ -116,7 +116,8 @@ async fn check_sink(context: &Context) -> Result<String> {
             })?;
             Ok(format!("{path:?} can be written"))
         }
-        (other, _) => Ok(other.to_string()),
+        SinkSettings::Unset | SinkSettings::Stdout => Ok("stdout".into()),
+        SinkSettings::Null => Ok("null".into()),
     }
 }
 

@@ -2,7 +2,6 @@ use std::collections::BTreeSet;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::run::Destination;
 use crate::app::cli::Keys;
 use crate::app::context::Context;
 use crate::app::signals;
@@ -11,7 +10,7 @@ use crate::aws::StreamName;
 use crate::codec::lines::write_record;
 use crate::model::Result;
 use crate::sideline::{ParkedRecord, Replay, Selection, StoreSideline};
-use crate::sinks::{LineSink, NullSink};
+use crate::sinks::{Destination, ReplayedLines, SinkSettings};
 
 const PREVIEW_CHARS: usize = 40;
 
@@ -135,11 +134,11 @@ impl Chosen {
 
 pub(super) async fn replay(context: &Context, keys: &Keys) -> anyhow::Result<()> {
     let chosen = Chosen::count(context, keys).await?;
-    let destination = Destination::open(&context.settings).await?;
+    let destination = Destination::open(&context.settings.sink, &context.settings.dmux).await?;
     if matches!(destination, Destination::Null) && chosen.records > 0 {
         confirm(&format!("The sink is null, so this discards {}. Go on?", chosen.words), keys.yes)?;
     }
-    if !context.settings.sink.is_given() && chosen.records > 0 {
+    if matches!(context.settings.sink, SinkSettings::Unset) && chosen.records > 0 {
         confirm(
             &format!("No sink is set (--sink), so this prints {} and removes them. Go on?", chosen.words),
             keys.yes,
@@ -151,9 +150,9 @@ pub(super) async fn replay(context: &Context, keys: &Keys) -> anyhow::Result<()>
     let selection = &chosen.selection;
     let work = async {
         match destination {
-            Destination::Null => sideline.drain(selection, NullSink, &replay).await,
+            Destination::Null => sideline.discard_selected(selection, &replay).await,
             Destination::Http(sink) => sideline.drain(selection, sink, &replay).await,
-            Destination::Lines(output) => sideline.drain(selection, LineSink::durable(output), &replay).await,
+            Destination::Lines(output) => sideline.drain(selection, ReplayedLines(output), &replay).await,
         }
     };
     Ok(chosen.with_progress(&replay, "replayed", work).await?)

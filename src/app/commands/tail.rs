@@ -4,7 +4,8 @@ use crate::app::cli::Tail;
 use crate::app::context::Context;
 use crate::app::{signals, terminal};
 use crate::codec::lines::write_record;
-use crate::fetcher::{Fetched, Fetcher, OnDataLoss, SourceSettings, WatermarkSettings};
+use crate::fetcher::{Fetched, Fetcher, SourceSettings, WatermarkSettings};
+use crate::rules::OnDataLoss;
 use crate::sinks::Output;
 use crate::state::StateStore;
 

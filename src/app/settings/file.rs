@@ -31,24 +31,30 @@ pub(in crate::app) fn read_json(path: &Path, limit: u64) -> Result<Value> {
         .map_err(|cause| syntax_error(path, "JSON", &cause.to_string(), &text))
 }
 
-pub(super) fn read_tree(path: &Path) -> Result<Value> {
-    let refuse = |problem: &dyn std::fmt::Display| Error::setting(&path.display().to_string(), problem);
-    let mut tree =
-        match path.extension().and_then(|extension| extension.to_str()).map(str::to_ascii_lowercase).as_deref() {
-            Some("json") => read_json(path, LARGEST_SETTINGS)?,
-            Some("toml") => {
-                let text = read_text(path, LARGEST_SETTINGS)?;
-                let invalid = |cause: Box<dyn std::error::Error + Send + Sync>| {
-                    syntax_error(path, "TOML", &without_excerpt(&cause.to_string()), &text)
-                };
-                config::Value::new(None, FileFormat::Toml.parse(None, &text).map_err(invalid)?)
-                    .try_deserialize()
-                    .map_err(|cause| refuse(&cause))?
-            }
-            _ => return Err(refuse(&"--config takes a file whose name ends in .toml or .json")),
-        };
+pub(super) fn read_table(path: &Path) -> Result<Map<String, Value>> {
+    let refuse = |problem: &str| Error::setting(&path.display().to_string(), problem);
+    let extension = path.extension().and_then(|extension| extension.to_str()).map(str::to_ascii_lowercase);
+    let mut tree = match extension.as_deref() {
+        Some("json") => read_json(path, LARGEST_SETTINGS)?,
+        Some("toml") => read_toml(path)?,
+        _ => return Err(refuse("--config takes a file whose name ends in .toml or .json")),
+    };
     drop_nulls(&mut tree);
-    Some(tree).filter(Value::is_object).ok_or_else(|| refuse(&"must hold one JSON object"))
+    match tree {
+        Value::Object(table) => Ok(table),
+        _ => Err(refuse("must hold one JSON object")),
+    }
+}
+
+fn read_toml(path: &Path) -> Result<Value> {
+    let text = read_text(path, LARGEST_SETTINGS)?;
+    let table = FileFormat::Toml.parse(None, &text).map_err(|cause| {
+        let cause = cause.downcast_ref().map_or_else(|| cause.to_string(), |cause| without_excerpt(cause, &text));
+        syntax_error(path, "TOML", &cause, &text)
+    })?;
+    config::Value::new(None, table)
+        .try_deserialize()
+        .map_err(|cause| Error::setting(&path.display().to_string(), cause))
 }
 
 /// In settings, null means "not given".
@@ -73,10 +79,12 @@ fn syntax_error(path: &Path, format: &str, cause: &str, text: &str) -> Error {
     Error::setting(&path.display().to_string(), format_args!("is not valid {format}: {cause}{hint}"))
 }
 
-/// The parser quotes the line at fault, which may hold a token.
-fn without_excerpt(message: &str) -> String {
-    let is_excerpt = |line: &&str| line.trim_start_matches(|c: char| c.is_ascii_digit() || c == ' ').starts_with('|');
-    message.lines().filter(|line| !is_excerpt(line)).collect::<Vec<_>>().join(": ").replace("TOML parse error ", "")
+/// The parser's own message quotes the line at fault, which may hold a token.
+fn without_excerpt(error: &toml::de::Error, text: &str) -> String {
+    let Some(before) = error.span().and_then(|span| text.get(..span.start)) else { return error.message().into() };
+    let line = before.split('\n').count();
+    let column = before.chars().rev().take_while(|c| *c != '\n').count() + 1;
+    format!("at line {line}, column {column}: {}", error.message())
 }
 
 /// JSON in which a key that is given twice is an error, not a silent choice.

@@ -1,22 +1,13 @@
-//! Lays variables and flags over the file.
+//! Lays the variables over the file, and the flags over both.
 
 use std::env::VarError;
 
-use serde_json::Value;
+use config::{Config, ConfigError};
+use serde::Deserialize;
+use serde_json::{Map, Value};
 
-use crate::model::{Error, Result};
-
-/// Only these are looked up, so an unknown variable, such as Kubernetes' `SHARDMUX_PORT`, is no error.
-const KEYS: &str = "state drain_timeout subtask.index subtask.parallelism \
-    source.streams source.from source.assigner source.lineage source.consumer source.role_arn source.poll_interval \
-    source.max_records source.discovery_interval source.request_timeout source.max_buffer source.on_data_loss \
-    source.out_of_range watermarks.interval watermarks.timestamp watermarks.out_of_orderness watermarks.max_future \
-    watermarks.idle_after watermarks.max_lookahead snapshots.interval snapshots.max_age \
-    dmux.size dmux.distributor_type dmux.source_queue_size dmux.sink_queue_size dmux.batch_size dmux.batch_linger \
-    dmux.version dmux.sideline.retries dmux.sideline.sidelineResponseCodes dmux.sideline.max_keys \
-    dmux.sideline.consumerGroupName dmux.sideline.clusterName dmux.sideline.type dmux.sideline.sidelineMeta \
-    sink.type sink.path sink.endpoint sink.method sink.timeout sink.retry_interval sink.headers \
-    sink.nonRetriableHttpStatusCodes sink.format sink.events_endpoint admin.listen admin.token";
+use crate::model::schema::Schema;
+use crate::model::{Error, ErrorKind, Result};
 
 #[derive(Debug, Default)]
 pub(in crate::app) struct Flags(Vec<(&'static str, Value)>);
@@ -50,29 +41,38 @@ impl Flags {
     }
 }
 
-pub(super) fn overlay(tree: &mut Value, flags: Flags) -> Result<()> {
-    for key in KEYS.split_whitespace() {
+pub(super) fn layered(schema: &Schema, file: Map<String, Value>, flags: Flags) -> Result<Map<String, Value>> {
+    schema.check("", &file)?;
+    let flags = flags.0.into_iter().map(|(key, value)| (key.to_owned(), value));
+    let overrides = variables(schema)?.into_iter().chain(flags);
+    merge(file, overrides).map_err(|cause| Error::new(ErrorKind::Settings, cause))
+}
+
+fn merge(
+    file: Map<String, Value>,
+    overrides: impl Iterator<Item = (String, Value)>,
+) -> Result<Map<String, Value>, ConfigError> {
+    let convert = |value: Value| config::Value::deserialize(value).map_err(|cause| ConfigError::Foreign(cause.into()));
+    let mut layers = Config::builder();
+    for (key, value) in file {
+        layers = layers.set_default(key, convert(value)?)?;
+    }
+    for (key, value) in overrides {
+        layers = layers.set_override(key, convert(value)?)?;
+    }
+    layers.build()?.try_deserialize()
+}
+
+/// Only the variables of known keys are looked up, so another, such as Kubernetes' `SHARDMUX_PORT`, is no error.
+fn variables(schema: &Schema) -> Result<Vec<(String, Value)>> {
+    let mut given = Vec::new();
+    for key in schema.leaves() {
         let name = format!("SHARDMUX_{}", key.replace('.', "__").to_uppercase());
         match std::env::var(&name) {
-            Ok(text) if !text.is_empty() => set(tree, key, text.into())?,
-            Err(VarError::NotUnicode(_)) => return Err(Error::setting(key, format_args!("{name} is not UTF-8 text"))),
+            Ok(text) if !text.is_empty() => given.push((key, text.into())),
+            Err(VarError::NotUnicode(_)) => return Err(Error::setting(&key, format_args!("{name} is not UTF-8 text"))),
             Ok(_) | Err(VarError::NotPresent) => {}
         }
     }
-    flags.0.into_iter().try_for_each(|(key, value)| set(tree, key, value))
-}
-
-fn set(tree: &mut Value, key: &str, value: Value) -> Result<()> {
-    let mut place = tree;
-    for step in key.split('.') {
-        if !place.is_object() && !place.is_null() {
-            return Err(Error::setting(
-                key.rsplit_once('.').map_or(key, |(table, _)| table),
-                "must be a table of settings",
-            ));
-        }
-        place = &mut place[step];
-    }
-    *place = value;
-    Ok(())
+    Ok(given)
 }

@@ -14,10 +14,9 @@ pub(super) use self::layers::Flags;
 use crate::dmux::DmuxSettings;
 use crate::fetcher::{SnapshotSettings, SourceSettings, WatermarkSettings};
 use crate::model::lenient::{self, Scalar};
+use crate::model::schema::Schema;
 use crate::model::{Error, ErrorKind, Result, Subtask, duration};
-use crate::sinks::{SinkSettings, SinkType};
-
-const HTTP_WORKERS: usize = 32;
+use crate::sinks::SinkSettings;
 
 /// Not `Debug`, since it holds secrets.
 #[derive(Deserialize)]
@@ -31,6 +30,8 @@ pub(super) struct Settings {
     pub watermarks: WatermarkSettings,
     pub snapshots: SnapshotSettings,
     pub dmux: DmuxSettings,
+    /// Its keys are those of all sinks, so it is read apart.
+    #[serde(skip)]
     pub sink: SinkSettings,
     admin: AdminSettings,
 }
@@ -68,21 +69,21 @@ struct AdminSettings {
 
 impl Settings {
     pub fn load(file: Option<&Path>, flags: Flags) -> Result<Self> {
-        let mut tree = file.map_or_else(|| Ok(serde_json::json!({})), file::read_tree)?;
-        layers::overlay(&mut tree, flags)?;
-        let mut settings: Self = serde_path_to_error::deserialize(&tree).map_err(|error| {
-            let problem = error.inner().to_string().replace("unknown field", "unknown key");
-            let is_table = problem.contains("expected struct");
-            Error::setting(&error.path().to_string(), if is_table { "must be a table of settings" } else { &problem })
-        })?;
-        if tree["dmux"]["size"].is_null() && settings.sink.sink_type() == SinkType::Http {
-            settings.dmux.size = HTTP_WORKERS;
+        let schema = Schema::of::<Self>().with_table("sink", SinkSettings::schema());
+        let file = file.map(file::read_table).transpose()?.unwrap_or_default();
+        let mut tree = layers::layered(&schema, file, flags)?;
+        let sink = tree.remove("sink");
+        let has_size = tree.get("dmux").is_some_and(|dmux| dmux.get("size").is_some());
+        let mut settings: Self = lenient::read_table("", &tree.into())?;
+        settings.sink = sink.as_ref().map(SinkSettings::read).transpose()?.unwrap_or_default();
+        if !has_size {
+            settings.dmux.size = settings.sink.usual_workers();
         }
         settings.dmux = settings.dmux.checked()?;
         settings.source.check()?;
         settings.watermarks.check()?;
         settings.snapshots.check()?;
-        settings.sink.check()?;
+
         duration::require_period("drain_timeout", settings.drain_timeout)?;
         Subtask::new(0, settings.parallelism())?;
         Ok(settings)

@@ -10,7 +10,7 @@ const SMALLEST_SHARE: f64 = 1.0 / 32.0;
 const RECOVERY_PER_POLL: f64 = 0.02;
 
 #[derive(Debug)]
-pub(super) struct Pacer {
+pub(crate) struct Pacer {
     interval: Duration,
     max_records: usize,
     /// Halved by throttling and regained slowly, which leaves a neighbouring consumer its part.

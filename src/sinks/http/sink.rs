@@ -2,6 +2,7 @@
 
 use std::hash::BuildHasher;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use aws_smithy_types::date_time::{DateTime, Format};
@@ -15,11 +16,13 @@ use hyper_util::rt::{TokioExecutor, TokioTimer};
 use tokio::time::timeout;
 
 use super::request::Encoding;
-use super::{Endpoint, SinkFormat, SinkSettings};
+use super::settings::{RetryWaits, SinkFormat};
+use super::{Endpoint, HttpSettings};
 use crate::aws::transport::{Connector, connector, tls_config};
 use crate::codec::lines::event_line;
 use crate::dmux::{DmuxSettings, Failure, Sink};
 use crate::model::{Event, Record, Result, backoff, chain, duration, time};
+use crate::rules::Pricing;
 
 /// A reply's body is read only so that its connection can be used again.
 const LARGEST_REPLY: usize = 64 << 10;
@@ -34,8 +37,8 @@ const SUBSEQUENCE: HeaderName = HeaderName::from_static("x-kinesis-subsequence-n
 #[derive(Clone)]
 pub(crate) struct HttpSink {
     target: Arc<Target>,
-    /// For events; a record brings its own.
-    pub generation: u64,
+    /// The job's generation, for events. A record brings its stream's.
+    pub generation: Arc<AtomicU64>,
 }
 
 struct Target {
@@ -46,13 +49,13 @@ struct Target {
     method: Method,
     headers: HeaderMap,
     timeout: Duration,
-    retry_waits: (Duration, Duration),
+    retry_waits: RetryWaits,
     acknowledging: Vec<u16>,
     parking: Vec<u16>,
 }
 
 impl HttpSink {
-    pub fn new(settings: &SinkSettings, dmux: &DmuxSettings) -> Result<Self> {
+    pub fn new(settings: &HttpSettings, dmux: &DmuxSettings) -> Result<Self> {
         let endpoint = settings.endpoint()?;
         let events_endpoint = settings.events_endpoint()?;
         let tls =
@@ -81,16 +84,16 @@ impl HttpSink {
             encoding,
             headers,
         };
-        Ok(Self { target: Arc::new(target), generation: 0 })
+        Ok(Self { target: Arc::new(target), generation: Arc::default() })
     }
 
-    /// The copies of a record's data that a request holds.
-    pub fn copies(&self) -> usize {
-        match self.target.encoding {
+    /// What a record takes of the budget, with the copies that a request makes of it.
+    pub fn pricing(&self) -> Pricing {
+        Pricing::BY_KEY.with_copies(match self.target.encoding {
             Encoding::Single => 0,
             Encoding::Batch | Encoding::BatchV2 => 1,
             Encoding::Json => 2,
-        }
+        })
     }
 }
 
@@ -162,7 +165,8 @@ impl Sink<Record> for HttpSink {
 
     async fn event(&mut self, event: &Event) -> Result<(), Failure> {
         let Some(endpoint) = &self.target.events_endpoint else { return Ok(()) };
-        let mut request = self.target.request(endpoint, endpoint.url(), event_line(event).into(), self.generation)?;
+        let mut request =
+            self.target.request(endpoint, endpoint.url(), event_line(event).into(), self.generation.load(Relaxed))?;
         *request.method_mut() = Method::POST;
         request.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
         self.target.send(request).await
@@ -179,6 +183,6 @@ impl Sink<Record> for HttpSink {
     }
 
     fn retry_delay(&self, failures: u32) -> Duration {
-        backoff::delay(self.target.retry_waits.0, self.target.retry_waits.1, failures)
+        backoff::delay(self.target.retry_waits.first, self.target.retry_waits.longest, failures)
     }
 }

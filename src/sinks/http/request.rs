@@ -110,10 +110,3 @@ impl Encoding {
         body.max(label as f32 / LONGEST_URL.saturating_sub(base).max(1) as f32)
     }
 }
-
-impl Endpoint {
-    pub(super) fn url(&self) -> String {
-        let query = self.query.as_ref().map_or_else(String::new, |query| format!("?{query}"));
-        format!("{}{}{query}", self.origin, self.path)
-    }
-}

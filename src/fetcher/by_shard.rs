@@ -1,0 +1,208 @@
+//! Runs a [`ShardSink`] on the Dmux stage. Each shard is one key there, so its steps keep their order.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+
+use super::control::Control;
+use super::diversion::Diversion;
+use super::feed::ShardNews;
+use super::shard_sink::{OpenShard, ShardOutlet, ShardSink, Slice};
+use super::shard_table::ShardTable;
+use super::source::Fetcher;
+use crate::dmux::{
+    BatchId, Custody, CustodyHandle, Dmux, DmuxHandle, Failure, Flow, Item, Recall, Sideline, Sink, Source,
+};
+use crate::model::time::Moment;
+use crate::model::{Closing, Error, ErrorKind, Event, Life, Page, Record, Result};
+
+/// What a record's line takes beside its data.
+const LINE_BYTES: usize = 200;
+
+/// One call of the sink.
+struct Step {
+    life: Arc<Life>,
+    call: Call,
+}
+
+enum Call {
+    Open,
+    Take(Slice),
+    End,
+}
+
+impl Item for Step {
+    fn key(&self) -> Option<&str> {
+        Some(self.life.shard.id())
+    }
+
+    fn scope(&self) -> &str {
+        self.life.shard.stream()
+    }
+}
+
+impl Fetcher {
+    /// Starts a stage that gives each shard to `sink`. Call it before a subtask starts.
+    ///
+    /// A shard sink refuses no single record, so `sideline` only gets the records of keys that are parked already.
+    pub(crate) fn connect_by_shard<K: ShardSink>(
+        self,
+        dmux: Dmux,
+        sink: K,
+        sideline: Option<impl Sideline<Record>>,
+    ) -> Result<DmuxHandle> {
+        let shards = Arc::new(OpenShards { sink: sink.clone(), open: Mutex::default() });
+        self.process().outlet.get_or_init(|| shards.clone());
+        let table = self.process().shards.clone();
+        let diversion = sideline.map(|sideline| Arc::new(Diversion::new(Arc::new(sideline), dmux.stats())));
+        let steps = Steps { fetcher: self, slice_bytes: sink.slice_bytes(), workers: dmux.size() };
+        dmux.one_by_one().connect(steps, Worker { sink, shards, table, diversion })
+    }
+}
+
+/// The fetcher as a source of steps.
+struct Steps {
+    fetcher: Fetcher,
+    slice_bytes: usize,
+    workers: usize,
+}
+
+impl Steps {
+    fn slices(&self, page: &Arc<Page>) -> Vec<Step> {
+        let mut steps = Vec::new();
+        let mut start = 0;
+        let mut bytes = 0;
+        for (index, entry) in page.records.entries.iter().enumerate() {
+            bytes += LINE_BYTES + page.records.data(entry).len();
+            if bytes >= self.slice_bytes || index + 1 == page.records.len() {
+                let slice = Slice { page: page.clone(), indexes: start..index + 1, parked: Vec::new() };
+                steps.push(Step { life: page.life.clone(), call: Call::Take(slice) });
+                start = index + 1;
+                bytes = 0;
+            }
+        }
+        steps
+    }
+}
+
+impl Source for Steps {
+    type Item = Step;
+
+    async fn emit_batch(&self, _id: BatchId) -> Result<Option<Vec<Step>>> {
+        Ok(Some(match self.fetcher.feed.next().await {
+            ShardNews::Opened(life) => vec![Step { life, call: Call::Open }],
+            ShardNews::Page(fetched) => self.slices(&fetched.page),
+            ShardNews::Ended(life) => vec![Step { life, call: Call::End }],
+        }))
+    }
+
+    fn settled(&self, steps: &[Step]) {
+        let table = &self.fetcher.process().shards;
+        for Step { life, call } in steps {
+            match call {
+                Call::Open => {}
+                Call::Take(slice) => {
+                    let next_offset = slice.page.first_offset + slice.indexes.end as u64;
+                    table.settle(life, |ledger, watermark| ledger.take_until(next_offset, watermark));
+                }
+                Call::End => drop(table.update(life, |state| state.is_open_in_sink = false)),
+            }
+        }
+    }
+
+    fn paused(&self, is_paused: bool) {
+        self.fetcher.paused(is_paused);
+    }
+
+    /// Further pages wait in the feed, where they hold their shard's next read back.
+    fn max_pending(&self) -> usize {
+        self.workers + 1
+    }
+
+    async fn next_event(&self) -> Option<Event> {
+        self.fetcher.next_event().await
+    }
+
+    async fn next_flow(&self, current: Flow) -> Result<Flow> {
+        self.fetcher.next_flow(current).await
+    }
+
+    fn custody(&self) -> Option<CustodyHandle<Step>> {
+        Some(CustodyHandle(Arc::new(self.fetcher.process().control.clone())))
+    }
+
+    async fn close(&self) -> Result<()> {
+        self.fetcher.close().await
+    }
+}
+
+#[async_trait]
+impl Custody<Step> for Control {
+    fn life_of(&self, step: &Step) -> Arc<Life> {
+        step.life.clone()
+    }
+
+    async fn next_recall(&self) -> Recall {
+        Control::next_recall(self).await
+    }
+}
+
+/// What the sink keeps for each open shard, by its life.
+struct OpenShards<K: ShardSink> {
+    sink: K,
+    open: Mutex<BTreeMap<Moment, Arc<tokio::sync::Mutex<K::Shard>>>>,
+}
+
+#[async_trait]
+impl<K: ShardSink> ShardOutlet for OpenShards<K> {
+    async fn make_durable(&self) -> Result<()> {
+        self.sink.make_durable().await
+    }
+
+    async fn break_off(&self, life: &Life, why: Closing) -> Result<()> {
+        let Some(shard) = self.open.lock().remove(&life.opened) else { return Ok(()) };
+        let closed = self.sink.clone().close(&mut *shard.lock().await, why).await;
+        closed.map_err(|failure| Error::new(ErrorKind::Sink, failure))
+    }
+}
+
+/// The shard sink as a sink of steps.
+#[derive(Clone)]
+struct Worker<K: ShardSink> {
+    sink: K,
+    shards: Arc<OpenShards<K>>,
+    table: Arc<ShardTable>,
+    diversion: Option<Arc<Diversion>>,
+}
+
+impl<K: ShardSink> Sink<Step> for Worker<K> {
+    async fn consume(&mut self, Step { life, call }: &Step) -> Result<(), Failure> {
+        let shard = self.shards.open.lock().get(&life.opened).cloned();
+        match (call, shard) {
+            (Call::Open, _) => {
+                let shard = self.sink.open(OpenShard { life: life.clone(), table: self.table.clone() }).await?;
+                self.shards.open.lock().insert(life.opened, Arc::new(shard.into()));
+            }
+            (Call::Take(slice), Some(shard)) => {
+                let mut slice = slice.clone();
+                if let Some(diversion) = &self.diversion {
+                    slice.parked = diversion.park_followers(&slice).await.map_err(Failure::fatal)?;
+                }
+                self.sink.take(&mut *shard.lock().await, &slice).await?;
+            }
+            (Call::End, Some(shard)) => {
+                self.sink.close(&mut *shard.lock().await, Closing::Ended).await?;
+                self.shards.open.lock().remove(&life.opened);
+            }
+            // The shard was revoked while this step was on its way.
+            (_, None) => {}
+        }
+        Ok(())
+    }
+
+    async fn event(&mut self, event: &Event) -> Result<(), Failure> {
+        self.sink.event(event).await
+    }
+}

@@ -1,0 +1,148 @@
+//! What the subtasks of a process and its one consumer tell each other: when to stop, when to hold, and the events.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use tokio::sync::oneshot;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::dmux::{Flow, Recall};
+use crate::model::{Error, Event, Result, Watched};
+
+/// It only moves forward.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Phase {
+    #[default]
+    Running,
+    /// Nothing more is read; the consumer finishes what it has.
+    Stopping,
+    /// The consumer is done, and the last snapshots are due.
+    Closing,
+    Closed,
+}
+
+#[derive(Debug, Default)]
+struct State {
+    phase: Phase,
+    first_error: Option<Error>,
+    holds: usize,
+    is_paused: bool,
+    events: VecDeque<Event>,
+    recalls: VecDeque<Recall>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Control(Arc<Watched<State>>);
+
+/// No delivery starts while one exists.
+#[derive(Debug)]
+pub(crate) struct Hold(Control);
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        self.0.0.update(|state| state.holds -= 1);
+    }
+}
+
+impl Control {
+    pub fn phase(&self) -> Phase {
+        self.0.read(|state| state.phase)
+    }
+
+    pub fn advance_to(&self, phase: Phase) {
+        self.0.update(|state| state.phase = state.phase.max(phase));
+    }
+
+    pub async fn reached(&self, phase: Phase) {
+        self.0.until(|state| (state.phase >= phase).then_some(())).await;
+    }
+
+    /// The first error stops everything, and is the one reported.
+    pub fn fail(&self, error: Error) {
+        self.0.update(|state| {
+            if state.phase < Phase::Closed {
+                state.first_error.get_or_insert(error);
+                state.phase = state.phase.max(Phase::Stopping);
+            }
+        });
+    }
+
+    /// Runs `task` until it ends or the returned future is dropped. Its error or panic stops everything.
+    pub fn supervise<F>(&self, name: &'static str, task: F) -> impl Future<Output = ()> + use<F>
+    where
+        F: Future<Output = Result<()>> + Send + 'static,
+    {
+        let control = self.clone();
+        let task = AbortOnDropHandle::new(tokio::spawn(task));
+        async move {
+            if let Err(error) = task.await.unwrap_or_else(|cause| Err(Error::panicked(name, cause))) {
+                control.fail(error);
+            }
+        }
+    }
+
+    /// Waits until all is closed.
+    pub async fn outcome(&self) -> Result<()> {
+        self.reached(Phase::Closed).await;
+        self.0.read(|state| state.first_error.clone()).map_or(Ok(()), Err)
+    }
+
+    pub fn hold(&self) -> Hold {
+        self.0.update(|state| state.holds += 1);
+        Hold(self.clone())
+    }
+
+    pub async fn unheld(&self) {
+        self.0.until(|state| (state.holds == 0).then_some(())).await;
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.0.read(|state| state.is_paused)
+    }
+
+    pub fn set_paused(&self, is_paused: bool) {
+        self.0.update(|state| state.is_paused = is_paused);
+    }
+
+    /// Waits until the stage should do other than `current`.
+    pub async fn next_flow(&self, current: Flow) -> Result<Flow> {
+        let changed = |state: &mut State| {
+            let flow = match (&state.first_error, state.phase, state.holds) {
+                (Some(error), ..) => return Some(Err(error.clone())),
+                (None, Phase::Running, 0) => Flow::Run,
+                (None, Phase::Running, _) => Flow::Hold,
+                (None, ..) => Flow::Stop,
+            };
+            (flow != current).then_some(Ok(flow))
+        };
+        self.0.until(changed).await
+    }
+
+    /// An event that still waits is outdated by a newer one of its kind and subtask.
+    pub fn emit(&self, event: Event) {
+        self.0.update(|state| {
+            state.events.retain(|waiting| !event.outdates(waiting));
+            state.events.push_back(event);
+        });
+    }
+
+    /// None once all is closed and every event is taken.
+    pub async fn next_event(&self) -> Option<Event> {
+        let next = |state: &mut State| match state.events.pop_front() {
+            None if state.phase < Phase::Closed => None,
+            event => Some(event),
+        };
+        self.0.until(next).await
+    }
+
+    /// Has the stage drop the records of withdrawn lives. The answer comes once none of them is in flight.
+    pub fn recall(&self) -> oneshot::Receiver<()> {
+        let (recall, answer) = oneshot::channel();
+        self.0.update(|state| state.recalls.push_back(recall));
+        answer
+    }
+
+    pub async fn next_recall(&self) -> Recall {
+        self.0.until(|state| state.recalls.pop_front()).await
+    }
+}

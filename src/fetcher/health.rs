@@ -1,0 +1,102 @@
+//! Each kind of trouble that the fetcher goes on from, with its log line and its metric in one place.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use crate::model::{Error, ErrorKind, LastError, Result, ShardKey, WarningLimit};
+use crate::rules::{Loss, OnDataLoss};
+use crate::stream::ReadError;
+
+#[derive(Debug, Default)]
+pub(crate) struct Counters {
+    pub without_time: AtomicU64,
+    pub in_future: AtomicU64,
+    pub malformed: AtomicU64,
+    pub out_of_range: AtomicU64,
+    pub possible_loss: AtomicU64,
+    pub read_errors: AtomicU64,
+    pub snapshot_errors: AtomicU64,
+}
+
+/// What can be amiss with a record that is handled all the same.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Oddity {
+    MalformedAggregate,
+    OutOfRange,
+    WithoutTime,
+    InFuture,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Health {
+    pub counters: Counters,
+    pub last_error: LastError,
+    listing_warnings: WarningLimit,
+    read_warnings: WarningLimit,
+    throttle_warnings: WarningLimit,
+    data_warnings: WarningLimit,
+    store_warnings: WarningLimit,
+}
+
+impl Health {
+    fn warn(&self, limit: &WarningLimit, problem: String) {
+        limit.warn(format_args!("{problem}"));
+        self.last_error.set(problem);
+    }
+
+    pub(super) fn listing_failed(&self, error: &Error) {
+        self.warn(&self.listing_warnings, format!("{error}; trying again"));
+    }
+
+    pub(super) fn read_failed(&self, shard: &ShardKey, error: &ReadError) {
+        self.counters.read_errors.fetch_add(1, Relaxed);
+        self.warn(&self.read_warnings, format!("cannot read {shard} for now: {error}; trying again"));
+    }
+
+    pub(super) fn throttled(&self, shard: &ShardKey, error: &ReadError) {
+        self.warn(&self.throttle_warnings, format!("{shard} is throttled, and is read more slowly: {error}"));
+    }
+
+    pub(super) fn write_failed(&self, error: &Error) {
+        self.counters.snapshot_errors.fetch_add(1, Relaxed);
+        self.warn(&self.store_warnings, format!("the snapshot is not stored: {error}"));
+    }
+
+    pub(super) fn load_failed(&self, error: &Error) {
+        self.warn(&self.store_warnings, format!("the other subtasks' snapshots cannot be read: {error}"));
+    }
+
+    pub(super) fn odd_records(&self, shard: &ShardKey, oddity: Oddity, count: u64) {
+        if count == 0 {
+            return;
+        }
+        let (counter, words) = match oddity {
+            Oddity::MalformedAggregate => {
+                (&self.counters.malformed, "look like KPL aggregates but are malformed, and are delivered whole")
+            }
+            Oddity::OutOfRange => (
+                &self.counters.out_of_range,
+                "are dropped, since their aggregate has a key of another shard (source.out_of_range)",
+            ),
+            Oddity::WithoutTime => (
+                &self.counters.without_time,
+                "have no usable event time (watermarks.timestamp), and take their arrival time",
+            ),
+            Oddity::InFuture => (&self.counters.in_future, "have an event time beyond watermarks.max_future"),
+        };
+        counter.fetch_add(count, Relaxed);
+        self.data_warnings.warn(format_args!("{count} records of {shard} {words}"));
+    }
+
+    /// An error, unless `policy` says to go on.
+    pub(super) fn report_loss(&self, loss: &Loss, policy: OnDataLoss) -> Result<()> {
+        if policy == OnDataLoss::Fail {
+            let advice =
+                "set source.on_data_loss = \"continue\" to go on with what is left, or run `shardmux state reset`";
+            return Err(Error::new(ErrorKind::DataLoss, format_args!("{loss}; {advice}")));
+        }
+        self.counters.possible_loss.fetch_add(1, Relaxed);
+        tracing::warn!("{loss}; going on, since source.on_data_loss is \"continue\"");
+        self.last_error.set(loss.to_string());
+        Ok(())
+    }
+}

@@ -1,0 +1,201 @@
+//! Starts subtasks in a process. The order of a start: list, claim, restore, fix where each stream starts, then read.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep};
+
+use super::WatermarkTracker;
+use super::control::Phase;
+use super::coordinator::Coordinator;
+use super::feed::FeedSender;
+use super::process::Process;
+use super::readers::Readers;
+use super::saver::Saver;
+use super::stamper::Hooks;
+use super::subtask::SubtaskHandle;
+use super::timekeeper::Timekeeper;
+use super::tracker::track;
+use super::viewer::Viewer;
+use crate::model::{Error, ErrorKind, Generation, Result, Snapshot, StreamStart, Subtask, backoff, time};
+use crate::rules::{Listed, Ownership, Policy, Steadiness, View};
+use crate::state::{Loader, Writer};
+
+/// A store that fails at the start is more likely mistyped than down.
+const STORE_PATIENCE: Duration = Duration::from_secs(3);
+
+/// While it lives the streams are listed. Dropping it closes the process, so it must outlive its subtasks.
+pub(crate) struct Launcher<T = ()> {
+    process: Arc<Process>,
+    policy: Policy,
+    hooks: Arc<Hooks<T>>,
+    feed: FeedSender<T>,
+    /// The caller's own, which goes to the first subtask.
+    tracker: Mutex<Option<Box<dyn WatermarkTracker>>>,
+    _discovery: JoinSet<()>,
+}
+
+/// A subtask that has restored, and reads once it is run.
+pub(crate) struct Launched<T = ()> {
+    coordinator: Coordinator<T>,
+    handle: Arc<SubtaskHandle>,
+    tracker: Option<Box<dyn WatermarkTracker>>,
+}
+
+impl<T: Send + 'static> Launcher<T> {
+    pub(super) fn new(
+        process: Arc<Process>,
+        policy: Policy,
+        hooks: Hooks<T>,
+        feed: FeedSender<T>,
+        tracker: Option<Box<dyn WatermarkTracker>>,
+    ) -> Self {
+        let mut discovery = JoinSet::new();
+        for stream in process.streams.ids() {
+            let lister = process.clone();
+            let discover = async move {
+                let interval = lister.settings.source.discovery_interval;
+                tokio::select! {
+                    biased;
+                    () = lister.control.reached(Phase::Stopping) => Ok(()),
+                    error = lister.streams.discover(stream, interval, &lister.health) => Err(error),
+                }
+            };
+            discovery.spawn(process.control.supervise("discovery", discover));
+        }
+        Self { process, policy, hooks: Arc::new(hooks), feed, tracker: Mutex::new(tracker), _discovery: discovery }
+    }
+
+    /// Takes `subtask` over, and runs it as the only one of the process.
+    pub async fn run_fixed(self, subtask: Subtask) -> Result<()> {
+        let launched = self.take_over(subtask).await?;
+        let run = self.process.control.supervise("the fetcher", launched.run(std::future::pending()));
+        tokio::spawn(async move {
+            run.await;
+            drop(self);
+        });
+        Ok(())
+    }
+
+    /// Claims the index of `subtask`, whoever has it, and restores.
+    pub async fn take_over(&self, subtask: Subtask) -> Result<Launched<T>> {
+        // A start in the future is refused before anything is written.
+        for listed in self.process.streams.listings() {
+            self.propose_start(&listed)?;
+        }
+        let me = self.first_snapshot(subtask);
+        let (writer, claim) = patiently(|| Writer::claim(&self.process.store, me.clone())).await?;
+        self.restore(writer, claim).await
+    }
+
+    fn first_snapshot(&self, subtask: Subtask) -> Snapshot {
+        Snapshot {
+            assigner: self.policy.assigner.name().into(),
+            interval_ms: time::millis(self.process.settings.snapshots.interval),
+            stopped: false,
+            ..Snapshot::empty(subtask, self.process.streams.clock.now())
+        }
+    }
+
+    async fn restore(&self, writer: Writer, mut claim: Snapshot) -> Result<Launched<T>> {
+        let process = &self.process;
+        let listings = process.streams.listings();
+        let asked = process.streams.clock.for_rules();
+        let load = || async {
+            let mut loader = Loader::new(&process.store);
+            loader.load().await.map(|state| (loader, state))
+        };
+        let (loader, state) = patiently(load).await?;
+        if claim.generation != state.generation() {
+            claim.generation = state.generation();
+            claim.watermark = None;
+            claim.shards.clear();
+        }
+        let mut starts = Vec::new();
+        for listed in &listings {
+            starts.push(self.fix_start(&state.origin, listed).await?);
+        }
+
+        let (sender, messages) = mpsc::unbounded_channel();
+        let handle = Arc::new(SubtaskHandle::new(&claim, sender));
+        let view = View { state, asked, steadiness: Steadiness::SinceStart(Duration::ZERO) };
+        let coordinator = Coordinator {
+            ownership: Ownership::new(self.policy.clone(), claim, &listings, starts, view)?,
+            readers: Readers::new(process.clone(), handle.clone(), self.feed.clone(), self.hooks.clone()),
+            saver: Saver::new(process.clone(), handle.clone(), writer),
+            viewer: Viewer::new(process.clone(), handle.generation, loader),
+            timekeeper: Timekeeper::new(process.clone(), handle.clone()),
+            process: process.clone(),
+            is_reading: true,
+            messages,
+            listings,
+        };
+        Ok(Launched { coordinator, handle, tracker: self.tracker.lock().take() })
+    }
+
+    fn propose_start(&self, listed: &Listed) -> Result<StreamStart> {
+        let from = self.process.settings.source.from;
+        let oldest = StreamStart::oldest(&listed.stream, listed.time, listed.created);
+        let start = oldest.moved_to(from, listed.topology.shards());
+        Ok(StreamStart {
+            from: Some(from.to_string()),
+            ..start.map_err(|problem| Error::setting("source.from", problem))?
+        })
+    }
+
+    async fn fix_start(&self, origin: &Generation, listed: &Listed) -> Result<StreamStart> {
+        let proposal = self.propose_start(listed)?;
+        let start = patiently(|| self.process.store.fix_start(origin, &proposal)).await?;
+        if let Some(fixed) = start.from.as_ref().filter(|_| start.from != proposal.from) {
+            let from = self.process.settings.source.from;
+            let began = format!("this job began stream {:?} from {}", start.stream, fixed.escape_debug());
+            tracing::warn!(
+                "source.from is {from}, but {began} and goes on from its snapshots; `shardmux state reset` moves it"
+            );
+        }
+        Ok(start)
+    }
+}
+
+impl<T> Drop for Launcher<T> {
+    fn drop(&mut self) {
+        self.process.control.advance_to(Phase::Closed);
+    }
+}
+
+impl<T: Send + 'static> Launched<T> {
+    /// Enters the subtask among those of the process at once. The future is [`Coordinator::run`].
+    pub fn run<R: Future<Output = Duration>>(self, release: R) -> impl Future<Output = Result<()>> + use<T, R> {
+        let Self { coordinator, handle, tracker } = self;
+        let process = coordinator.process.clone();
+        process.generation.store(handle.generation, std::sync::atomic::Ordering::Relaxed);
+        process.subtasks.lock().insert(handle.subtask.index, handle.clone());
+        async move {
+            let mut alignment = JoinSet::new();
+            if process.settings.watermarks.max_lookahead.is_some() {
+                alignment
+                    .spawn(process.control.supervise("alignment", track(tracker, process.clone(), handle.clone())));
+            }
+            let outcome = coordinator.run(release).await;
+            process.subtasks.lock().remove(&handle.subtask.index);
+            outcome
+        }
+    }
+}
+
+async fn patiently<R, F: Future<Output = Result<R>>>(call: impl Fn() -> F) -> Result<R> {
+    let began = Instant::now();
+    let mut failures = 0;
+    loop {
+        match call().await {
+            Err(error) if error.kind() == ErrorKind::Store && began.elapsed() < STORE_PATIENCE => {
+                failures += 1;
+                sleep(backoff::delay(backoff::FIRST, STORE_PATIENCE / 4, failures)).await;
+            }
+            outcome => return outcome,
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! Turns what a read gave into pages that fit the budget, enters them in the ledger, and hands them to the consumer.
+
+use std::sync::Arc;
+
+use super::OutOfRange;
+use super::feed::{FeedSender, FetchedPage, ReadAhead, ShardNews};
+use super::health::Oddity;
+use super::leases::Lease;
+use super::stamper::{Hooks, Stamper};
+use super::unpacker::{Unpacked, Unpacker};
+use super::waits::{Seat, Turnstile};
+use crate::model::{Checkpoint, Page, RecordBuffer};
+use crate::rules::Memory;
+use crate::stream::ReadFrom;
+
+/// What the last read took of the budget. The next one leases as much beforehand.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct ReadCost {
+    pub total: usize,
+    /// None until a read has given records.
+    pub per_record: Option<usize>,
+}
+
+pub(super) struct Pager<T> {
+    seat: Seat,
+    feed: FeedSender<T>,
+    pub read_ahead: ReadAhead,
+    pub unpacker: Unpacker,
+    pub stamper: Stamper<T>,
+    pub last_cost: ReadCost,
+}
+
+impl<T: Send + 'static> Pager<T> {
+    pub fn new(seat: Seat, feed: FeedSender<T>, hooks: Arc<Hooks<T>>, checkpoint: &Checkpoint, from: ReadFrom) -> Self {
+        let settings = &seat.process.settings;
+        let shard = &seat.life.shard;
+        let keeps_keys_together = seat.process.streams.listing(seat.stream).keeps_keys_together;
+        let drops_foreign_keys = settings.source.out_of_range == OutOfRange::Drop && keeps_keys_together;
+        let required_range = shard.hash_range().filter(|_| drops_foreign_keys);
+        Self {
+            unpacker: Unpacker { from, last: checkpoint.position(), pricing: settings.pricing, required_range },
+            stamper: Stamper::new(hooks, shard, &settings.watermarks, checkpoint.watermark),
+            read_ahead: ReadAhead::default(),
+            last_cost: ReadCost::default(),
+            seat,
+            feed,
+        }
+    }
+
+    /// Hands `read` on, in as many pages as the budget makes of it. False if the rest had to go, and must be read again.
+    pub async fn hand_on(&mut self, mut read: RecordBuffer, mut lease: Lease, turnstile: &mut Turnstile) -> bool {
+        let count = read.len();
+        self.last_cost.total = 0;
+        while !read.is_empty() {
+            let unpacked = self.unpack(&mut read, &mut lease);
+            let next_cost = unpacked.next_cost;
+            self.last_cost.total += lease.bytes();
+            self.last_cost.per_record = Some(self.last_cost.total / (count - read.len()).max(1));
+            self.publish(unpacked, lease);
+            let Some(least) = next_cost else { break };
+            let Some(leftover) = self.wait_with_leftover(read, least, turnstile).await else {
+                self.last_cost.total = self.last_cost.total.max(least);
+                self.last_cost.per_record = self.last_cost.per_record.max(Some(least));
+                return false;
+            };
+            (read, lease) = leftover;
+        }
+        true
+    }
+
+    /// Takes what fits from the front of `read`, and sizes `lease` to it.
+    fn unpack(&mut self, read: &mut RecordBuffer, lease: &mut Lease) -> Unpacked {
+        let cost = self.unpacker.cost(read);
+        lease.grow(cost);
+        let unpacked = self.unpacker.take(read, cost, lease.bytes());
+        lease.shrink(self.unpacker.pricing.page(&unpacked.records));
+        unpacked
+    }
+
+    /// Keeps `rest` while it waits for `least` bytes, unless too many shards do that or the wait is long.
+    async fn wait_with_leftover(
+        &mut self,
+        rest: RecordBuffer,
+        least: usize,
+        turnstile: &mut Turnstile,
+    ) -> Option<(RecordBuffer, Lease)> {
+        let permit = self.seat.process.budget.permit_leftover(rest.memory())?;
+        let mut kept = Some((rest, permit));
+        let lease = turnstile.wait_for_budget(least, usize::MAX, || kept = None).await;
+        kept.map(|(rest, _permit)| (rest, lease))
+    }
+
+    fn publish(&mut self, unpacked: Unpacked, lease: Lease) {
+        let Unpacked { records, malformed, out_of_range, .. } = unpacked;
+        let length = records.len();
+        let next = self.seat.update(|state| (state.ledger.next_offset(), state.ledger.restored_in_next(length)));
+        let Some((first_offset, restored)) = next.filter(|_| length > 0) else { return };
+        let mut page = Page { life: self.seat.life.clone(), first_offset, records };
+        let stamped = self.stamper.stamp(&mut page, &restored);
+
+        let health = &self.seat.process.health;
+        let key = &self.seat.life.shard.key;
+        health.odd_records(key, Oddity::MalformedAggregate, malformed);
+        health.odd_records(key, Oddity::OutOfRange, out_of_range);
+        health.odd_records(key, Oddity::WithoutTime, stamped.without_time);
+        health.odd_records(key, Oddity::InFuture, stamped.in_future);
+
+        let page = Arc::new(page);
+        let queued = self.read_ahead.add(lease.bytes());
+        self.seat.update(|state| {
+            // The shard was given up as expired while this read ran.
+            if state.ledger.is_fetched_to_end {
+                return;
+            }
+            if stamped.has_time {
+                state.time.note_event_time();
+            }
+            state.totals.records += stamped.values.len() as u64;
+            state.totals.bytes += page.records.data_bytes() as u64;
+            state.ledger.fetched(page.clone(), lease);
+            if !stamped.values.is_empty() {
+                self.feed.send(ShardNews::Page(FetchedPage { page, values: stamped.values, _queued: queued })).ok();
+            }
+        });
+    }
+}
+
+/// Notes that a shard has no more records, once. News is sent under the shard's lock, so no page can follow it.
+pub(super) fn end_shard<T>(seat: &Seat, feed: &FeedSender<T>) {
+    seat.update(|state| {
+        if !std::mem::replace(&mut state.ledger.is_fetched_to_end, true) {
+            feed.send(ShardNews::Ended(seat.life.clone())).ok();
+        }
+    });
+}

@@ -1,0 +1,53 @@
+//! What belongs to the process, and is shared by however many subtasks it runs.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
+
+use super::control::Control;
+use super::discovery::Streams;
+use super::health::Health;
+use super::leases::SharedBudget;
+use super::shard_sink::ShardOutlet;
+use super::shard_table::ShardTable;
+use super::subtask::SubtaskHandle;
+use super::{SnapshotSettings, SourceSettings, WatermarkSettings};
+use crate::rules::Pricing;
+use crate::state::StateStore;
+
+/// Fixed from the start.
+#[derive(Debug)]
+pub(crate) struct FetcherSettings {
+    pub source: SourceSettings,
+    pub watermarks: WatermarkSettings,
+    pub snapshots: SnapshotSettings,
+    pub pricing: Pricing,
+    /// In a bounded run: what arrives after this time is not waited for.
+    pub goal: Option<i64>,
+}
+
+/// It only holds the parts together. Each has its own file, and none knows of the whole.
+pub(crate) struct Process {
+    pub settings: FetcherSettings,
+    pub store: StateStore,
+    pub streams: Streams,
+    pub budget: SharedBudget,
+    pub shards: Arc<ShardTable>,
+    pub control: Control,
+    pub health: Health,
+    /// The job's generation, as the subtask that started last found it.
+    pub generation: Arc<AtomicU64>,
+    /// The running subtasks, by index.
+    pub(super) subtasks: Mutex<BTreeMap<u32, Arc<SubtaskHandle>>>,
+    /// Set where the consumer is a shard sink.
+    pub(super) outlet: OnceLock<Arc<dyn ShardOutlet>>,
+}
+
+impl fmt::Debug for Process {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Process").field("store", &self.store).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,136 @@
+//! The shards that one subtask is reading: it opens their lives, runs their tasks, and closes them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use tokio::task::{AbortHandle, JoinSet};
+
+use super::feed::{FeedSender, ShardNews};
+use super::pager::end_shard;
+use super::process::Process;
+use super::shard_state::ShardState;
+use super::shard_task::ShardTask;
+use super::stamper::Hooks;
+use super::subtask::SubtaskHandle;
+use super::waits::Seat;
+use crate::model::time::Moment;
+use crate::model::{Closing, Error, Life, Result, ShardKey};
+use crate::rules::{Listed, Opening};
+
+/// Shards that open together make their first reads this far apart, so that their polls do not come in bursts.
+const STAGGER: Duration = Duration::from_millis(2);
+
+struct Reader {
+    seat: Seat,
+    task: Option<AbortHandle>,
+}
+
+pub(super) struct Readers<T> {
+    process: Arc<Process>,
+    subtask: Arc<SubtaskHandle>,
+    feed: FeedSender<T>,
+    hooks: Arc<Hooks<T>>,
+    open: BTreeMap<ShardKey, Reader>,
+    tasks: JoinSet<Result<()>>,
+}
+
+impl<T> Readers<T> {
+    pub fn new(process: Arc<Process>, subtask: Arc<SubtaskHandle>, feed: FeedSender<T>, hooks: Arc<Hooks<T>>) -> Self {
+        Self { process, subtask, feed, hooks, open: BTreeMap::new(), tasks: JoinSet::new() }
+    }
+
+    pub fn len(&self) -> usize {
+        self.open.len()
+    }
+
+    /// With `starts_tasks` false the shards are only entered, for a last snapshot to find.
+    pub fn open(&mut self, openings: Vec<Opening>, starts_tasks: bool)
+    where
+        T: Send + 'static,
+    {
+        let stagger = STAGGER.min(self.process.settings.source.poll_interval / openings.len().max(1) as u32);
+        for (opening, place) in openings.into_iter().zip(0..) {
+            let life = Arc::new(Life::new(opening.shard.clone(), opening.generation, Moment::now()));
+            let state =
+                ShardState::new(opening.checkpoint.clone(), starts_tasks && self.process.outlet.get().is_some());
+            self.process.shards.insert(&life, state, self.subtask.clone());
+
+            let stream = self.process.streams.id_of(life.shard.stream());
+            let seat = Seat { process: self.process.clone(), subtask: self.subtask.clone(), stream, life };
+            let task = starts_tasks.then(|| {
+                self.feed.send(ShardNews::Opened(seat.life.clone())).ok();
+                let task = ShardTask::new(seat.clone(), &opening, self.feed.clone(), self.hooks.clone());
+                self.tasks.spawn(task.run(stagger * place))
+            });
+            self.open.insert(opening.shard.key, Reader { seat, task });
+        }
+    }
+
+    /// Waits until a task fails. It is safe to cancel.
+    pub async fn next_error(&mut self) -> Error {
+        while let Some(ended) = self.tasks.join_next().await {
+            match ended {
+                Ok(Err(error)) => return error,
+                Err(cause) if cause.is_panic() => return Error::panicked("a task of the fetcher", cause),
+                Ok(Ok(())) | Err(_) => {}
+            }
+        }
+        std::future::pending().await
+    }
+
+    pub fn read<R>(&self, key: &ShardKey, look: impl FnOnce(&ShardState) -> R) -> Option<R> {
+        self.process.shards.read(&self.open.get(key)?.seat.life, look)
+    }
+
+    /// What `look` makes of each shard, in the order of their keys.
+    pub fn map<R>(&self, look: impl Fn(&ShardKey, &ShardState) -> R) -> impl Iterator<Item = R> {
+        let shards = &self.process.shards;
+        self.open.iter().filter_map(move |(key, reader)| shards.read(&reader.seat.life, |state| look(key, state)))
+    }
+
+    /// Holds a fresh listing's retention against each shard of its stream.
+    pub fn judge_retention(&self, listed: &Listed) {
+        for (_, reader) in self.open.iter().filter(|(key, _)| key.stream == listed.stream) {
+            reader.seat.update(|state| state.retention.judge(listed.time, listed.retention));
+        }
+    }
+
+    /// Ends a shard with what was fetched of it.
+    pub fn abandon(&self, key: &ShardKey) {
+        if let Some(reader) = self.open.get(key) {
+            reader.task.iter().for_each(AbortHandle::abort);
+            end_shard(&reader.seat, &self.feed);
+        }
+    }
+
+    /// Forgets a shard whose end is stored.
+    pub fn remove(&mut self, key: &ShardKey) {
+        if let Some(reader) = self.open.remove(key) {
+            self.process.shards.remove(&reader.seat.life);
+        }
+    }
+
+    pub fn stop_reading(&mut self) {
+        self.tasks.abort_all();
+    }
+
+    /// Lets no further record of these shards start on its way to the sink.
+    pub fn withdraw(&self) {
+        self.open.values().for_each(|reader| reader.seat.life.withdraw());
+    }
+
+    /// Tells a shard sink that the lives of these shards are over.
+    pub async fn break_off(&mut self, why: Closing) -> Result<()> {
+        self.tasks.shutdown().await;
+        let Some(outlet) = self.process.outlet.get() else { return Ok(()) };
+        join_all(self.open.values().map(|reader| outlet.break_off(&reader.seat.life, why))).await.into_iter().collect()
+    }
+}
+
+impl<T> Drop for Readers<T> {
+    fn drop(&mut self) {
+        self.open.values().for_each(|reader| self.process.shards.remove(&reader.seat.life));
+    }
+}

@@ -1,0 +1,91 @@
+//! Sinks that take one shard's records in order, see the shard open and close, and settle when they are ready.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use super::shard_table::ShardTable;
+use crate::dmux::Failure;
+use crate::model::{Closing, Event, Life, Page, RawRecord, Result, Shard};
+use crate::rules::Mark;
+
+/// Each worker has its own clone. The calls for one shard come one at a time: `open`, any `take`s, then `close`.
+///
+/// A call that fails is made again, unless the failure is fatal.
+pub(crate) trait ShardSink: Clone + Send + Sync + 'static {
+    /// What the sink keeps for each open shard.
+    type Shard: Send + 'static;
+
+    /// About how much one `take` is given, counted as lines. A stop waits for the calls in flight.
+    fn slice_bytes(&self) -> usize;
+
+    fn open(&mut self, shard: OpenShard) -> impl Future<Output = Result<Self::Shard, Failure>> + Send;
+
+    /// `Ok` frees the records' memory. They are settled only by [`OpenShard::settle_through`], now or later.
+    fn take(&mut self, shard: &mut Self::Shard, slice: &Slice) -> impl Future<Output = Result<(), Failure>> + Send;
+
+    /// The last chance to settle. A shard ends, and its children start, only once all of it is settled and this is done.
+    fn close(&mut self, _shard: &mut Self::Shard, _why: Closing) -> impl Future<Output = Result<(), Failure>> + Send {
+        async { Ok(()) }
+    }
+
+    /// As [`Sink::event`](crate::dmux::Sink::event).
+    fn event(&mut self, _event: &Event) -> impl Future<Output = Result<(), Failure>> + Send {
+        async { Ok(()) }
+    }
+
+    /// Makes all that is settled outlast a power cut. It is called before positions are stored.
+    fn make_durable(&self) -> impl Future<Output = Result<()>> + Send {
+        async { Ok(()) }
+    }
+}
+
+/// A sink's way back to the ledger of one shard.
+#[derive(Clone, Debug)]
+pub(crate) struct OpenShard {
+    pub life: Arc<Life>,
+    pub(super) table: Arc<ShardTable>,
+}
+
+impl OpenShard {
+    /// Lets the position pass all up to `mark`. After the shard's life it does nothing.
+    pub fn settle_through(&self, mark: &Mark) {
+        self.table.settle(&self.life, |ledger, watermark| ledger.settle_through(mark, watermark));
+    }
+}
+
+/// Neighbouring records of one page.
+#[derive(Clone, Debug)]
+pub(crate) struct Slice {
+    pub(super) page: Arc<Page>,
+    pub(super) indexes: Range<usize>,
+    /// The records that the sideline has, in ascending order.
+    pub(super) parked: Vec<usize>,
+}
+
+impl Slice {
+    pub fn shard(&self) -> &Shard {
+        &self.page.life.shard
+    }
+
+    /// The records to deliver. There may be none.
+    pub fn records(&self) -> impl Iterator<Item = RawRecord<'_>> {
+        let records = self.indexes.clone().map(|index| self.page.record(index));
+        records.filter(|record| !record.entry().is_dropped && self.parked.binary_search(&record.index).is_err())
+    }
+
+    /// Settling through it settles the whole slice.
+    pub fn end(&self) -> Mark {
+        Mark::after(self.page.record(self.indexes.end - 1))
+    }
+}
+
+/// What a coordinator needs of a connected [`ShardSink`].
+#[async_trait]
+pub(super) trait ShardOutlet: Send + Sync {
+    async fn make_durable(&self) -> Result<()>;
+
+    /// Closes a shard whose life breaks off. None of its records may be on their way through the stage.
+    async fn break_off(&self, life: &Life, why: Closing) -> Result<()>;
+}

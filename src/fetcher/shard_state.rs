@@ -1,0 +1,138 @@
+//! All that is known of one shard while it is read: its ledger, and what status and event time need.
+
+use std::time::Duration;
+
+use super::leases::Lease;
+use crate::model::{Activity, Checkpoint, Holding, Progress, Reason, time};
+use crate::rules::{Ledger, RetentionWatch, ShardTime};
+
+/// A shard whose oldest pending record is younger counts as caught up.
+const CAUGHT_UP: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Totals {
+    pub records: u64,
+    pub bytes: u64,
+    pub throttles: u64,
+}
+
+/// The oldest record that the sink has failed on.
+#[derive(Debug)]
+struct Stall {
+    offset: u64,
+    words: String,
+}
+
+/// What a shard's coordinator must hear of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Milestone {
+    /// The sink has taken all that a bounded run waits for.
+    Goal,
+    End,
+}
+
+#[derive(Debug)]
+pub(super) struct ShardState {
+    pub ledger: Ledger<Lease>,
+    pub time: ShardTime,
+    pub retention: RetentionWatch,
+    /// Why the shard's task is not reading, if it is not.
+    pub obstacle: Option<Activity>,
+    /// How far the last read was behind the shard's newest record.
+    pub read_lag: Option<Duration>,
+    pub is_fetched_to_goal: bool,
+    /// A shard sink has yet to close the shard. Until it has, the shard has not ended.
+    pub is_open_in_sink: bool,
+    pub totals: Totals,
+    stall: Option<Stall>,
+}
+
+/// One owned shard as it is now.
+#[derive(Clone, Debug)]
+pub(crate) struct ShardReport {
+    pub checkpoint: Checkpoint,
+    pub activity: Activity,
+    pub lag: Option<Duration>,
+    pub totals: Totals,
+    /// A bounded run need not wait for it.
+    pub is_done: bool,
+    pub retention: Option<Duration>,
+}
+
+impl ShardReport {
+    pub fn holding(&self) -> Holding {
+        Holding { activity: self.activity.clone(), lag_ms: self.lag.map(time::millis) }
+    }
+}
+
+impl ShardState {
+    pub fn new(checkpoint: Checkpoint, has_shard_sink: bool) -> Self {
+        Self {
+            retention: RetentionWatch::new(checkpoint.through),
+            ledger: Ledger::new(checkpoint),
+            time: ShardTime::default(),
+            obstacle: None,
+            read_lag: None,
+            is_fetched_to_goal: false,
+            is_open_in_sink: has_shard_sink,
+            totals: Totals::default(),
+            stall: None,
+        }
+    }
+
+    pub fn is_ended(&self) -> bool {
+        self.ledger.is_ended() && !self.is_open_in_sink
+    }
+
+    pub fn milestone(&self) -> Option<Milestone> {
+        if self.is_ended() {
+            return Some(Milestone::End);
+        }
+        (self.is_fetched_to_goal && self.ledger.is_all_taken()).then_some(Milestone::Goal)
+    }
+
+    pub fn checkpoint(&self) -> Checkpoint {
+        let mut checkpoint = self.ledger.checkpoint();
+        checkpoint.ended = self.is_ended();
+        checkpoint
+    }
+
+    pub fn note_stall(&mut self, offset: u64, words: String) {
+        if self.current_stall().is_none_or(|older| offset <= older.offset) {
+            self.stall = Some(Stall { offset, words });
+        }
+    }
+
+    fn current_stall(&self) -> Option<&Stall> {
+        self.stall.as_ref().filter(|stall| self.ledger.is_pending(stall.offset))
+    }
+
+    pub fn progress(&self, idle_after: Option<Duration>) -> Progress {
+        self.time.progress(&self.ledger, self.obstacle.is_none(), idle_after)
+    }
+
+    pub fn alignment(&self, idle_after: Option<Duration>) -> Progress {
+        match self.milestone() {
+            Some(_) => Progress::Idle,
+            None => self.time.alignment(&self.ledger, self.obstacle.is_none(), idle_after),
+        }
+    }
+
+    /// `overriding` is what holds every shard of the subtask, if anything does.
+    pub fn report(&self, overriding: Option<&Activity>, retention: Option<Duration>, now: i64) -> ShardReport {
+        // Delivery may be further behind than reading.
+        let lag = self.read_lag.max(self.ledger.oldest_pending().map(|arrival| time::between(arrival, now)));
+        let activity = match (overriding, self.current_stall(), &self.obstacle) {
+            _ if self.is_ended() => Activity::ended(),
+            (Some(overriding), ..) => overriding.clone(),
+            (_, Some(stall), _) => Activity::new(Reason::SinkFailing, &stall.words),
+            (.., Some(obstacle)) => obstacle.clone(),
+            _ if self.read_lag == Some(Duration::ZERO) && lag < Some(CAUGHT_UP) => {
+                Activity::new(Reason::CaughtUp, "caught up")
+            }
+            _ => Activity::new(Reason::CatchingUp, "catching up"),
+        };
+        let is_done = self.milestone().is_some();
+        ShardReport { checkpoint: self.checkpoint(), activity, lag, totals: self.totals, is_done, retention }
+    }
+}

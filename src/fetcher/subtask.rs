@@ -1,0 +1,67 @@
+//! What others see of one running subtask, and what they can ask of its coordinator.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use parking_lot::Mutex;
+use tokio::sync::{mpsc, oneshot};
+
+use super::shard_state::{Milestone, ShardReport};
+use crate::model::{Error, ErrorKind, Result, ShardKey, Snapshot, Subtask, Watched, time};
+use crate::rules::Alignment;
+
+pub(super) type SnapshotReply = oneshot::Sender<Result<Arc<Snapshot>>>;
+
+#[derive(Debug)]
+pub(super) enum Message {
+    Snapshot(SnapshotReply),
+    Report(oneshot::Sender<Vec<ShardReport>>),
+    Reached(ShardKey, Milestone),
+}
+
+#[derive(Debug)]
+pub(crate) struct SubtaskHandle {
+    pub subtask: Subtask,
+    pub generation: u64,
+    /// The last one emitted.
+    pub watermark: Mutex<Option<i64>>,
+    /// When the last snapshot was stored.
+    pub stored_at: Mutex<Instant>,
+    pub(super) alignment: Watched<Alignment>,
+    messages: mpsc::UnboundedSender<Message>,
+}
+
+impl SubtaskHandle {
+    pub(super) fn new(claim: &Snapshot, messages: mpsc::UnboundedSender<Message>) -> Self {
+        Self {
+            subtask: claim.subtask,
+            generation: claim.generation,
+            watermark: Mutex::new(claim.watermark),
+            stored_at: Mutex::new(time::now()),
+            alignment: Watched::default(),
+            messages,
+        }
+    }
+
+    pub(super) fn send(&self, message: Message) {
+        self.messages.send(message).ok();
+    }
+
+    async fn ask<R>(&self, message: impl FnOnce(oneshot::Sender<R>) -> Message) -> Result<R> {
+        let (reply, answer) = oneshot::channel();
+        self.send(message(reply));
+        answer.await.map_err(|_| stopped())
+    }
+
+    pub async fn snapshot(&self) -> Result<Arc<Snapshot>> {
+        self.ask(Message::Snapshot).await?
+    }
+
+    pub async fn reports(&self) -> Result<Vec<ShardReport>> {
+        self.ask(Message::Report).await
+    }
+}
+
+pub(super) fn stopped() -> Error {
+    Error::new(ErrorKind::Stopped, "the fetcher has stopped")
+}

@@ -1,0 +1,54 @@
+//! A URL from the settings, parted into what may be shown and what may hold a secret.
+
+use http::header::AUTHORIZATION;
+use http::{HeaderName, HeaderValue, Uri};
+use percent_encoding::percent_decode_str;
+
+use crate::model::{Error, Result};
+
+pub(super) fn secret(text: &str) -> Option<HeaderValue> {
+    let mut value = HeaderValue::from_str(text).ok()?;
+    value.set_sensitive(true);
+    Some(value)
+}
+
+pub(crate) struct Endpoint {
+    /// Scheme, host and port: the only part that may be shown.
+    pub origin: String,
+    pub host: String,
+    pub port: u16,
+    pub(super) path: String,
+    pub(super) query: Option<String>,
+    /// From a user and password in the URL.
+    pub(super) credentials: Option<(HeaderName, HeaderValue)>,
+}
+
+impl Endpoint {
+    pub fn parse(key: &str, text: &str) -> Result<Self> {
+        Self::recognize(text.trim())
+            .ok_or_else(|| Error::setting(key, "must be a URL such as http://127.0.0.1:8080/in"))
+    }
+
+    fn recognize(text: &str) -> Option<Self> {
+        let uri: Uri = text.parse().ok()?;
+        let scheme = uri.scheme_str().filter(|scheme| matches!(*scheme, "http" | "https"))?;
+        let authority = uri.authority()?;
+        let (user, address) = authority.as_str().rsplit_once('@').unwrap_or(("", authority.as_str()));
+        let basic =
+            format!("Basic {}", base64_simd::STANDARD.encode_to_string(percent_decode_str(user).collect::<Vec<_>>()));
+        let usual_port = (address == authority.host()).then_some(if scheme == "https" { 443 } else { 80 });
+        Some(Self {
+            origin: format!("{scheme}://{address}"),
+            host: Some(authority.host().trim_matches(['[', ']'])).filter(|host| !host.is_empty())?.into(),
+            port: authority.port_u16().or(usual_port)?,
+            path: uri.path().into(),
+            query: uri.query().filter(|query| !query.is_empty()).map(Into::into),
+            credentials: secret(&basic).filter(|_| !user.is_empty()).map(|value| (AUTHORIZATION, value)),
+        })
+    }
+
+    pub(super) fn url(&self) -> String {
+        let query = self.query.as_ref().map_or_else(String::new, |query| format!("?{query}"));
+        format!("{}{}{query}", self.origin, self.path)
+    }
+}

@@ -1,0 +1,10 @@
+//! Requests to a service, as go-dmux sends them or as JSON.
+
+mod endpoint;
+mod request;
+mod settings;
+mod sink;
+
+pub(crate) use endpoint::Endpoint;
+pub(crate) use settings::HttpSettings;
+pub(crate) use sink::HttpSink;

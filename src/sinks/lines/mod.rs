@@ -1,0 +1,10 @@
+//! JSON lines, to stdout or to a file.
+
+mod output;
+mod settings;
+mod sink;
+mod torn;
+
+pub(crate) use output::Output;
+pub(crate) use settings::FileSettings;
+pub(crate) use sink::{LineSink, ReplayedLines};

@@ -1,0 +1,119 @@
+//! Writes each shard's records in order. A record is settled once its line is written, and a file is synced before each
+//! snapshot.
+
+use std::io;
+use std::sync::Arc;
+
+use super::Output;
+use crate::codec::lines::{RecordWriter, event_line, write_record};
+use crate::dmux::{Failure, Sink};
+use crate::fetcher::{OpenShard, ShardSink, Slice};
+use crate::model::{Error, ErrorKind, Event, Record, Result};
+
+/// Small enough for the buffer to stay in the processor's cache.
+const WRITE_BYTES: usize = 128 << 10;
+/// A buffer that one huge record has stretched is not kept.
+const LARGEST_KEPT_BUFFER: usize = 1 << 20;
+/// A file takes lines at once, so fewer and larger calls serve it best.
+const FILE_SLICE_BYTES: usize = 4 << 20;
+
+#[derive(Debug)]
+pub(crate) struct LineSink {
+    output: Arc<Output>,
+    buffer: Vec<u8>,
+}
+
+impl Clone for LineSink {
+    fn clone(&self) -> Self {
+        Self::new(self.output.clone())
+    }
+}
+
+impl LineSink {
+    pub fn new(output: Arc<Output>) -> Self {
+        Self { output, buffer: Vec::new() }
+    }
+}
+
+/// Runs `write` where it may block. A failed write may have left part of a line, so no failure is retried.
+async fn blocking<R: Send + 'static>(
+    output: &Arc<Output>,
+    write: impl FnOnce(&Output) -> io::Result<R> + Send + 'static,
+) -> Result<R, Failure> {
+    let target = output.clone();
+    let written = tokio::task::spawn_blocking(move || write(&target)).await.map_err(io::Error::from).flatten();
+    written.map_err(|cause| Failure::fatal(format_args!("cannot write to {}: {cause}", output.name)))
+}
+
+fn write_slice(output: &Output, slice: &Slice, buffer: &mut Vec<u8>) -> io::Result<()> {
+    let writer = RecordWriter::for_shard(slice.shard());
+    for record in slice.records() {
+        writer.write(buffer, record);
+        buffer.push(b'\n');
+        if buffer.len() >= WRITE_BYTES {
+            output.write(buffer)?;
+            buffer.clear();
+        }
+    }
+    if !buffer.is_empty() {
+        output.write(buffer)?;
+        buffer.clear();
+    }
+    Ok(())
+}
+
+impl ShardSink for LineSink {
+    type Shard = OpenShard;
+
+    fn slice_bytes(&self) -> usize {
+        if self.output.has_reader() { WRITE_BYTES } else { FILE_SLICE_BYTES }
+    }
+
+    async fn open(&mut self, shard: OpenShard) -> Result<OpenShard, Failure> {
+        Ok(shard)
+    }
+
+    async fn take(&mut self, shard: &mut OpenShard, slice: &Slice) -> Result<(), Failure> {
+        let mut buffer = std::mem::take(&mut self.buffer);
+        let lines = slice.clone();
+        let write = move |output: &Output| write_slice(output, &lines, &mut buffer).map(|()| buffer);
+        let buffer = blocking(&self.output, write).await?;
+        if buffer.capacity() <= LARGEST_KEPT_BUFFER {
+            self.buffer = buffer;
+        }
+        shard.settle_through(&slice.end());
+        Ok(())
+    }
+
+    async fn event(&mut self, event: &Event) -> Result<(), Failure> {
+        let line = event_line(event);
+        blocking(&self.output, move |output| output.write(&line)).await
+    }
+
+    async fn make_durable(&self) -> Result<()> {
+        blocking(&self.output, Output::sync).await.map_err(|failure| Error::new(ErrorKind::Sink, failure))
+    }
+}
+
+/// The same lines for a replay, which has no shards, and no snapshot to sync before.
+#[derive(Clone, Debug)]
+pub(crate) struct ReplayedLines(pub Arc<Output>);
+
+impl Sink<Record> for ReplayedLines {
+    async fn consume(&mut self, record: &Record) -> Result<(), Failure> {
+        self.consume_batch(std::slice::from_ref(record)).await
+    }
+
+    async fn consume_batch(&mut self, records: &[Record]) -> Result<(), Failure> {
+        let mut lines = Vec::new();
+        for record in records {
+            write_record(&mut lines, record.raw());
+            lines.push(b'\n');
+        }
+        blocking(&self.0, move |output| output.write(&lines).and_then(|()| output.sync())).await
+    }
+
+    fn batch_share(&self, record: &Record) -> f32 {
+        record.data().len() as f32 / LARGEST_KEPT_BUFFER as f32
+    }
+}
