@@ -2,9 +2,11 @@
 
 mod admin;
 mod commands;
+mod generations;
 mod http;
 mod network;
 mod output;
+mod parked_lines;
 mod run;
 mod settings;
 mod state;

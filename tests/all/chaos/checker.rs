@@ -7,6 +7,9 @@ use serde_json::Value;
 use crate::support::memory::MemoryStream;
 use crate::support::orders::{Pair, number};
 
+/// Three snapshot intervals.
+const TIME_TO_FIND_OUT: i64 = 3000;
+
 #[derive(Default)]
 pub struct Checker {
     pub allows_repeats: bool,
@@ -16,6 +19,10 @@ pub struct Checker {
     parked: BTreeSet<Pair>,
     /// The highest watermark that each index has stored or emitted.
     watermarks: BTreeMap<u32, i64>,
+    /// The last time at which the store failed anyone, or a process was frozen or started.
+    troubled_until: i64,
+    /// For each shard, when each of its readers last read.
+    reads: BTreeMap<usize, BTreeMap<u64, i64>>,
     pub trace: Vec<String>,
     broken: Option<String>,
 }
@@ -37,6 +44,21 @@ impl Checker {
 
     pub fn verdict(&self) -> Result<(), String> {
         self.broken.clone().map_or(Ok(()), Err)
+    }
+
+    pub fn trouble(&mut self, until: i64) {
+        self.troubled_until = self.troubled_until.max(until);
+    }
+
+    /// Two readers take turns on a shard if another has read since this one last did.
+    pub fn read(&mut self, shard: usize, reader: u64, now: i64) {
+        let reads = self.reads.entry(shard).or_default();
+        let Some(before) = reads.insert(reader, now).filter(|before| *before > self.troubled_until + TIME_TO_FIND_OUT)
+        else {
+            return;
+        };
+        let is_alone = reads.iter().all(|(other, at)| *other == reader || *at <= before);
+        self.require(is_alone, || format!("two readers: shard {shard} at {now}, with the store working for all"));
     }
 
     pub fn sent(&mut self, (key, n): &Pair) {

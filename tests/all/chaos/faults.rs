@@ -26,6 +26,8 @@ pub struct World {
     pub poison: Mutex<BTreeSet<Pair>>,
     pub sink_down_until: Mutex<Instant>,
     pub store_down_until: Mutex<Instant>,
+    /// Reads often come back before writes.
+    pub writes_down_until: Mutex<Instant>,
     pub bug: Option<Bug>,
     pub is_stormy: AtomicBool,
 }
@@ -33,6 +35,10 @@ pub struct World {
 impl World {
     pub fn set_stormy(&self, is_stormy: bool) {
         self.is_stormy.store(is_stormy, Relaxed);
+    }
+
+    pub fn trouble_for(&self, millis: u64) {
+        self.checker.lock().trouble(self.stream.now() + millis as i64);
     }
 
     fn chance(&self, percent: u8) -> bool {
@@ -95,6 +101,8 @@ pub struct Wiring {
     pub witness: Arc<Mutex<Witness>>,
     /// A replay whose store fails repeats as if it had crashed.
     pub has_sound_store: bool,
+    /// With [`Bug::FencesNobody`], the fences that this process believes it has written.
+    pub imagined: MemoryStorage,
 }
 
 impl Wiring {
@@ -103,8 +111,10 @@ impl Wiring {
     }
 
     async fn request<R>(&self, request: impl Future<Output = anyhow::Result<R>>) -> anyhow::Result<R> {
-        let fails =
-            || !self.has_sound_store && (self.world.chance(2) || Instant::now() < *self.world.store_down_until.lock());
+        let fails = || {
+            let is_down = self.world.chance(2) || Instant::now() < *self.world.store_down_until.lock();
+            (is_down && !self.has_sound_store).then(|| self.world.trouble_for(0)).is_some()
+        };
         self.power.pass_store().await;
         anyhow::ensure!(!fails(), "the store refused");
         let outcome = request.await;
@@ -120,10 +130,23 @@ impl Storage for Wiring {
         if self.world.bug == Some(Bug::ForgetsSettledRanges) {
             body = String::from_utf8(body)?.replace("\"settled\"", "\"forgotten\"").into();
         }
+        if self.world.bug == Some(Bug::FencesNobody) && String::from_utf8_lossy(&body).contains("\"retired\"") {
+            // It outranks all that the peer writes, so this process takes the peer for stopped from now on.
+            let mut fence: serde_json::Value = serde_json::from_slice(&body)?;
+            fence["id"] = 1_000_000.into();
+            let name = format!("subtasks/{}/{:020}.json", fence["subtask"], 1_000_000);
+            return self.imagined.create(&name, fence.to_string().into()).await.map(|_| false);
+        }
+        if !self.has_sound_store && Instant::now() < *self.world.writes_down_until.lock() {
+            self.power.pass_store().await;
+            self.world.trouble_for(0);
+            anyhow::bail!("the store takes no writes");
+        }
         self.world.checker.lock().stored(&body);
         if !self.has_sound_store && self.world.chance(1) {
             let (storage, name) = (self.world.storage.clone(), name.to_owned());
             let delay = ms(fastrand::u64(..3000));
+            self.world.trouble_for(3000);
             tokio::spawn(async move {
                 sleep(delay).await;
                 storage.create(&name, body).await
@@ -137,11 +160,11 @@ impl Storage for Wiring {
     }
 
     async fn read(&self, name: &str) -> anyhow::Result<Option<Vec<u8>>> {
-        self.request(self.world.storage.read(name)).await
+        Ok(self.request(self.world.storage.read(name)).await?.or(self.imagined.read(name).await?))
     }
 
     async fn list(&self, folder: &str) -> anyhow::Result<Vec<String>> {
-        self.request(self.world.storage.list(folder)).await
+        Ok([self.request(self.world.storage.list(folder)).await?, self.imagined.list(folder).await?].concat())
     }
 
     async fn delete(&self, name: &str) -> anyhow::Result<()> {
@@ -178,17 +201,22 @@ impl RecordPublisher for Wiring {
     }
 
     fn open(&self, shard: &Shard) -> Box<dyn ShardReader> {
-        Box::new(Reader(self.clone(), shard.number() as usize))
+        Box::new(Reader { wiring: self.clone(), shard: shard.number() as usize, id: fastrand::u64(..) })
     }
 }
 
-struct Reader(Wiring, usize);
+struct Reader {
+    wiring: Wiring,
+    shard: usize,
+    id: u64,
+}
 
 #[async_trait]
 impl ShardReader for Reader {
     async fn read(&mut self, from: &ReadFrom, limit: usize) -> Result<Reading, ReadError> {
-        let Wiring { world, power, .. } = &self.0;
+        let Wiring { world, power, .. } = &self.wiring;
         power.pass(40).await;
+        world.checker.lock().read(self.shard, self.id, world.stream.now());
         if world.chance(8) {
             return Err(if fastrand::bool() {
                 ReadError::throttled("rate exceeded")
@@ -199,7 +227,7 @@ impl ShardReader for Reader {
         let mut reading = Reading::default();
         reading.lag = ms(1000);
         if !world.chance(5) {
-            reading = world.stream.read(self.1, from, limit.min(fastrand::usize(1..40)))?;
+            reading = world.stream.read(self.shard, from, limit.min(fastrand::usize(1..40)))?;
         }
         power.pass(40).await;
         Ok(reading)

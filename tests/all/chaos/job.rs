@@ -25,6 +25,8 @@ pub enum Bug {
     WatermarkRunsAhead,
     ForgetsSettledRanges,
     SidelineStoresNothing,
+    /// A silent peer's shards are taken without its knowledge.
+    FencesNobody,
 }
 
 struct Process {
@@ -84,6 +86,7 @@ impl Job {
             poison: Mutex::default(),
             sink_down_until: Mutex::new(Instant::now()),
             store_down_until: Mutex::new(Instant::now()),
+            writes_down_until: Mutex::new(Instant::now()),
             is_stormy: false.into(),
             bug,
         };
@@ -104,12 +107,20 @@ impl Job {
     }
 
     fn wiring(&self, subtask: Subtask, has_sound_store: bool) -> Wiring {
-        Wiring { world: self.world.clone(), power: Arc::default(), subtask, witness: Arc::default(), has_sound_store }
+        Wiring {
+            world: self.world.clone(),
+            power: Arc::default(),
+            subtask,
+            witness: Arc::default(),
+            has_sound_store,
+            imagined: MemoryStorage::default(),
+        }
     }
 
     fn start(&mut self, index: u32) -> Option<Process> {
         let (wiring, stage) =
             (self.wiring(Subtask::new(index, self.parallelism).unwrap(), false), Arc::<OnceLock<_>>::default());
+        self.world.trouble_for(1000);
         let task = tokio::spawn(run(wiring.clone(), self.settings.clone(), stage.clone()));
         self.processes.insert(index, Process { wiring, stage, task })
     }
@@ -186,10 +197,15 @@ impl Job {
             44..46 => *world.sink_down_until.lock() = Instant::now() + ms(fastrand::u64(..4000)),
             _ if !self.crashes => {}
             46..50 => self.kill(index),
-            50..53 => self.power(index).freeze(fastrand::u64(..20_000)),
+            50..53 => {
+                let millis = fastrand::u64(..20_000);
+                world.trouble_for(millis);
+                self.power(index).freeze(millis);
+            }
             // The older process lives on until it finds that it is replaced.
             53..56 if index < self.parallelism => drop(self.start(index)),
             56..58 => *world.store_down_until.lock() = Instant::now() + ms(fastrand::u64(..8000)),
+            61..63 => *world.writes_down_until.lock() = Instant::now() + ms(fastrand::u64(..12_000)),
             58..61 => self.replay.iter().for_each(|(power, _)| power.cut()),
             _ => {}
         }
@@ -199,6 +215,11 @@ impl Job {
     pub async fn calm_down(&mut self) -> Result<Vec<String>, String> {
         self.world.set_stormy(false);
         self.world.poison.lock().clear();
+        // The rollout stands still for a while, in which every shard must come down to one reader.
+        for _ in 0..30 {
+            self.revive();
+            sleep(ms(1000)).await;
+        }
         for _ in 0..400 {
             self.revive();
             self.outdated().into_iter().for_each(|index| self.stop(index));

@@ -66,6 +66,7 @@ fn the_checker_catches_planted_bugs() {
         (Bug::WatermarkRunsAhead, "early watermark"),
         (Bug::ForgetsSettledRanges, "repeat"),
         (Bug::SidelineStoresNothing, "lost"),
+        (Bug::FencesNobody, "two readers"),
     ] {
         let is_caught =
             (0..60).filter_map(|seed| run(seed, Some(bug)).err()).any(|broken| broken.starts_with(expected));

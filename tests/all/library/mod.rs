@@ -1,8 +1,10 @@
 mod codec;
+mod costs;
 mod dmux;
 mod event_time;
 mod fetcher;
 mod reading;
+mod retention;
 mod sideline;
 mod state;
 

@@ -232,6 +232,7 @@ pub struct Objects {
     pub by_name: BTreeMap<String, Vec<u8>>,
     /// The verb and name of each request.
     pub requests: Vec<(&'static str, String)>,
+    pub bytes_written: usize,
     /// Requests for names that start with this fail.
     pub failing: Option<&'static str>,
     /// Listings show nothing, as those of a folder that is gone do.
@@ -266,6 +267,7 @@ impl MemoryStorage {
 #[async_trait]
 impl Storage for MemoryStorage {
     async fn create(&self, name: &str, body: Vec<u8>) -> anyhow::Result<bool> {
+        self.0.lock().bytes_written += body.len();
         self.request("create", name, |objects| {
             !objects.contains_key(name) && objects.insert(name.into(), body).is_none()
         })
