@@ -3,6 +3,7 @@ mod costs;
 mod dmux;
 mod event_time;
 mod fetcher;
+mod formats;
 mod reading;
 mod retention;
 mod sideline;
