@@ -1,7 +1,8 @@
 //! One shard's account of its records. A record is *fetched*, then *taken*, then *settled*.
 //!
 //! Once it is taken, the sink has it and its memory is free. Once it is settled, the position may pass it. A keyed sink
-//! settles records as it takes them, in any order. A shard sink takes them in order, and may settle them much later.
+//! settles records as it takes them, in any order. A shard sink takes them in order, and settles them then or later.
+//! Memory is freed by the page.
 
 use std::collections::VecDeque;
 use std::ops::Range;

@@ -170,6 +170,12 @@ impl Ownership {
         // The load may be older than our own last write.
         let own_ends = self.ended.keys().filter_map(|key| before.get(key));
         own_ends.chain(self.keeping.carried.values()).for_each(|entry| merge_into(&mut self.stored, entry));
+        // A replaced process may have ended a shard that we read again. Its children must wait for our repeats too.
+        for key in &self.reading {
+            if let Some(entry) = self.stored.get_mut(key) {
+                entry.ended = false;
+            }
+        }
     }
 
     /// Works everything out anew from the last listings and view.

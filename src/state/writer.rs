@@ -105,7 +105,8 @@ impl Writer {
     }
 
     fn replaced(&self) -> Error {
-        let cause = "a newer process with the same subtask index, a peer that found this one silent, or a reset has taken over";
+        let cause =
+            "a newer process with the same subtask index, a peer that found this one silent, or a reset has taken over";
         let advice = "start it again, and if this recurs give each process its own subtask.index";
         Error::new(ErrorKind::Replaced, format_args!("replaced: {cause} {}/{}; {advice}", self.store, self.folder))
     }

@@ -240,3 +240,17 @@ fn a_shard_that_vanishes_unended_is_a_loss_once_a_listing_and_a_view_agree() {
         assert_eq!(third.losses.is_empty(), goes_on);
     }
 }
+
+#[test]
+fn a_child_waits_for_a_parent_that_is_read_here_whoever_else_has_ended_it() {
+    let mut world = World { shards: vec![shard(0, &[])], ..World::default() };
+    let mut successor = world.start(0, 1);
+    let parent = shard(0, &[]).key;
+    let notice = crate::model::EndNotice { generation: 0, shards: vec![Checkpoint::ended(&parent, None)] };
+    world.store.notices.insert(crate::model::NoticeId { index: 0, number: 1 }, Arc::new(notice));
+    world.shards.push(shard(1, &[0]));
+    world.refresh(&mut successor, STEADY);
+    assert_eq!(successor.reading, [parent.clone()].into());
+    world.end(&mut successor, &parent);
+    assert_eq!(successor.reading, [shard(1, &[]).key].into());
+}
