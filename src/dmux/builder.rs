@@ -43,10 +43,6 @@ impl Dmux {
         Self { drain_timeout, ..self }
     }
 
-    pub(crate) fn size(&self) -> usize {
-        self.settings.size
-    }
-
     pub(crate) fn stats(&self) -> Arc<Stats> {
         self.stats.clone()
     }
@@ -85,7 +81,7 @@ impl Dmux {
         let (requests, inbox) = mpsc::unbounded_channel();
         let handle = DmuxHandle { requests, outcome: Arc::default(), stats: self.stats };
         let wiring = Wiring {
-            pending_room: Arc::new(Semaphore::new(source.max_pending().clamp(1, Semaphore::MAX_PERMITS))),
+            pending_room: Arc::new(Semaphore::new(0)),
             source: Arc::new(source),
             sink,
             sideline,

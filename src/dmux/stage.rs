@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio::task::{JoinError, JoinSet};
 use tokio::time::{sleep, timeout, timeout_at};
 
@@ -65,6 +65,8 @@ pub(super) struct Stage<S: Source, K> {
     /// Recalls that wait for deliveries in flight.
     recalls: Vec<Recall>,
     repack_at: Option<Instant>,
+    /// The source's `max_pending`, as last asked.
+    pending_limit: usize,
     is_paused: bool,
 }
 
@@ -83,6 +85,7 @@ impl<S: Source, K: Sink<S::Item>> Stage<S, K> {
             tasks: JoinSet::new(),
             recalls: Vec::new(),
             repack_at: None,
+            pending_limit: 0,
             is_paused: false,
             settings,
             drain_timeout,
@@ -96,6 +99,7 @@ impl<S: Source, K: Sink<S::Item>> Stage<S, K> {
     pub async fn run(mut self, mut requests: mpsc::UnboundedReceiver<Request>) -> Result<()> {
         let source = self.wiring().source.clone();
         source.open().await?;
+        self.raise_pending_limit();
         let mut events = JoinSet::new();
         events.spawn(side_tasks::forward_events(source.clone(), self.wiring().sink.clone()));
 
@@ -219,6 +223,14 @@ impl<S: Source, K: Sink<S::Item>> Stage<S, K> {
         self.wiring().stats.size.store(size as u64, Relaxed);
         self.idle_sinks.resize(size, None);
         self.scheduler.resize(size);
+        self.raise_pending_limit();
+    }
+
+    /// A source may let more batches be pending where there are more workers.
+    fn raise_pending_limit(&mut self) {
+        let limit = self.wiring().source.max_pending().clamp(1, Semaphore::MAX_PERMITS).max(self.pending_limit);
+        self.wiring().pending_room.add_permits(limit - self.pending_limit);
+        self.pending_limit = limit;
     }
 
     fn pause(&mut self, is_paused: bool) {

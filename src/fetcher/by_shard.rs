@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
@@ -13,7 +14,7 @@ use super::shard_sink::{OpenShard, ShardOutlet, ShardSink, Slice};
 use super::shard_table::ShardTable;
 use super::source::Fetcher;
 use crate::dmux::{
-    BatchId, Custody, CustodyHandle, Dmux, DmuxHandle, Failure, Flow, Item, Recall, Sideline, Sink, Source,
+    BatchId, Custody, CustodyHandle, Dmux, DmuxHandle, Failure, Flow, Item, Recall, Sideline, Sink, Source, Stats,
 };
 use crate::model::time::Moment;
 use crate::model::{Closing, Error, ErrorKind, Event, Life, Page, Record, Result};
@@ -54,10 +55,10 @@ impl Fetcher {
         sideline: Option<impl Sideline<Record>>,
     ) -> Result<DmuxHandle> {
         let shards = Arc::new(OpenShards { sink: sink.clone(), open: Mutex::default() });
-        self.process().outlet.get_or_init(|| shards.clone());
+        self.process().shard_sink.get_or_init(|| shards.clone());
         let table = self.process().shards.clone();
         let diversion = sideline.map(|sideline| Arc::new(Diversion::new(Arc::new(sideline), dmux.stats())));
-        let steps = Steps { fetcher: self, slice_bytes: sink.slice_bytes(), workers: dmux.size() };
+        let steps = Steps { fetcher: self, slice_bytes: sink.slice_bytes(), stats: dmux.stats() };
         dmux.one_by_one().connect(steps, Worker { sink, shards, table, diversion })
     }
 }
@@ -66,7 +67,7 @@ impl Fetcher {
 struct Steps {
     fetcher: Fetcher,
     slice_bytes: usize,
-    workers: usize,
+    stats: Arc<Stats>,
 }
 
 impl Steps {
@@ -98,6 +99,7 @@ impl Source for Steps {
         }))
     }
 
+    /// What the stage calls settled is only *taken* here. The sink settles through its [`OpenShard`].
     fn settled(&self, steps: &[Step]) {
         let table = &self.fetcher.process().shards;
         for Step { life, call } in steps {
@@ -118,7 +120,7 @@ impl Source for Steps {
 
     /// Further pages wait in the feed, where they hold their shard's next read back.
     fn max_pending(&self) -> usize {
-        self.workers + 1
+        self.stats.size.load(Relaxed) as usize + 1
     }
 
     async fn next_event(&self) -> Option<Event> {

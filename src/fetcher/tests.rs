@@ -183,3 +183,37 @@ async fn a_released_subtask_finishes_what_is_in_flight_while_another_goes_on_wit
     until_noted(&sink.diary, "k0", 5).await;
     assert_eq!(sink.diary.read(Vec::len), 10);
 }
+
+/// Takes nothing until three calls are in it at once.
+#[derive(Clone)]
+struct Crowd(Arc<tokio::sync::Barrier>, Diary);
+
+impl ShardSink for Crowd {
+    type Shard = ();
+
+    fn slice_bytes(&self) -> usize {
+        1000
+    }
+
+    async fn open(&mut self, _shard: OpenShard) -> Result<(), Failure> {
+        self.0.wait().await;
+        self.1.update(|lines| lines.push("opened".into()));
+        Ok(())
+    }
+
+    async fn take(&mut self, (): &mut (), _slice: &Slice) -> Result<(), Failure> {
+        Ok(())
+    }
+}
+
+#[tokio::test]
+async fn a_resize_gives_a_shard_sink_more_workers() {
+    let rig = Rig::new(3).await;
+    let (fetcher, launcher) = rig.open(Pricing::BY_SHARD).await;
+    let sink = Crowd(Arc::new(tokio::sync::Barrier::new(3)), Diary::default());
+    let stage =
+        fetcher.connect_by_shard(Dmux::new(DmuxSettings::with_size(1)), sink.clone(), None::<StoreSideline>).unwrap();
+    launcher.run_fixed(Subtask::default()).await.unwrap();
+    stage.resize(3).await.unwrap();
+    until_noted(&sink.1, "opened", 3).await;
+}
