@@ -162,7 +162,7 @@ impl<T: Send + Sync + 'static> FetcherBuilder<T> {
             health: Default::default(),
             generation: Arc::default(),
             subtasks: Default::default(),
-            outlet: OnceLock::new(),
+            shard_sink: OnceLock::new(),
         });
         let (sender, feed) = Feed::new();
         Ok((Fetcher::new(process.clone(), feed), Launcher::new(process, policy, self.hooks, sender, self.tracker)))

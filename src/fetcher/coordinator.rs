@@ -21,13 +21,13 @@ use crate::rules::{Action, Listed, Loss, Ownership, View, Write};
 
 const LAST_SNAPSHOT: Duration = Duration::from_secs(10);
 const LAST_SNAPSHOT_RETRY: Duration = Duration::from_millis(500);
-/// A revoked shard's sink can settle nothing more, so it gets little time to close.
+/// A revoked shard's sink can settle nothing more, so it gets this long to finish its calls, and as long to close.
 const REVOCATION: Duration = Duration::from_secs(2);
 
 /// Why a subtask stops reading.
 enum Stop {
     ProcessStops,
-    /// The process goes on, so this subtask's records are called back from the stage.
+    /// The subtask is let go while its process goes on, so this subtask's records are called back from the stage.
     Released {
         drain_timeout: Duration,
     },
@@ -69,7 +69,7 @@ impl<T: Send + 'static> Coordinator<T> {
         let outcome = self.read_and_close(release).await;
         if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Replaced) {
             self.readers.withdraw();
-            drop(self.process.control.recall());
+            timeout(REVOCATION, self.process.control.recall()).await.ok();
             timeout(REVOCATION, self.readers.break_off(Closing::Revoked)).await.ok();
         }
         outcome

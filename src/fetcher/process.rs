@@ -42,8 +42,8 @@ pub(crate) struct Process {
     pub generation: Arc<AtomicU64>,
     /// The running subtasks, by index.
     pub(super) subtasks: Mutex<BTreeMap<u32, Arc<SubtaskHandle>>>,
-    /// Set where the consumer is a shard sink.
-    pub(super) outlet: OnceLock<Arc<dyn ShardOutlet>>,
+    /// Unset where the consumer is keyed.
+    pub(super) shard_sink: OnceLock<Arc<dyn ShardOutlet>>,
 }
 
 impl fmt::Debug for Process {

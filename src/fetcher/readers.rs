@@ -54,7 +54,7 @@ impl<T> Readers<T> {
         for (opening, place) in openings.into_iter().zip(0..) {
             let life = Arc::new(Life::new(opening.shard.clone(), opening.generation, Moment::now()));
             let state =
-                ShardState::new(opening.checkpoint.clone(), starts_tasks && self.process.outlet.get().is_some());
+                ShardState::new(opening.checkpoint.clone(), starts_tasks && self.process.shard_sink.get().is_some());
             self.process.shards.insert(&life, state, self.subtask.clone());
 
             let stream = self.process.streams.id_of(life.shard.stream());
@@ -124,7 +124,7 @@ impl<T> Readers<T> {
     /// Tells a shard sink that the lives of these shards are over.
     pub async fn break_off(&mut self, why: Closing) -> Result<()> {
         self.tasks.shutdown().await;
-        let Some(outlet) = self.process.outlet.get() else { return Ok(()) };
+        let Some(outlet) = self.process.shard_sink.get() else { return Ok(()) };
         join_all(self.open.values().map(|reader| outlet.break_off(&reader.seat.life, why))).await.into_iter().collect()
     }
 }

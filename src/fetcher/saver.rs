@@ -163,7 +163,7 @@ impl Saver {
 }
 
 async fn make_durable(process: &Process) -> Result<()> {
-    match process.outlet.get() {
+    match process.shard_sink.get() {
         Some(outlet) => outlet.make_durable().await,
         None => Ok(()),
     }
