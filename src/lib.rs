@@ -42,6 +42,7 @@
 pub mod app;
 mod aws;
 pub mod codec;
+mod credentials;
 pub mod dmux;
 #[cfg(feature = "emulator")]
 pub mod emulator;

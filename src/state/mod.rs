@@ -1,5 +1,6 @@
 //! A job's stored state: snapshots, generations, start times and parked records.
 
+mod bucket;
 mod format;
 mod generation;
 mod loader;

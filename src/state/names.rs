@@ -47,3 +47,10 @@ impl SubtaskObject {
         })
     }
 }
+
+/// Whether shardmux could have written an object of this name. Editors and desktops leave copies and other files.
+pub(super) fn is_ours(name: &str) -> bool {
+    let Some((folder, stem)) = name.strip_suffix(".json").and_then(|name| name.rsplit_once('/')) else { return false };
+    let is_folder = folder.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'/');
+    is_folder && matches!(stem.len(), 20 | 32) && stem.bytes().all(|byte| byte.is_ascii_hexdigit())
+}

@@ -26,9 +26,7 @@ impl StateStore {
     pub(crate) async fn starts(&self, origin: &Generation) -> Result<BTreeMap<String, StreamStart>> {
         let mut starts = origin.streams.clone();
         for name in self.list(&format!("streams/{}", origin.generation)).await? {
-            if name.ends_with(".json") {
-                starts.extend(self.read(&name).await?);
-            }
+            starts.extend(self.read(&name).await?);
         }
         Ok(starts.into_iter().map(|start| (start.stream.clone(), start)).collect())
     }

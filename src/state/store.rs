@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::format::Stored;
-use super::names::{numbered, split_numbered};
+use super::names::{is_ours, numbered, split_numbered};
 use crate::model::{Error, ErrorKind, Result};
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
 
@@ -93,6 +93,7 @@ impl StateStore {
 
     pub(crate) async fn list(&self, folder: &str) -> Result<Vec<String>> {
         let mut names = self.request("list", folder, self.storage.list(folder)).await?;
+        names.retain(|name| is_ours(name));
         names.sort();
         Ok(names)
     }

@@ -1,0 +1,79 @@
+//! The standard AWS chain, with two differences: it reads its files anew, and a chosen profile comes first.
+
+use aws_config::meta::credentials::CredentialsProviderChain;
+use aws_config::profile::ProfileFileCredentialsProvider;
+use aws_config::provider_config::ProviderConfig;
+use aws_config::{ConfigLoader, Region, SdkConfig};
+use aws_credential_types::provider::error::CredentialsError;
+use aws_credential_types::provider::{self, ProvideCredentials, SharedCredentialsProvider, future};
+
+use crate::model::{Error, Result, chain};
+
+/// Where to look for the AWS configuration. What is not given comes from variables and files.
+///
+/// It caches nothing, so it belongs behind a [`Keyring`](super::Keyring).
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Chain {
+    pub region: Option<Region>,
+    pub profile: Option<String>,
+    pub endpoint_url: Option<String>,
+}
+
+impl Chain {
+    pub async fn load(self) -> Result<SdkConfig> {
+        self.require_profile().await?;
+        let config = self.loader().load().await;
+        let provider = SharedCredentialsProvider::new(Self { region: config.region().cloned(), ..self });
+        Ok(config.into_builder().credentials_provider(provider).build())
+    }
+
+    fn loader(&self) -> ConfigLoader {
+        let mut loader = aws_config::from_env();
+        if let Some(region) = &self.region {
+            loader = loader.region(region.clone());
+        }
+        if let Some(profile) = &self.profile {
+            loader = loader.profile_name(profile);
+        }
+        if let Some(url) = &self.endpoint_url {
+            loader = loader.endpoint_url(url);
+        }
+        loader
+    }
+
+    /// A mistyped profile must not fall back on the keys of another account.
+    async fn require_profile(&self) -> Result<()> {
+        let Some(name) = &self.profile else { return Ok(()) };
+        let profiles =
+            aws_config::profile::load(&Default::default(), &Default::default(), &Default::default(), None).await;
+        match profiles.map_err(|cause| Error::setting("--profile", chain(&cause)))?.get_profile(name) {
+            Some(_) => Ok(()),
+            None => Err(Error::setting(
+                "--profile",
+                format_args!("{name:?} is in neither the AWS config file nor the credentials file"),
+            )),
+        }
+    }
+
+    /// The SDK keeps a parsed file for as long as its provider lives, so each lookup builds a new provider.
+    async fn look_up(&self) -> provider::Result {
+        let config = self.loader().load().await;
+        let standard = config.credentials_provider().ok_or_else(CredentialsError::not_loaded_no_source)?;
+        let Some(name) = &self.profile else { return standard.provide_credentials().await };
+        let in_region = ProviderConfig::without_region().with_region(self.region.clone());
+        let profile = ProfileFileCredentialsProvider::builder().configure(&in_region).profile_name(name).build();
+        CredentialsProviderChain::first_try("--profile", profile)
+            .or_else("the standard chain", standard)
+            .provide_credentials()
+            .await
+    }
+}
+
+impl ProvideCredentials for Chain {
+    fn provide_credentials<'a>(&'a self) -> future::ProvideCredentials<'a>
+    where
+        Self: 'a,
+    {
+        future::ProvideCredentials::new(self.look_up())
+    }
+}

@@ -1,0 +1,116 @@
+//! A prefix of an S3 bucket, reached as the SDK's own client would reach it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use aws_config::SdkConfig;
+use aws_types::service_config::ServiceConfigKey;
+use object_store::aws::{AmazonS3Builder, AwsCredential};
+use object_store::path::Path;
+use object_store::prefix::PrefixStore;
+use object_store::{CredentialProvider, ObjectStore, RetryConfig};
+
+use crate::credentials::Keyring;
+use crate::model::{Error, Result, chain};
+
+pub(super) struct Bucket {
+    pub store: Box<dyn ObjectStore>,
+    pub keyring: Keyring,
+}
+
+impl Bucket {
+    /// `place` is `bucket/prefix`, from the setting `key`.
+    pub fn open(key: &str, place: &str, aws: &SdkConfig) -> Result<Self> {
+        let (bucket, prefix) = place.split_once('/').unwrap_or((place, ""));
+        if bucket.is_empty() || !bucket.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte)) {
+            return Err(Error::setting(
+                key,
+                format_args!("{bucket:?} is not a bucket's name; write s3://bucket/prefix"),
+            ));
+        }
+        let prefix = Path::parse(prefix).map_err(|cause| Error::setting(key, cause))?;
+        let keyring =
+            Keyring::new(aws.credentials_provider().ok_or_else(|| Error::setting(key, "S3 needs AWS credentials"))?);
+        let region = aws.region().ok_or_else(Error::no_region)?.as_ref();
+        let builder = AmazonS3Builder::new()
+            .with_bucket_name(bucket)
+            .with_region(region)
+            .with_credentials(Arc::new(keyring.clone()))
+            .with_disable_bulk_delete(true)
+            .with_retry(RetryConfig {
+                max_retries: 2,
+                retry_timeout: Duration::from_secs(5),
+                ..RetryConfig::default()
+            });
+        let builder = match configured_endpoint(aws) {
+            Some(endpoint) => builder.with_endpoint(endpoint).with_allow_http(true),
+            // FIPS endpoints take the bucket only as a part of the host's name.
+            None if aws.use_fips() == Some(true) => builder
+                .with_endpoint(format!("https://{bucket}.{}", regional_host(region, aws)))
+                .with_virtual_hosted_style_request(true),
+            None => builder.with_endpoint(format!("https://{}", regional_host(region, aws))),
+        };
+        let store = builder.build().map_err(|cause| Error::setting(key, cause))?;
+        Ok(Self { store: Box::new(PrefixStore::new(store, prefix)), keyring })
+    }
+}
+
+fn configured_endpoint(aws: &SdkConfig) -> Option<String> {
+    let key =
+        ServiceConfigKey::builder().service_id("S3").env("AWS_ENDPOINT_URL").profile("endpoint_url").build().ok()?;
+    let configured = aws.service_config().filter(|_| !aws.get_origin("endpoint_url").is_client_config());
+    configured.and_then(|config| config.load_config(key)).or_else(|| aws.endpoint_url().map(str::to_owned))
+}
+
+/// `object_store` knows only `s3.REGION.amazonaws.com`.
+fn regional_host(region: &str, aws: &SdkConfig) -> String {
+    let service = if aws.use_fips() == Some(true) { "s3-fips" } else { "s3" };
+    let stack = if aws.use_dual_stack() == Some(true) { ".dualstack" } else { "" };
+    let domain = match region.split('-').next() {
+        Some("cn") => "amazonaws.com.cn",
+        Some("eusc") => "amazonaws.eu",
+        _ => "amazonaws.com",
+    };
+    format!("{service}{stack}.{region}.{domain}")
+}
+
+/// S3 answers an expired token with a plain 400, which only its text tells from others.
+pub(super) fn refuses_keys(error: &object_store::Error) -> bool {
+    let text = chain(error);
+    matches!(error, object_store::Error::PermissionDenied { .. } | object_store::Error::Unauthenticated { .. })
+        || ["ExpiredToken", "InvalidToken", "TokenRefreshRequired", "403 Forbidden"]
+            .iter()
+            .any(|code| text.contains(code))
+}
+
+#[async_trait]
+impl CredentialProvider for Keyring {
+    type Credential = AwsCredential;
+
+    async fn get_credential(&self) -> object_store::Result<Arc<AwsCredential>> {
+        let keys = self.keys().await.map_err(|cause| object_store::Error::Generic {
+            store: "S3",
+            source: format!("no AWS credentials: {}", chain(&cause)).into(),
+        })?;
+        Ok(Arc::new(AwsCredential {
+            key_id: keys.access_key_id().into(),
+            secret_key: keys.secret_access_key().into(),
+            token: keys.session_token().map(Into::into),
+        }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_host_follows_the_partition_and_the_sdks_switches() {
+        let plain = SdkConfig::builder().build();
+        let both = SdkConfig::builder().use_fips(true).use_dual_stack(true).build();
+        assert_eq!(regional_host("eu-west-1", &plain), "s3.eu-west-1.amazonaws.com");
+        assert_eq!(regional_host("cn-north-1", &plain), "s3.cn-north-1.amazonaws.com.cn");
+        assert_eq!(regional_host("us-gov-west-1", &both), "s3-fips.dualstack.us-gov-west-1.amazonaws.com");
+    }
+}
