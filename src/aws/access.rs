@@ -11,6 +11,7 @@ use aws_config::{Region, SdkConfig};
 use aws_credential_types::provider::SharedCredentialsProvider;
 
 use super::StreamName;
+use crate::credentials::Keyring;
 use crate::model::{Error, Result};
 
 pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
@@ -22,14 +23,20 @@ pub(crate) struct Access {
     pub request_timeout: Duration,
 }
 
-pub(super) async fn config_for(aws: &SdkConfig, stream: &StreamName, access: &Access) -> Result<SdkConfig> {
+/// The SDK's settings for one stream, and the keys that they sign with.
+pub(super) struct Reach {
+    pub config: SdkConfig,
+    pub keyring: Option<Keyring>,
+}
+
+pub(super) async fn reach(aws: &SdkConfig, stream: &StreamName, access: &Access) -> Result<Reach> {
     let region =
         stream.region.clone().map(Region::new).or_else(|| aws.region().cloned()).ok_or_else(Error::no_region)?;
     // The fetcher retries, so that each attempt keeps to the shard's quota and is seen in its status.
     let config = aws
         .to_builder()
         .region(region)
-        .identity_cache(aws.identity_cache().unwrap_or_else(|| IdentityCache::lazy().build()))
+        .identity_cache(IdentityCache::no_cache())
         .time_source(aws.time_source().unwrap_or_default())
         .retry_config(RetryConfig::disabled())
         .stalled_stream_protection(StalledStreamProtectionConfig::disabled())
@@ -37,7 +44,15 @@ pub(super) async fn config_for(aws: &SdkConfig, stream: &StreamName, access: &Ac
             TimeoutConfig::builder().connect_timeout(CONNECT_TIMEOUT).operation_timeout(access.request_timeout).build(),
         )
         .build();
-    let Some(role) = &access.role_arn else { return Ok(config) };
-    let role = AssumeRoleProvider::builder(role).session_name("shardmux").configure(&config).build().await;
-    Ok(config.into_builder().credentials_provider(SharedCredentialsProvider::new(role)).build())
+    let source = match &access.role_arn {
+        None => config.credentials_provider(),
+        Some(role) => {
+            let role = AssumeRoleProvider::builder(role).session_name("shardmux").configure(&config).build().await;
+            Some(SharedCredentialsProvider::new(role))
+        }
+    };
+    let keyring = source.map(Keyring::new);
+    let mut config = config.into_builder();
+    config.set_credentials_provider(keyring.clone().map(SharedCredentialsProvider::new));
+    Ok(Reach { config: config.build(), keyring })
 }

@@ -8,7 +8,7 @@ use aws_sdk_kinesis::types::ConsumerStatus;
 use tokio::sync::Mutex;
 use tokio::time::sleep;
 
-use super::access::config_for;
+use super::access::reach;
 use super::fault::{Called, patiently};
 use super::name::split_consumer_arn;
 use super::{Access, StreamName, kinesis_calls};
@@ -57,7 +57,7 @@ impl Consumer {
     async fn stream_arn(&self) -> Result<String, ReadError> {
         match split_consumer_arn(&self.given).map(|(stream, _)| stream).or(self.stream.arn.as_deref()) {
             Some(arn) => Ok(arn.into()),
-            None => Ok(patiently(|| kinesis_calls::describe(&self.client, &self.stream)).await?.0.stream_arn),
+            None => Ok(patiently(|| kinesis_calls::describe(&self.client, &self.stream)).await?.stream_arn),
         }
     }
 
@@ -117,7 +117,7 @@ pub(crate) struct Registration {
 
 impl Registration {
     pub async fn find(aws: &SdkConfig, stream: &StreamName, consumer: &str, access: &Access) -> Result<Self> {
-        let consumer = Consumer::new(&Client::new(&config_for(aws, stream, access).await?), stream, consumer);
+        let consumer = Consumer::new(&Client::new(&reach(aws, stream, access).await?.config), stream, consumer);
         let found = async { consumer.describe(&consumer.stream_arn().await?).await };
         let arn = found.await.map_err(|error| consumer.failed(&error))?.map(|(arn, _)| arn);
         Ok(Self { consumer, arn })

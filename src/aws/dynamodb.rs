@@ -7,7 +7,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 use aws_config::SdkConfig;
 use aws_sdk_dynamodbstreams::Client;
-use aws_sdk_dynamodbstreams::types::{self, ShardIteratorType};
+use aws_sdk_dynamodbstreams::primitives::DateTime;
+use aws_sdk_dynamodbstreams::types::{self, ShardIteratorType, StreamStatus};
 use aws_types::sdk_config::Builder;
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -16,23 +17,23 @@ use super::StreamName;
 use super::body::{Intake, ReplyInterceptor};
 use super::fault::{Called, patiently};
 use super::polling::{Poller, Polls};
+use super::table_tip::{RETENTION, TipFinder};
 use super::transport::{Transport, Width};
 use crate::model::{SequenceNumber, Shard, time};
-use crate::stream::{Listing, ReadError, ReadFrom, Reading, RecordPublisher, ShardReader};
+use crate::stream::{Listing, ReadError, ReadErrorKind, ReadFrom, Reading, RecordPublisher, ShardReader};
 
-const RETENTION: Duration = Duration::from_hours(24);
 const LARGEST_LIMIT: usize = 1000;
-/// The service reports no lag, and empty pages can precede records. So many in a row count as caught up.
-const EMPTY_PAGES_WHEN_CAUGHT_UP: u32 = 10;
+/// The account may make ten such calls a second.
+const PAGE_GAP: Duration = Duration::from_millis(100);
 
 #[derive(Clone)]
 pub(super) struct TableStream {
     client: Client,
     stream: Arc<StreamName>,
     intake: Intake,
-    is_closed: bool,
-    empty_pages: u32,
-    last_arrival: Option<i64>,
+    /// Cleared where the endpoint refuses `AT_TIMESTAMP`, as older ones do.
+    seeks_by_time: bool,
+    tip: TipFinder,
 }
 
 impl TableStream {
@@ -40,7 +41,7 @@ impl TableStream {
         let config = Transport::new(config).equip(config.to_builder(), Builder::http_client, Width::Narrow, false);
         let client = Client::new(&config.build());
         let stream = Arc::new(stream.clone());
-        Self { client, stream, intake: intake.clone(), is_closed: false, empty_pages: 0, last_arrival: None }
+        Self { client, stream, intake: intake.clone(), seeks_by_time: true, tip: TipFinder::default() }
     }
 
     fn shard(&self, listed: &types::Shard) -> Option<Shard> {
@@ -77,42 +78,44 @@ impl RecordPublisher for TableStream {
                 .stream_description
                 .ok_or_else(|| ReadError::transient("DescribeStream gave no stream"))?;
             shards.extend(page.shards().iter().filter_map(|listed| self.shard(listed)));
-            after = page.last_evaluated_shard_id;
+            after = page.last_evaluated_shard_id.filter(|id| !id.is_empty());
             if after.is_none() {
                 let created = page.creation_request_date_time.map(|created| time::from_seconds(created.as_secs_f64()));
                 return Ok(Listing {
                     created,
                     retention: Some(RETENTION),
+                    is_disabled: matches!(page.stream_status, Some(StreamStatus::Disabling | StreamStatus::Disabled)),
                     ..Listing::new(shards, interceptor.service_time())
                 });
             }
+            tokio::time::sleep(PAGE_GAP).await;
         }
     }
 
     fn open(&self, shard: &Shard) -> Box<dyn ShardReader> {
-        Box::new(TableReader(Poller::new(Self { is_closed: shard.is_closed(), ..self.clone() }, shard), None))
+        let calls = Self { tip: TipFinder::new(shard.is_closed()), ..self.clone() };
+        Box::new(TableReader { poller: Poller::new(calls, shard), passed: None })
     }
 }
 
-/// Finds a time by reading from the start, which every endpoint can do. It holds the last record that it passed over.
-struct TableReader(Poller<TableStream>, Option<ReadFrom>);
+struct TableReader {
+    poller: Poller<TableStream>,
+    /// On the way to a start time: the place after the last record that was too early.
+    passed: Option<ReadFrom>,
+}
 
-#[async_trait]
-impl ShardReader for TableReader {
-    async fn read(&mut self, from: &ReadFrom, limit: usize) -> Result<Reading, ReadError> {
-        let Self(poller, passed) = self;
-        let &ReadFrom::Time(start) = from else { return poller.read(from, limit).await };
-        let mut reading = match poller.read(passed.as_ref().unwrap_or(&ReadFrom::Start), limit).await {
-            Err(error) if error.kind == crate::stream::ReadErrorKind::Trimmed => {
-                *passed = None;
-                return Err(ReadError::transient(error));
-            }
-            reading => reading?,
-        };
-        // Creation times are rounded down to the second.
-        let early = reading.records.entries.iter().take_while(|entry| entry.arrival < start - start % 1000).count();
+/// Creation times are rounded down to the second, so a start time must be too.
+fn whole_second(time: i64) -> i64 {
+    time - time % 1000
+}
+
+impl TableReader {
+    async fn read_from_time(&mut self, start: i64, limit: usize) -> Result<Reading, ReadError> {
+        let from = self.passed.clone().unwrap_or(ReadFrom::Time(start));
+        let mut reading = self.poller.read(&from, limit).await?;
+        let early = reading.records.entries.iter().take_while(|entry| entry.arrival < whole_second(start)).count();
         if let Some(last) = reading.records.entries[..early].last() {
-            *passed = Some(ReadFrom::After(SequenceNumber::from_checked(reading.records.sequence(last))));
+            self.passed = Some(ReadFrom::After(SequenceNumber::from_checked(reading.records.sequence(last))));
             reading.records.entries.drain(..early);
             reading.lag = reading.lag.max(Duration::from_millis(1));
         }
@@ -120,10 +123,31 @@ impl ShardReader for TableReader {
     }
 }
 
+#[async_trait]
+impl ShardReader for TableReader {
+    async fn read(&mut self, from: &ReadFrom, limit: usize) -> Result<Reading, ReadError> {
+        let outcome = match from {
+            ReadFrom::Time(start) => self.read_from_time(*start, limit).await,
+            _ => self.poller.read(from, limit).await,
+        };
+        let has_read_here =
+            matches!(from, ReadFrom::At(_) | ReadFrom::After(_)) || self.poller.service.tip.was_reached();
+        outcome.map_err(|error| match error.kind {
+            // The trim point moves all the time, also between the call for an iterator and its first page.
+            ReadErrorKind::Trimmed if !has_read_here => {
+                self.passed = None;
+                ReadError::new(ReadErrorKind::ExpiredIterator, error)
+            }
+            ReadErrorKind::NotFound => ReadError::new(ReadErrorKind::ShardGone, error),
+            _ => error,
+        })
+    }
+}
+
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct Page<'a> {
-    #[serde(borrow)]
+    #[serde(borrow, default)]
     records: Vec<&'a RawValue>,
     next_shard_iterator: Option<String>,
 }
@@ -160,20 +184,33 @@ fn decode(body: &[u8]) -> serde_json::Result<(Reading, Option<String>)> {
 
 #[async_trait]
 impl Polls for TableStream {
-    async fn iterator(&self, shard: &str, from: &ReadFrom) -> Result<Option<String>, ReadError> {
-        let (kind, sequence) = match from {
-            ReadFrom::Start | ReadFrom::Time(_) => (ShardIteratorType::TrimHorizon, None),
-            ReadFrom::At(sequence) => (ShardIteratorType::AtSequenceNumber, Some(sequence.to_string())),
-            ReadFrom::After(sequence) => (ShardIteratorType::AfterSequenceNumber, Some(sequence.to_string())),
-        };
+    async fn iterator(&mut self, shard: &str, from: &ReadFrom) -> Result<Option<String>, ReadError> {
+        self.tip.start_over();
         let call = self.client.get_shard_iterator().set_stream_arn(self.stream.arn.clone()).shard_id(shard);
-        Ok(call
-            .shard_iterator_type(kind)
-            .set_sequence_number(sequence)
-            .send()
-            .await
-            .called("GetShardIterator")?
-            .shard_iterator)
+        if let ReadFrom::Time(start) = *from
+            && self.seeks_by_time
+        {
+            let at_time = call.clone().shard_iterator_type(ShardIteratorType::AtTimestamp);
+            match at_time.timestamp(DateTime::from_millis(whole_second(start))).send().await.called("GetShardIterator")
+            {
+                Err(error) if matches!(error.kind, ReadErrorKind::BadPlace | ReadErrorKind::Fatal) => {
+                    self.seeks_by_time = false
+                }
+                // A time before the trim point means the oldest record.
+                Err(error) if error.kind == ReadErrorKind::Trimmed => {}
+                reply => return Ok(reply?.shard_iterator),
+            }
+        }
+        let call = match from {
+            ReadFrom::Start | ReadFrom::Time(_) => call.shard_iterator_type(ShardIteratorType::TrimHorizon),
+            ReadFrom::At(sequence) => {
+                call.shard_iterator_type(ShardIteratorType::AtSequenceNumber).sequence_number(sequence.as_str())
+            }
+            ReadFrom::After(sequence) => {
+                call.shard_iterator_type(ShardIteratorType::AfterSequenceNumber).sequence_number(sequence.as_str())
+            }
+        };
+        Ok(call.send().await.called("GetShardIterator")?.shard_iterator)
     }
 
     async fn records(&mut self, iterator: &str, limit: usize) -> Result<(Reading, Option<String>), ReadError> {
@@ -185,14 +222,8 @@ impl Polls for TableStream {
         let (mut reading, next) = decode(&body.bytes)
             .map_err(|cause| ReadError::transient(format_args!("the reply is malformed: {cause}")))?;
         let newest = reading.records.entries.last().map(|last| last.arrival);
-        self.empty_pages = if newest.is_some() { 0 } else { self.empty_pages.saturating_add(1) };
-        self.last_arrival = newest.or(self.last_arrival);
-        if self.is_closed || self.empty_pages < EMPTY_PAGES_WHEN_CAUGHT_UP {
-            reading.lag = self
-                .last_arrival
-                .map_or(RETENTION, |last| time::between(last, time::local_now()))
-                .clamp(Duration::from_millis(1), RETENTION);
-        }
+        reading.lag = self.tip.note_page(newest, time::local_now());
+        reading.is_crossing_gap = self.tip.is_crossing_gap();
         Ok((reading, next))
     }
 }

@@ -103,7 +103,7 @@ impl Subscriber {
         let continuation = reply.continuation_sequence_number.as_deref().filter(|number| !number.is_empty());
         let is_end = continuation.is_none();
         let continuation = continuation.and_then(|number| number.parse().ok());
-        let reading = Reading { lag: lag_of(&reply), records: reply.records, is_end };
+        let reading = Reading { lag: lag_of(&reply), records: reply.records, is_end, ..Reading::default() };
         self.place = reading.next().unwrap_or_else(|| self.place.clone());
         self.continuation = continuation.filter(|number: &SequenceNumber| match &self.place {
             ReadFrom::At(last) | ReadFrom::After(last) => number > last,

@@ -22,18 +22,22 @@ impl ReadError {
             }
             "TrimmedDataAccess" => (ReadErrorKind::Trimmed, ""),
             "InvalidArgument" | "Validation" => (ReadErrorKind::BadPlace, ""),
-            "ExpiredToken" | "RequestExpired" => (ReadErrorKind::Unreachable, "; renew the AWS credentials"),
+            "ExpiredToken" | "RequestExpired" => (ReadErrorKind::KeysRefused, "; renew the AWS credentials"),
             // A signature is also refused when the process was frozen between signing and sending.
-            "InvalidSignature" => (ReadErrorKind::Unreachable, "; check the secret key and this machine's clock"),
-            "AccessDenied" | "NotAuthorized" => (ReadErrorKind::Fatal, "; allow this call in the IAM policy"),
+            "InvalidSignature" => (ReadErrorKind::KeysRefused, "; check the secret key and this machine's clock"),
+            "AccessDenied" | "NotAuthorized" => (ReadErrorKind::Denied, "; allow this call in the IAM policy"),
             "UnrecognizedClient" | "InvalidClientTokenId" | "MissingAuthenticationToken" | "IncompleteSignature" => {
-                (ReadErrorKind::Fatal, "; check the AWS credentials")
+                (ReadErrorKind::KeysRefused, "; check the AWS credentials")
             }
             kms if kms.starts_with("KMS") => {
                 (ReadErrorKind::Fatal, "; enable the stream's KMS key and allow kms:Decrypt on it")
             }
             _ if status == 429 => (ReadErrorKind::Throttled, ""),
-            "ExpiredNextToken" | "RequestTimeout" | "InternalFailure" => (ReadErrorKind::Transient, ""),
+            "ExpiredNextToken"
+            | "RequestTimeout"
+            | "InternalFailure"
+            | "InternalServerError"
+            | "ServiceUnavailable" => (ReadErrorKind::Transient, ""),
             _ if status >= 500 || status == 408 || status / 100 == 2 => (ReadErrorKind::Transient, ""),
             "" => (ReadErrorKind::Unreachable, "; check that the endpoint is that of the service"),
             _ => (ReadErrorKind::Fatal, ""),

@@ -7,9 +7,10 @@ use async_trait::async_trait;
 use aws_config::SdkConfig;
 use aws_sdk_kinesis::Client;
 use aws_sdk_kinesis::config::Builder;
-use aws_sdk_kinesis::types::{self, RecordDistributionStrategy};
+use aws_sdk_kinesis::types::{self, RecordDistributionStrategy, StreamDescriptionSummary};
+use parking_lot::Mutex;
 
-use super::body::Intake;
+use super::body::{Intake, ReplyInterceptor};
 use super::consumer::Consumer;
 use super::fanout::Subscriber;
 use super::fault::{Called, patiently};
@@ -17,14 +18,33 @@ use super::kinesis_calls::{KinesisCalls, describe};
 use super::polling::Poller;
 use super::transport::{Transport, Width};
 use super::{Access, StreamName};
-use crate::model::{Shard, time};
-use crate::stream::{Listing, ReadError, RecordPublisher, ShardReader};
+use crate::model::{Shard, WarningLimit, time};
+use crate::stream::{Listing, ReadError, ReadErrorKind, RecordPublisher, ShardReader};
 
 pub(super) struct KinesisStream {
     calls: KinesisCalls,
     wide_client: Client,
     transport: Transport,
     consumer: Option<Arc<Consumer>>,
+    described: Mutex<Option<Described>>,
+    warnings: WarningLimit,
+}
+
+/// The last summary, and the newest shard that was listed with it.
+struct Described {
+    summary: StreamDescriptionSummary,
+    witness: types::Shard,
+}
+
+impl Described {
+    /// A recreated stream has the same ids for its shards, and other sequence numbers.
+    fn fits(&self, listed: &[types::Shard]) -> bool {
+        let first_number =
+            |shard: &types::Shard| Some(shard.sequence_number_range()?.starting_sequence_number().to_owned());
+        listed.iter().any(|shard| {
+            shard.shard_id() == self.witness.shard_id() && first_number(shard) == first_number(&self.witness)
+        })
+    }
 }
 
 impl KinesisStream {
@@ -43,7 +63,52 @@ impl KinesisStream {
                 _width: None,
             },
             transport,
+            described: Mutex::default(),
+            warnings: WarningLimit::default(),
         }
+    }
+
+    async fn list_shards(&self, interceptor: &ReplyInterceptor) -> Result<Vec<types::Shard>, ReadError> {
+        let KinesisCalls { client, stream, .. } = &self.calls;
+        let mut shards = Vec::new();
+        let mut call =
+            client.list_shards().set_stream_name(stream.name_unless_arn()).set_stream_arn(stream.arn.clone());
+        loop {
+            let send = || async {
+                call.clone().customize().interceptor(interceptor.clone()).send().await.called("ListShards")
+            };
+            let page = patiently(send).await?;
+            shards.extend(page.shards.unwrap_or_default());
+            let Some(token) = page.next_token.filter(|token| !token.is_empty()) else { return Ok(shards) };
+            // The service refuses a token that comes with the stream.
+            call = client.list_shards().next_token(token);
+        }
+    }
+
+    /// The stream's summary, and whether it is an earlier one.
+    ///
+    /// The whole account shares 20 such calls a second. While they fail, the last summary serves, so that discovery goes on.
+    async fn summary(&self, listed: &[types::Shard]) -> Result<(StreamDescriptionSummary, bool), ReadError> {
+        let earlier = self
+            .described
+            .lock()
+            .as_ref()
+            .filter(|described| described.fits(listed))
+            .map(|described| described.summary.clone());
+        let ask = || describe(&self.calls.client, &self.calls.stream);
+        let answer = if earlier.is_some() { ask().await } else { patiently(ask).await };
+        let is_passing = |error: &ReadError| matches!(error.kind, ReadErrorKind::Throttled | ReadErrorKind::Transient);
+        let (summary, is_stale) = match (answer, earlier) {
+            (Err(error), Some(earlier)) if is_passing(&error) => {
+                self.warnings
+                    .warn(format_args!("stream {:?}: {error}; its retention is taken to be unchanged", self.stream()));
+                (earlier, true)
+            }
+            (answer, _) => (answer?, false),
+        };
+        *self.described.lock() =
+            listed.last().map(|witness| Described { summary: summary.clone(), witness: witness.clone() });
+        Ok((summary, is_stale))
     }
 
     fn shard(&self, listed: &types::Shard) -> Shard {
@@ -68,41 +133,22 @@ impl RecordPublisher for KinesisStream {
     }
 
     async fn list(&self) -> Result<Listing, ReadError> {
-        let mut shards = Vec::new();
-        let mut token = None;
-        loop {
-            // The service refuses a token that comes with the stream.
-            let call = match token {
-                None => self
-                    .calls
-                    .client
-                    .list_shards()
-                    .set_stream_name(self.calls.stream.name_unless_arn())
-                    .set_stream_arn(self.calls.stream.arn.clone()),
-                token => self.calls.client.list_shards().set_next_token(token),
-            };
-            let page = patiently(|| async { call.clone().send().await.called("ListShards") }).await?;
-            shards.extend(page.shards().iter().map(|listed| self.shard(listed)));
-            token = page.next_token;
-            if token.is_none() {
-                break;
-            }
-        }
+        let interceptor = ReplyInterceptor::default();
+        let listed = self.list_shards(&interceptor).await?;
         // Asked last, so that shards of a recreated stream never come with the old one's creation time.
-        let (summary, time) = patiently(|| describe(&self.calls.client, &self.calls.stream)).await?;
-        if shards.is_empty() {
+        let (summary, is_retention_stale) = self.summary(&listed).await?;
+        if listed.is_empty() {
             return Err(ReadError::transient("the stream has no shards yet"));
         }
+        let shards: Vec<_> = listed.iter().map(|listed| self.shard(listed)).collect();
         *self.calls.closed.lock() = shards.iter().filter(|shard| shard.is_closed()).cloned().collect();
+        let hours = u64::try_from(summary.retention_period_hours()).ok().filter(|hours| *hours > 0);
         Ok(Listing {
-            shards,
-            time,
             created: Some(time::from_seconds(summary.stream_creation_timestamp().as_secs_f64())),
-            retention: u64::try_from(summary.retention_period_hours())
-                .ok()
-                .filter(|hours| *hours > 0)
-                .map(Duration::from_hours),
+            retention: hours.map(Duration::from_hours),
             keeps_keys_together: summary.record_distribution_strategy() != Some(&RecordDistributionStrategy::Auto),
+            is_retention_stale,
+            ..Listing::new(shards, interceptor.service_time())
         })
     }
 

@@ -40,14 +40,11 @@ impl KinesisCalls {
 pub(super) async fn describe(
     client: &Client,
     stream: &StreamName,
-) -> Result<(types::StreamDescriptionSummary, i64), ReadError> {
+) -> Result<types::StreamDescriptionSummary, ReadError> {
     let call =
         client.describe_stream_summary().set_stream_name(stream.name_unless_arn()).set_stream_arn(stream.arn.clone());
-    let interceptor = ReplyInterceptor::default();
-    let reply = call.customize().interceptor(interceptor.clone()).send().await.called("DescribeStreamSummary")?;
-    let summary =
-        reply.stream_description_summary.ok_or_else(|| ReadError::transient("DescribeStreamSummary gave no stream"))?;
-    Ok((summary, interceptor.service_time()))
+    let reply = call.send().await.called("DescribeStreamSummary")?;
+    reply.stream_description_summary.ok_or_else(|| ReadError::transient("DescribeStreamSummary gave no stream"))
 }
 
 pub(super) fn starting_place(from: &ReadFrom) -> (ShardIteratorType, Option<String>, Option<DateTime>) {
@@ -69,7 +66,7 @@ pub(super) fn lag_of(reply: &Reply) -> Duration {
 
 #[async_trait]
 impl Polls for KinesisCalls {
-    async fn iterator(&self, shard: &str, from: &ReadFrom) -> Result<Option<String>, ReadError> {
+    async fn iterator(&mut self, shard: &str, from: &ReadFrom) -> Result<Option<String>, ReadError> {
         let (kind, sequence, timestamp) = starting_place(from);
         let call = self.client.get_shard_iterator().shard_id(shard).shard_iterator_type(kind);
         let call = call.set_stream_name(self.stream.name_unless_arn()).set_stream_arn(self.stream.arn.clone());
@@ -88,6 +85,6 @@ impl Polls for KinesisCalls {
             .set_stream_arn(self.stream.arn.clone());
         call.customize().interceptor(interceptor.clone()).send().await.called("GetRecords")?;
         let reply = decode(&self.intake.receive_all(interceptor.into_body(), deadline).await?.bytes)?;
-        Ok((Reading { lag: lag_of(&reply), records: reply.records, is_end: false }, reply.next_shard_iterator))
+        Ok((Reading { lag: lag_of(&reply), records: reply.records, ..Reading::default() }, reply.next_shard_iterator))
     }
 }

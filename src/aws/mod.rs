@@ -10,6 +10,8 @@ mod kinesis;
 mod kinesis_calls;
 mod name;
 mod polling;
+mod refusals;
+mod table_tip;
 
 pub(crate) mod transport;
 
@@ -33,11 +35,12 @@ pub(crate) async fn publishers(
     let mut publishers = Vec::<Arc<dyn RecordPublisher>>::new();
     let intake = body::Intake::new(access.request_timeout);
     for stream in streams {
-        let config = access::config_for(aws, stream, access).await?;
-        publishers.push(match stream.service {
-            Service::Kinesis => Arc::new(kinesis::KinesisStream::new(&config, stream, access, &intake)),
-            Service::DynamoDb => Arc::new(dynamodb::TableStream::new(&config, stream, &intake)),
-        });
+        let access::Reach { config, keyring } = access::reach(aws, stream, access).await?;
+        let service: Box<dyn RecordPublisher> = match stream.service {
+            Service::Kinesis => Box::new(kinesis::KinesisStream::new(&config, stream, access, &intake)),
+            Service::DynamoDb => Box::new(dynamodb::TableStream::new(&config, stream, &intake)),
+        };
+        publishers.push(Arc::new(refusals::Patient::new(service, keyring)));
     }
     Ok(publishers)
 }

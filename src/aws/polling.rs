@@ -10,14 +10,14 @@ const FAILURES_PER_ITERATOR: u32 = 4;
 
 #[async_trait]
 pub(super) trait Polls: Send + Sync {
-    async fn iterator(&self, shard: &str, from: &ReadFrom) -> Result<Option<String>, ReadError>;
+    async fn iterator(&mut self, shard: &str, from: &ReadFrom) -> Result<Option<String>, ReadError>;
 
     /// The records, and the next iterator unless the shard has ended.
     async fn records(&mut self, iterator: &str, limit: usize) -> Result<(Reading, Option<String>), ReadError>;
 }
 
 pub(super) struct Poller<P> {
-    service: P,
+    pub service: P,
     shard: Shard,
     /// An iterator, and the place that it stands for.
     held: Option<(ReadFrom, String)>,
@@ -51,7 +51,8 @@ impl<P: Polls> ShardReader for Poller<P> {
             Err(error) if error.kind == ReadErrorKind::BadPlace => Err(ReadError::transient(error)),
             Err(error) => {
                 self.failures += u32::from(error.kind != ReadErrorKind::Throttled);
-                if error.kind == ReadErrorKind::ExpiredIterator || self.failures >= FAILURES_PER_ITERATOR {
+                let is_spent = matches!(error.kind, ReadErrorKind::ExpiredIterator | ReadErrorKind::Trimmed);
+                if is_spent || self.failures >= FAILURES_PER_ITERATOR {
                     self.failures = 0;
                 } else {
                     self.held = Some((from.clone(), iterator));

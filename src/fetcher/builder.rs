@@ -13,6 +13,7 @@ use super::stamper::Hooks;
 use super::{
     Deserializer, Fetcher, SnapshotSettings, SourceSettings, WatermarkAssigner, WatermarkSettings, WatermarkTracker,
 };
+use crate::credentials::Chain;
 use crate::model::{Error, RawRecord, Result, Shard, Subtask};
 use crate::rules::{Policy, Pricing, ShardAssigner};
 use crate::state::StateStore;
@@ -173,7 +174,7 @@ impl<T: Send + Sync + 'static> FetcherBuilder<T> {
         if !self.source.check()?.is_empty() {
             let aws = match self.aws.take() {
                 Some(aws) => aws,
-                None => aws_config::load_from_env().await,
+                None => Chain::default().load().await?,
             };
             publishers.extend(self.source.publishers(&aws).await?);
         }

@@ -125,14 +125,27 @@ impl Streams {
 
 fn digest(publisher: &dyn RecordPublisher, asked: Moment, listing: Listing, before: Option<&Listed>) -> Arc<Listed> {
     let stream = publisher.stream();
-    let Listing { shards, time, created, retention, keeps_keys_together } = listing;
+    if let Some(warning) = listing.warning(stream).filter(|_| before.is_none_or(|before| !before.is_disabled)) {
+        tracing::warn!("{warning}");
+    }
+    let Listing { shards, time, created, retention, keeps_keys_together, is_retention_stale, is_disabled } = listing;
     if !keeps_keys_together && before.is_none_or(|before| before.keeps_keys_together) {
         tracing::warn!(
             "stream {stream:?} uses AUTO record distribution, which spreads a key over shards, so keys keep no order"
         );
     }
     let topology = Topology::new(shards);
-    Arc::new(Listed { stream: stream.into(), asked, time, created, retention, keeps_keys_together, topology })
+    Arc::new(Listed {
+        stream: stream.into(),
+        asked,
+        time,
+        created,
+        retention,
+        is_retention_stale,
+        is_disabled,
+        keeps_keys_together,
+        topology,
+    })
 }
 
 fn is_lasting(error: &ReadError) -> bool {

@@ -92,6 +92,9 @@ impl<T> Readers<T> {
 
     /// Holds a fresh listing's retention against each shard of its stream.
     pub fn judge_retention(&self, listed: &Listed) {
+        if listed.is_retention_stale {
+            return;
+        }
         for (_, reader) in self.open.iter().filter(|(key, _)| key.stream == listed.stream) {
             reader.seat.update(|state| state.retention.judge(listed.time, listed.retention));
         }

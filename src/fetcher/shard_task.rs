@@ -63,19 +63,26 @@ impl<T: Send + 'static> ShardTask<T> {
             self.check_retention().await?;
             let started = if due.elapsed() < TIMER_SLACK { due } else { Instant::now() };
             let asked_at = self.seat.process.streams.clock.now();
-            let limit = self.pacer.limit().min(lease.affordable(self.pager.last_cost.per_record));
+            let limit = self.pacer.limit(time::now()).min(lease.affordable(self.pager.last_cost.per_record));
             match self.turnstile.reader.read(&self.pager.unpacker.from, limit).await {
                 Ok(reading) => {
+                    let is_crossing_gap = reading.is_crossing_gap;
                     if self.accept(reading, lease, asked_at).await?.is_break() {
                         return Ok(());
                     }
-                    let gap = if self.turnstile.reader.is_pushed() { Duration::ZERO } else { self.pacer.gap() };
+                    let gap = match (self.turnstile.reader.is_pushed(), is_crossing_gap) {
+                        (true, _) => Duration::ZERO,
+                        (false, true) => self.pacer.crossing_gap(),
+                        (false, false) => self.pacer.gap(),
+                    };
                     due = time::later(started.into_std(), gap).into();
                     tokio::task::coop::consume_budget().await;
                 }
                 Err(error) => {
                     drop(lease);
-                    self.recover(&error)?;
+                    if self.recover(&error).await?.is_break() {
+                        return Ok(());
+                    }
                     let wait = backoff::usual(self.recovery.failures());
                     sleep(wait.max(self.pacer.gap().saturating_sub(started.elapsed()))).await;
                     due = Instant::now();
@@ -120,15 +127,23 @@ impl<T: Send + 'static> ShardTask<T> {
 
     /// Breaks once the shard needs no more reads.
     async fn accept(&mut self, reading: Reading, lease: Lease, asked_at: i64) -> Result<ControlFlow<()>> {
-        let Reading { records, lag, is_end } = reading;
+        let Reading { records, lag, is_end, is_crossing_gap } = reading;
         let summary = ReadSummary {
             newest: records.entries.last().map(|last| last.arrival),
             empty_until: asked_at.saturating_sub(time::millis(lag)),
             is_caught_up: lag.is_zero(),
             is_end,
         };
-        self.pacer.succeeded(records.len(), records.data_bytes());
+        self.pacer.succeeded(records.len(), records.data_bytes(), time::now());
         self.check_first_record(&records)?;
+        let empty_lag = (records.is_empty() && !is_crossing_gap).then_some(lag);
+        if self.recovery.is_stuck(empty_lag, self.retention(), &self.pager.unpacker.from) {
+            tracing::info!(
+                "the position of {} has expired, so it is read from its oldest record",
+                self.seat.life.shard.key
+            );
+            self.pager.unpacker.from = ReadFrom::Start;
+        }
         self.seat.update(|state| {
             state.obstacle = None;
             state.read_lag = Some(lag);
@@ -183,21 +198,30 @@ impl<T: Send + 'static> ShardTask<T> {
         if read.is_end || is_at_goal != Some(false) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     }
 
-    /// An error if the failure cannot heal.
-    fn recover(&mut self, error: &ReadError) -> Result<()> {
+    /// An error if the failure cannot heal. Breaks if it ends the shard.
+    async fn recover(&mut self, error: &ReadError) -> Result<ControlFlow<()>> {
         let Seat { process, life, stream, .. } = &self.seat;
         let key = &life.shard.key;
         match self.recovery.failed(error.kind, &self.pager.unpacker.from) {
-            Remedy::RetryQuietly => return Ok(()),
+            Remedy::RetryQuietly => return Ok(ControlFlow::Continue(())),
             Remedy::SlowDown => {
                 self.pacer.throttled();
                 self.seat.update(|state| state.totals.throttles += 1);
                 process.health.throttled(key, error);
                 self.seat.obstruct(Reason::Throttled, "throttled: other consumers share the shard's quota, or KMS's");
-                return Ok(());
+                return Ok(ControlFlow::Continue(()));
             }
             Remedy::GiveUp => return Err(Error::new(ErrorKind::Source, format_args!("cannot read {key}: {error}"))),
-            Remedy::Retry => {}
+            Remedy::EndIfClosed if is_listed_as_closed(&self.seat).await => {
+                // Time is the evidence for a shard that the job has not read, and the retention watch has seen to that.
+                if self.pager.unpacker.last.is_some() {
+                    self.report_loss(Loss::vanished(key).evidence)?;
+                }
+                tracing::info!("{key} is listed but has expired, so it counts as ended");
+                end_shard(&self.seat, &self.feed);
+                return Ok(ControlFlow::Break(()));
+            }
+            Remedy::Retry | Remedy::EndIfClosed => {}
             Remedy::Relist => process.streams.relist(*stream),
             Remedy::Rewind => self.pager.unpacker.from = ReadFrom::Start,
             Remedy::ReportLoss => {
@@ -207,6 +231,14 @@ impl<T: Send + 'static> ShardTask<T> {
         }
         process.health.read_failed(key, error);
         self.seat.obstruct(Reason::ReadFailing, format_args!("reads failing: {error}"));
-        Ok(())
+        Ok(ControlFlow::Continue(()))
     }
+}
+
+/// Waits for a new listing, which also shows that the stream itself still exists.
+async fn is_listed_as_closed(seat: &Seat) -> bool {
+    seat.process.streams.refresh(seat.stream).await;
+    let topology = &seat.process.streams.listing(seat.stream).topology;
+    let id = seat.life.shard.id();
+    topology.has_children(id) || topology.get(id).is_some_and(|shard| shard.is_closed())
 }

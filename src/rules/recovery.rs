@@ -1,10 +1,18 @@
 //! Where a shard's reading begins, and what a failed read or a refused position means for it.
 
+use std::time::Duration;
+
 use crate::model::{Checkpoint, SequenceNumber};
 use crate::stream::{ReadErrorKind, ReadFrom};
 
 /// A place is refused for good once a listing has had time to show a recreated stream.
 const REFUSALS: u32 = 4;
+/// A shard is taken to be gone once the service has said so this often in a row.
+const GONE_REFUSALS: u32 = 3;
+/// So many empty pages in a row, all a whole retention behind, mean that the position has expired.
+const STUCK_PAGES: u32 = 8;
+/// A lag counts as the whole retention when it is this close to it.
+const STUCK_MARGIN: Duration = Duration::from_mins(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Remedy {
@@ -18,6 +26,8 @@ pub(crate) enum Remedy {
     Rewind,
     /// As `Rewind`, once the loss is reported.
     ReportLoss,
+    /// The shard is listed, and the service does not know it. If it is closed, it has expired.
+    EndIfClosed,
     GiveUp,
 }
 
@@ -39,6 +49,7 @@ pub(crate) struct Recovery {
     refused: Option<SequenceNumber>,
     failures: u32,
     refusals: u32,
+    stuck_pages: u32,
 }
 
 impl Recovery {
@@ -51,7 +62,7 @@ impl Recovery {
             (Some(sequence), _) | (None, Some(sequence)) => ReadFrom::At(sequence),
             (None, None) => start.map_or(ReadFrom::Start, ReadFrom::Time),
         };
-        (Self { anchor, refused: None, failures: 0, refusals: 0 }, from)
+        (Self { anchor, refused: None, failures: 0, refusals: 0, stuck_pages: 0 }, from)
     }
 
     /// The failures in a row.
@@ -74,14 +85,29 @@ impl Recovery {
         }
     }
 
+    /// Takes each read's lag if it was empty. True when reading must start again from the oldest record.
+    ///
+    /// An iterator from a record that has expired can give empty pages for ever. One from the oldest record does not, and
+    /// passes nothing over.
+    pub fn is_stuck(&mut self, empty_lag: Option<Duration>, retention: Option<Duration>, from: &ReadFrom) -> bool {
+        let is_at_horizon = empty_lag
+            .zip(retention)
+            .is_some_and(|(lag, retention)| !lag.is_zero() && lag.saturating_add(STUCK_MARGIN) >= retention);
+        let has_position = matches!(from, ReadFrom::At(_) | ReadFrom::After(_));
+        self.stuck_pages = if is_at_horizon && has_position { self.stuck_pages + 1 } else { 0 };
+        self.stuck_pages >= STUCK_PAGES
+    }
+
     pub fn failed(&mut self, kind: ReadErrorKind, from: &ReadFrom) -> Remedy {
         self.failures += 1;
-        self.refusals += u32::from(kind == ReadErrorKind::BadPlace);
+        self.refusals += u32::from(matches!(kind, ReadErrorKind::BadPlace | ReadErrorKind::ShardGone));
         match (kind, from) {
             (ReadErrorKind::Throttled, _) => Remedy::SlowDown,
             (ReadErrorKind::ExpiredIterator, _) if self.failures == 1 => Remedy::RetryQuietly,
             (ReadErrorKind::Trimmed, _) => Remedy::ReportLoss,
             (ReadErrorKind::NotFound, _) => Remedy::Relist,
+            (ReadErrorKind::ShardGone, _) if self.refusals < GONE_REFUSALS => Remedy::RetryQuietly,
+            (ReadErrorKind::ShardGone, _) => Remedy::EndIfClosed,
             (ReadErrorKind::BadPlace, _) if self.refusals < REFUSALS => Remedy::Relist,
             (ReadErrorKind::BadPlace, ReadFrom::At(position) | ReadFrom::After(position)) => {
                 self.refused = Some(position.clone());

@@ -17,6 +17,9 @@ pub(crate) struct Listed {
     pub time: i64,
     pub created: Option<i64>,
     pub retention: Option<Duration>,
+    /// `retention` is that of an earlier listing.
+    pub is_retention_stale: bool,
+    pub is_disabled: bool,
     pub keeps_keys_together: bool,
     pub topology: Topology,
 }

@@ -8,9 +8,15 @@ pub(crate) enum ReadErrorKind {
     Throttled,
     /// No connection or no credentials. At the start that is a mistake; later it is an outage.
     Unreachable,
+    /// The service does not know the keys, or they have expired.
+    KeysRefused,
+    /// The keys may not make this call.
+    Denied,
     ExpiredIterator,
     InUse,
     NotFound,
+    /// A table's stream does not know a shard that it lists.
+    ShardGone,
     /// The service refuses the place to read from.
     BadPlace,
     Trimmed,

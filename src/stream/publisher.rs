@@ -104,12 +104,32 @@ pub struct Listing {
     pub retention: Option<Duration>,
     /// False where the service spreads a key's records over the shards.
     pub keeps_keys_together: bool,
+    /// The service would not describe the stream just now, so `retention` is that of an earlier listing.
+    pub(crate) is_retention_stale: bool,
+    /// A table's stream that takes no more changes.
+    pub(crate) is_disabled: bool,
 }
 
 impl Listing {
     /// A listing of a stream whose records do not expire.
     pub fn new(shards: Vec<Shard>, time: i64) -> Self {
-        Self { shards, time, created: None, retention: None, keeps_keys_together: true }
+        Self {
+            shards,
+            time,
+            created: None,
+            retention: None,
+            keeps_keys_together: true,
+            is_retention_stale: false,
+            is_disabled: false,
+        }
+    }
+
+    /// What users must know of `stream`, although it can be read.
+    pub(crate) fn warning(&self, stream: &str) -> Option<String> {
+        self.is_disabled.then(|| {
+            let advice = "enable a stream on the table, put its ARN in source.streams, and run `shardmux state reset`";
+            format!("the stream of table {stream:?} is disabled, and gets no more changes; once it is read, {advice}")
+        })
     }
 
     /// A start of `stream` at its oldest record, decided at the time of this listing.
@@ -127,6 +147,8 @@ pub struct Reading {
     pub lag: Duration,
     /// The shard is closed, and no record follows these.
     pub is_end: bool,
+    /// An empty page that may precede records, from a service that gives no lag. The next read follows at once.
+    pub(crate) is_crossing_gap: bool,
 }
 
 impl Reading {

@@ -68,6 +68,9 @@ async fn check_stream(context: &Context, name: &str) -> Result<((String, Listing
         .oldest_start(&name)
         .moved_to(context.settings.source.from, &listing.shards)
         .map_err(|problem| Error::setting("source.from", problem))?;
+    if let Some(warning) = listing.warning(&name) {
+        return Err(Error::new(ErrorKind::Source, warning));
+    }
     let open = listing.shards.iter().filter(|shard| !shard.is_closed()).count();
     let closed = listing.shards.len() - open;
     let kept = duration::format(listing.retention.unwrap_or_default());

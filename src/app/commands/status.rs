@@ -39,6 +39,7 @@ pub(super) async fn status(context: &Context, json: bool, watch: bool) -> anyhow
                 .iter()
                 .filter_map(|(name, listing)| starts.get(name)?.check_same_stream(listing.created).err());
             warnings.extend(recreated.map(|error| error.to_string()));
+            warnings.extend(listings.iter().filter_map(|(name, listing)| listing.warning(name)));
             // The service's clock is read to the second, so the local one is finer where they agree.
             let state = loader.load().await?;
             let local = time::local_now();

@@ -33,6 +33,8 @@ impl World {
 
     fn listing(&self) -> Arc<Listed> {
         Arc::new(Listed {
+            is_retention_stale: false,
+            is_disabled: false,
             stream: "orders".into(),
             asked: Moment::now(),
             time: self.time,
