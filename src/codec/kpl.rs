@@ -16,8 +16,9 @@ pub(crate) struct Malformed;
 #[derive(Debug)]
 pub(crate) struct Aggregate<'a> {
     message: &'a [u8],
-    keys: Vec<&'a str>,
-    hash_keys: Vec<&'a str>,
+    /// Where each entry's field begins in the message. An entry can be two bytes long, and a `&str` takes sixteen.
+    keys: Vec<u32>,
+    hash_keys: Vec<u32>,
     pub len: u32,
 }
 
@@ -41,11 +42,12 @@ impl<'a> Aggregate<'a> {
             return Err(Malformed);
         }
         let mut aggregate = Self { message, keys: Vec::new(), hash_keys: Vec::new(), len: 0 };
-        let text = |bytes| str::from_utf8(bytes).map_err(|_| Malformed);
-        for field in Fields(message) {
+        let mut fields = Fields(message);
+        while let (unread, Some(field)) = (fields.0.len(), fields.next()) {
+            let start = u32::try_from(message.len() - unread).map_err(|_| Malformed)?;
             match field? {
-                (1, Value::Bytes(key)) => aggregate.keys.push(text(key)?),
-                (2, Value::Bytes(key)) => aggregate.hash_keys.push(text(key)?),
+                (1, Value::Bytes(key)) if str::from_utf8(key).is_ok() => aggregate.keys.push(start),
+                (2, Value::Bytes(key)) if str::from_utf8(key).is_ok() => aggregate.hash_keys.push(start),
                 (3, Value::Bytes(_)) => aggregate.len += 1,
                 (1..=3, _) => return Err(Malformed),
                 _ => {}
@@ -66,7 +68,7 @@ impl<'a> Aggregate<'a> {
         let mut key_index = None;
         let mut hash_key_index = None;
         let mut data = None;
-        let look_up = |table: &[&'a str], index: u64| table.get(usize::try_from(index).ok()?).copied();
+
         for field in Fields(message) {
             match field.ok()? {
                 (1, Value::Number(index)) => key_index = Some(index),
@@ -78,10 +80,18 @@ impl<'a> Aggregate<'a> {
         }
         // Protobuf keeps the last value of a repeated field, so only that one has to be in its table.
         let explicit_hash_key = match hash_key_index {
-            Some(index) => Some(look_up(&self.hash_keys, index)?),
+            Some(index) => Some(self.look_up(&self.hash_keys, index)?),
             None => None,
         };
-        Some(Part { key: look_up(&self.keys, key_index?)?, explicit_hash_key, data: data? })
+        Some(Part { key: self.look_up(&self.keys, key_index?)?, explicit_hash_key, data: data? })
+    }
+
+    fn look_up(&self, table: &[u32], index: u64) -> Option<&'a str> {
+        let start = *table.get(usize::try_from(index).ok()?)?;
+        match Fields(&self.message[start as usize..]).field()? {
+            (_, Value::Bytes(text)) => str::from_utf8(text).ok(),
+            _ => None,
+        }
     }
 
     pub fn lies_within(&self, range: &RangeInclusive<u128>) -> bool {

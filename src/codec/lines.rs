@@ -13,6 +13,12 @@ pub(crate) const LINE_STARTS: [&str; 4] = [
 ];
 const RECORD_START: &str = r#"{"type":"record","stream":"#;
 
+/// A control character becomes `\u0000`.
+pub(crate) const LONGEST_ESCAPE: usize = 6;
+const ESCAPED_AT_ONCE: usize = 64 << 10;
+/// Room for the quotes and brackets around a long text, so that they do not double its buffer.
+const LINE_END_BYTES: usize = 16;
+
 /// Writes records as JSON objects, without a line end.
 pub(crate) struct RecordWriter {
     /// What all records of one shard begin with.
@@ -61,7 +67,35 @@ pub(crate) fn write_record(out: &mut Vec<u8>, record: RawRecord<'_>) {
 
 #[inline]
 fn put_text(out: &mut Vec<u8>, text: &str) {
-    json_escape_simd::escape_into(text, out);
+    if text.len() <= ESCAPED_AT_ONCE {
+        json_escape_simd::escape_into(text, out);
+    } else {
+        put_long_text(out, text);
+    }
+}
+
+/// The library reserves six bytes for each of the text's, so it gets a long one in pieces.
+#[cold]
+fn put_long_text(out: &mut Vec<u8>, mut text: &str) {
+    out.reserve(text.len() + escape_bytes(text.as_bytes()) + LINE_END_BYTES);
+    out.push(b'"');
+    let mut quoted = Vec::new();
+    while !text.is_empty() {
+        let (piece, rest) = text.split_at(text.floor_char_boundary(ESCAPED_AT_ONCE));
+        quoted.clear();
+        json_escape_simd::escape_into(piece, &mut quoted);
+        out.extend_from_slice(&quoted[1..quoted.len() - 1]);
+        text = rest;
+    }
+    out.push(b'"');
+}
+
+/// The most that escapes add to `data` in a JSON string.
+pub(crate) fn escape_bytes(data: &[u8]) -> usize {
+    let added =
+        |byte: &u8| u8::from(*byte < b' ') * (LONGEST_ESCAPE as u8 - 1) + u8::from(matches!(byte, b'"' | b'\\'));
+    // A sum of 32 fits a byte, which lets the compiler add many at once.
+    data.chunks(32).map(|chunk| usize::from(chunk.iter().map(added).sum::<u8>())).sum()
 }
 
 fn put_number(out: &mut Vec<u8>, number: impl itoa::Integer) {

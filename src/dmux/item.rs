@@ -16,8 +16,15 @@ pub trait Item: Send + Sync + 'static {
     }
 }
 
+const LONGEST_KEY_SHOWN: usize = 256;
+
 pub(crate) fn describe(item: &impl Item) -> String {
-    item.key().map_or_else(|| "a record without a key".into(), |key| format!("key {key:?}"))
+    let Some(key) = item.key() else { return "a record without a key".into() };
+    // A key inside an aggregate has no limit on its length.
+    match key.char_indices().nth(LONGEST_KEY_SHOWN) {
+        Some((cut, _)) => format!("key {:?}…", &key[..cut]),
+        None => format!("key {key:?}"),
+    }
 }
 
 impl Item for String {

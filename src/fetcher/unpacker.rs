@@ -78,7 +78,7 @@ impl Unpacker {
             if !is_past_last {
                 return true;
             }
-            let cost = self.pricing.record(sequence.len() + key.map_or(0, str::len), data);
+            let cost = self.pricing.record(sequence, key, data);
             let Some(left) = room.checked_sub(cost) else {
                 page.next_cost = Some(Pricing::PAGE_OVERHEAD + cost);
                 return false;

@@ -1,6 +1,7 @@
 //! Records, shards, positions, events and errors. Nothing here does I/O.
 
 mod activity;
+mod allowance;
 pub(crate) mod backoff;
 mod checkpoint;
 pub(crate) mod duration;
@@ -23,6 +24,7 @@ mod warning;
 mod watched;
 
 pub(crate) use activity::{Activity, Reason};
+pub(crate) use allowance::Allowance;
 pub use checkpoint::Checkpoint;
 pub(crate) use checkpoint::OffsetRanges;
 pub(crate) use error::chain;

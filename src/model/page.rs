@@ -129,6 +129,15 @@ impl RecordBuffer {
         self.data.len()
     }
 
+    pub fn all_data(&self) -> &[u8] {
+        &self.data
+    }
+
+    /// The sequence numbers and keys.
+    pub fn all_text(&self) -> &str {
+        &self.text
+    }
+
     /// The memory that the two buffers take.
     pub fn buffer_bytes(&self) -> usize {
         self.text.capacity() + self.data.capacity()

@@ -27,11 +27,6 @@ impl<'a> RawRecord<'a> {
         Position { sequence: SequenceNumber::from_checked(self.sequence()), subsequence: self.subsequence() }
     }
 
-    /// The length of the sequence number and the key.
-    pub(crate) fn text_bytes(self) -> usize {
-        self.sequence().len() + self.key().map_or(0, str::len)
-    }
-
     /// The shard that holds the record.
     #[inline]
     pub fn shard(self) -> &'a Shard {

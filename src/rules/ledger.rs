@@ -245,7 +245,10 @@ impl<M: Memory> Ledger<M> {
     pub fn repack(&mut self, page: &Page, in_hand: usize, pricing: Pricing) -> Option<Vec<Arc<Page>>> {
         let place = self.place_of(page.first_offset).filter(|place| self.pages[*place].unsettled == in_hand)?;
         let runs: Vec<_> = self.pages[place].runs(false).collect();
-        let record_cost = |index| pricing.record(page.record(index).text_bytes(), page.record(index).data());
+        let record_cost = |index| {
+            let record = page.record(index);
+            pricing.record(record.sequence(), record.key(), record.data())
+        };
         let run_cost = |run: &Range<usize>| Pricing::PAGE_OVERHEAD + run.clone().map(record_cost).sum::<usize>();
         let costs: Vec<_> = runs.iter().map(run_cost).collect();
         let cost: usize = costs.iter().sum();

@@ -1,5 +1,6 @@
 //! What records take of the byte budget.
 
+use crate::codec::lines::escape_bytes;
 use crate::model::RecordBuffer;
 
 /// The bookkeeping of a record in its page and the ledger.
@@ -13,17 +14,28 @@ pub(crate) struct Pricing {
     fixed: usize,
     /// The copies of a record's key and data that are made before it is settled.
     copies: usize,
+    /// One of the copies is JSON, where a control character takes six bytes.
+    counts_escapes: bool,
 }
 
 impl Pricing {
     pub const PAGE_OVERHEAD: usize = 512;
     /// For a shard sink, which takes slices of pages. The stage keeps nothing for each record then.
-    pub const BY_SHARD: Self = Self { fixed: IN_PAGE, copies: 0 };
+    pub const BY_SHARD: Self = Self { fixed: IN_PAGE, copies: 0, counts_escapes: false };
     /// For a keyed sink that makes no copy.
-    pub const BY_KEY: Self = Self { fixed: IN_PAGE + IN_STAGE, copies: 0 };
+    pub const BY_KEY: Self = Self { fixed: IN_PAGE + IN_STAGE, copies: 0, counts_escapes: false };
 
     pub fn with_copies(self, copies: usize) -> Self {
         Self { copies: self.copies + copies, ..self }
+    }
+
+    /// For a sink that writes records as JSON. A second copy stands for base64, and for the names of the fields.
+    pub fn with_json_copy(self) -> Self {
+        Self { counts_escapes: true, ..self.with_copies(2) }
+    }
+
+    fn escapes(self, data: &[u8]) -> usize {
+        if self.counts_escapes { escape_bytes(data) } else { 0 }
     }
 
     /// For records that carry a deserialized `T`, which is taken to hold a copy of the data.
@@ -31,11 +43,16 @@ impl Pricing {
         Self { fixed: self.fixed + 3 * size_of::<T>(), ..self.with_copies(1) }
     }
 
-    pub fn record(self, text_bytes: usize, data: &[u8]) -> usize {
-        self.fixed + (text_bytes + data.len()) * (1 + self.copies)
+    pub fn record(self, sequence: &str, key: Option<&str>, data: &[u8]) -> usize {
+        let key = key.unwrap_or_default().as_bytes();
+        self.fixed
+            + (sequence.len() + key.len() + data.len()) * (1 + self.copies)
+            + self.escapes(key)
+            + self.escapes(data)
     }
 
     pub fn page(self, records: &RecordBuffer) -> usize {
-        Self::PAGE_OVERHEAD + records.len() * self.fixed + records.buffer_bytes() * (1 + self.copies)
+        let escapes = self.escapes(records.all_data()) + self.escapes(records.all_text().as_bytes());
+        Self::PAGE_OVERHEAD + records.len() * self.fixed + records.buffer_bytes() * (1 + self.copies) + escapes
     }
 }

@@ -10,11 +10,15 @@ use serde_json::{Map, Value};
 
 use crate::dmux::{Cause, Sideline, SidelineSettings};
 use crate::model::time::{self, Moment};
-use crate::model::{RawRecord, Record, Result};
+use crate::model::{Allowance, RawRecord, Record, Result};
 use crate::state::StateStore;
 use crate::state::parked::{Entry, Head, Log, Place};
 
 const GROUP_BYTES: usize = 1 << 20;
+/// What all writes in flight may take, beside the byte budget.
+const WRITE_BYTES: usize = 16 << 20;
+/// A record that is being parked exists as base64, and in a body that doubles as it grows.
+const WRITE_COPIES: usize = 4;
 pub(super) const PARALLEL_READS: usize = 8;
 
 /// Parks records in the state store, where they outlast restarts, reshards and rescales.
@@ -38,6 +42,7 @@ pub struct StoreSideline {
     index: Arc<RwLock<Index>>,
     /// Lets a job with nothing parked skip the lock.
     known_logs: Arc<AtomicUsize>,
+    writes: Allowance,
 }
 
 #[derive(Debug, Default)]
@@ -62,7 +67,13 @@ impl StoreSideline {
             .into_iter()
             .filter(|(_, value): &(_, Value)| !value.is_null())
             .map(|(name, value)| (name.into(), value));
-        Self { store, labels: Arc::new(labels.collect()), index: Arc::default(), known_logs: Arc::default() }
+        Self {
+            store,
+            labels: Arc::new(labels.collect()),
+            index: Arc::default(),
+            known_logs: Arc::default(),
+            writes: Allowance::new(WRITE_BYTES),
+        }
     }
 
     fn known(&self, log: &Log) -> Option<Arc<Head>> {
@@ -144,6 +155,7 @@ impl<T: Send + Sync + 'static> Sideline<Record<T>> for StoreSideline {
         let record = record.raw();
         let alone = !cause.holds_key;
         let log = Log::of(&self.store, record, alone);
+        let _room = self.writes.take(WRITE_COPIES * record.data().len()).await;
         let entry = self.entry(record, &cause.error, cause.attempts);
         loop {
             let mut head = log.head(None).await?.unwrap_or_else(|| Head::new(record, alone));
@@ -162,6 +174,9 @@ impl<T: Send + Sync + 'static> Sideline<Record<T>> for StoreSideline {
     async fn follow(&self, records: &[Record<T>]) -> Result<usize> {
         let Some(first) = records.first() else { return Ok(0) };
         let log = Log::of(&self.store, first.raw(), false);
+        let sizes = records.iter().map(|record| record.data().len());
+        let group = sizes.clone().sum::<usize>().min(GROUP_BYTES + sizes.max().unwrap_or(0));
+        let _room = self.writes.take(WRITE_COPIES * group).await;
         loop {
             let Some(mut head) = log.head(self.known(&log).as_deref()).await? else {
                 self.remember(&log, None);

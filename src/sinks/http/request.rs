@@ -90,7 +90,10 @@ impl Encoding {
                     lines::write_record(&mut body, record.raw());
                 }
                 body.push(b']');
-                body.shrink_to_fit();
+                // A long text has reserved only what it needs, and a second copy of it might not fit.
+                if body.len() <= LARGEST_BODY {
+                    body.shrink_to_fit();
+                }
                 body.into()
             }
         }
@@ -98,8 +101,11 @@ impl Encoding {
 
     pub fn share(self, endpoint: &Endpoint, record: RawRecord<'_>) -> f32 {
         let bytes = record.data().len() + key_of(record).0.len();
-        let body =
-            if self == Self::Json { LINE_BYTES + 2 * bytes } else { LABEL_BYTES + bytes } as f32 / LARGEST_BODY as f32;
+        let encoded = match self {
+            Self::Json => LINE_BYTES + (2 * bytes).max(bytes + lines::escape_bytes(record.data())),
+            _ => LABEL_BYTES + bytes,
+        };
+        let body = encoded as f32 / LARGEST_BODY as f32;
         if self != Self::Batch {
             return body;
         }

@@ -69,6 +69,13 @@ impl HttpSink {
             _ => Encoding::Single,
         };
         let mut headers = settings.headers()?;
+        if matches!(encoding, Encoding::Batch | Encoding::BatchV2) && headers.get(CONTENT_TYPE).is_some_and(names_text)
+        {
+            let advice = "remove the header, or set sink.format = \"json\"";
+            tracing::warn!(
+                "sink.headers: the Content-Type is sent as given, but batches are binary and not text; {advice}"
+            );
+        }
         headers.entry(USER_AGENT).or_insert(HeaderValue::from_static(concat!("shardmux/", env!("CARGO_PKG_VERSION"))));
         let content_type = if encoding == Encoding::Json { "application/json" } else { "application/octet-stream" };
         headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static(content_type));
@@ -89,11 +96,11 @@ impl HttpSink {
 
     /// What a record takes of the budget, with the copies that a request makes of it.
     pub fn pricing(&self) -> Pricing {
-        Pricing::BY_KEY.with_copies(match self.target.encoding {
-            Encoding::Single => 0,
-            Encoding::Batch | Encoding::BatchV2 => 1,
-            Encoding::Json => 2,
-        })
+        match self.target.encoding {
+            Encoding::Single => Pricing::BY_KEY,
+            Encoding::Batch | Encoding::BatchV2 => Pricing::BY_KEY.with_copies(1),
+            Encoding::Json => Pricing::BY_KEY.with_json_copy(),
+        }
     }
 }
 
@@ -133,6 +140,11 @@ impl Target {
         };
         Err(failure.after(retry_after(&head.headers).unwrap_or_default().min(LONGEST_RETRY_AFTER)))
     }
+}
+
+fn names_text(content_type: &HeaderValue) -> bool {
+    let name = String::from_utf8_lossy(content_type.as_bytes()).to_lowercase();
+    ["json", "xml", "text/", "form"].iter().any(|word| name.contains(word))
 }
 
 fn retry_after(headers: &HeaderMap) -> Option<Duration> {
