@@ -65,6 +65,11 @@ impl SinkSettings {
         if matches!(self, Self::Http(_)) { HTTP_WORKERS } else { 1 }
     }
 
+    /// Whether each worker needs a file handle.
+    pub fn holds_connections(&self) -> bool {
+        matches!(self, Self::Http(_))
+    }
+
     pub fn is_stdout(&self) -> bool {
         matches!(self, Self::Unset | Self::Stdout)
     }

@@ -4,6 +4,7 @@ mod output;
 mod settings;
 mod sink;
 mod torn;
+mod unread;
 
 pub(crate) use output::Output;
 pub(crate) use settings::FileSettings;

@@ -6,11 +6,15 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{
+    AtomicU64,
+    Ordering::{Relaxed, SeqCst},
+};
 
 use parking_lot::Mutex;
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{FlockOperation, fcntl_lock};
+use rustix::io::ioctl_fionread;
 
 use super::torn::{mend, unended_line};
 use crate::model::{Error, ErrorKind, Result};
@@ -19,8 +23,9 @@ use crate::model::{Error, ErrorKind, Result};
 enum Kind {
     /// A regular file that we opened, and therefore mend and sync.
     OwnFile,
-    /// A pipe or socket, which splits a long write.
+    /// A pipe splits a long write, and so does a socket. Only a pipe tells how much its reader has taken.
     Pipe,
+    Socket,
     Terminal,
     Other,
 }
@@ -34,17 +39,26 @@ pub(crate) struct Output {
     failure: Mutex<Option<io::ErrorKind>>,
     /// Where our last write ended. If the file is longer, a peer wrote, and may have died within a line.
     end: AtomicU64,
+    written: AtomicU64,
 }
 
 impl Output {
     fn new(file: File, name: String, is_own: bool) -> io::Result<Arc<Self>> {
         let kind = match file.metadata()?.file_type() {
             found if found.is_file() && is_own => Kind::OwnFile,
-            found if found.is_fifo() || found.is_socket() => Kind::Pipe,
+            found if found.is_fifo() => Kind::Pipe,
+            found if found.is_socket() => Kind::Socket,
             _ if file.is_terminal() => Kind::Terminal,
             _ => Kind::Other,
         };
-        Ok(Arc::new(Self { file, name, kind, failure: Mutex::default(), end: AtomicU64::new(0) }))
+        Ok(Arc::new(Self {
+            file,
+            name,
+            kind,
+            failure: Mutex::default(),
+            end: AtomicU64::new(0),
+            written: AtomicU64::new(0),
+        }))
     }
 
     pub fn stdout() -> Result<Arc<Self>> {
@@ -83,7 +97,21 @@ impl Output {
 
     /// Whether it takes lines only as fast as someone reads them.
     pub fn has_reader(&self) -> bool {
-        matches!(self.kind, Kind::Pipe | Kind::Terminal)
+        matches!(self.kind, Kind::Pipe | Kind::Socket | Kind::Terminal)
+    }
+
+    pub fn is_pipe(&self) -> bool {
+        self.kind == Kind::Pipe
+    }
+
+    pub fn bytes_written(&self) -> u64 {
+        self.written.load(SeqCst)
+    }
+
+    /// How many of our bytes have surely left a pipe. What others have put into it makes the figure lower.
+    pub fn bytes_taken(&self) -> u64 {
+        let written = self.bytes_written();
+        written.saturating_sub(ioctl_fionread(&self.file).unwrap_or(0))
     }
 
     pub fn write(&self, lines: &[u8]) -> io::Result<()> {
@@ -93,10 +121,12 @@ impl Output {
         }
         let written = match self.kind {
             Kind::OwnFile => self.in_turn(|| self.append(lines)),
-            Kind::Pipe => self.in_turn(|| Blocking(&self.file).write_all(lines)),
+            Kind::Pipe | Kind::Socket => self.in_turn(|| Blocking(&self.file).write_all(lines)),
             Kind::Terminal | Kind::Other => Blocking(&self.file).write_all(lines),
         };
-        written.inspect_err(|cause| *failure = Some(cause.kind()))
+        written.inspect_err(|cause| *failure = Some(cause.kind()))?;
+        self.written.fetch_add(lines.len() as u64, SeqCst);
+        Ok(())
     }
 
     /// Subtasks may share a file or a pipe. This kind of lock is the process's, so it also parts those that inherited
@@ -117,14 +147,21 @@ impl Output {
         file.seek(SeekFrom::End(0)).map(|end| self.end.store(end, Relaxed))
     }
 
-    /// Makes what was written outlast a power cut.
+    /// Makes what was written outlast a power cut. A reader that has gone may not have used all that it took, so that fails.
     pub fn sync(&self) -> io::Result<()> {
-        if self.kind == Kind::OwnFile { self.file.sync_data() } else { Ok(()) }
+        match self.kind {
+            Kind::OwnFile => self.file.sync_data(),
+            _ if self.is_closed() => Err(io::ErrorKind::BrokenPipe.into()),
+            _ => Ok(()),
+        }
     }
 
     /// The reader has gone, as `head` does.
     pub fn is_closed(&self) -> bool {
-        self.failure.try_lock().is_some_and(|failure| *failure == Some(io::ErrorKind::BrokenPipe))
+        let mut asked = [PollFd::new(&self.file, PollFlags::OUT)];
+        matches!(self.kind, Kind::Pipe | Kind::Socket)
+            && poll(&mut asked, Some(&Timespec::default())).is_ok()
+            && asked[0].revents().intersects(PollFlags::ERR | PollFlags::HUP)
     }
 }
 

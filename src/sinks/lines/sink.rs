@@ -1,37 +1,49 @@
-//! Writes each shard's records in order. A record is settled once its line is written, and a file is synced before each
-//! snapshot.
+//! Writes each shard's records in order. A record is settled once its line is written, or has left a pipe. A file is
+//! synced before each snapshot.
 
 use std::io;
 use std::sync::Arc;
 
 use super::Output;
-use crate::codec::lines::{RecordWriter, event_line, write_record};
+use super::unread::Unread;
+use crate::codec::lines::{LONGEST_ESCAPE, RecordWriter, event_line, write_record};
 use crate::dmux::{Failure, Sink};
 use crate::fetcher::{OpenShard, ShardSink, Slice};
-use crate::model::{Error, ErrorKind, Event, Record, Result};
+use crate::model::{Allowance, Closing, Error, ErrorKind, Event, Record, Result};
 
 /// Small enough for the buffer to stay in the processor's cache.
 const WRITE_BYTES: usize = 128 << 10;
 /// A buffer that one huge record has stretched is not kept.
 const LARGEST_KEPT_BUFFER: usize = 1 << 20;
+/// What all workers together may take for the lines of huge records, beside the byte budget.
+const LONG_LINE_BYTES: usize = 16 << 20;
 /// A file takes lines at once, so fewer and larger calls serve it best.
 const FILE_SLICE_BYTES: usize = 4 << 20;
 
 #[derive(Debug)]
 pub(crate) struct LineSink {
     output: Arc<Output>,
+    /// Only for a pipe.
+    unread: Option<Arc<Unread>>,
+    long_lines: Allowance,
     buffer: Vec<u8>,
 }
 
 impl Clone for LineSink {
     fn clone(&self) -> Self {
-        Self::new(self.output.clone())
+        Self {
+            output: self.output.clone(),
+            unread: self.unread.clone(),
+            long_lines: self.long_lines.clone(),
+            buffer: Vec::new(),
+        }
     }
 }
 
 impl LineSink {
     pub fn new(output: Arc<Output>) -> Self {
-        Self { output, buffer: Vec::new() }
+        let unread = output.is_pipe().then(|| Unread::watch(output.clone()));
+        Self { output, unread, long_lines: Allowance::new(LONG_LINE_BYTES), buffer: Vec::new() }
     }
 }
 
@@ -74,6 +86,8 @@ impl ShardSink for LineSink {
     }
 
     async fn take(&mut self, shard: &mut OpenShard, slice: &Slice) -> Result<(), Failure> {
+        let longest = slice.largest_record() * LONGEST_ESCAPE;
+        let _room = self.long_lines.take(if longest > LARGEST_KEPT_BUFFER { longest } else { 0 }).await;
         let mut buffer = std::mem::take(&mut self.buffer);
         let lines = slice.clone();
         let write = move |output: &Output| write_slice(output, &lines, &mut buffer).map(|()| buffer);
@@ -81,7 +95,17 @@ impl ShardSink for LineSink {
         if buffer.capacity() <= LARGEST_KEPT_BUFFER {
             self.buffer = buffer;
         }
-        shard.settle_through(&slice.end());
+        match &self.unread {
+            Some(unread) => unread.add(shard, slice.end()),
+            None => shard.settle_through(&slice.end()),
+        }
+        Ok(())
+    }
+
+    async fn close(&mut self, _shard: &mut OpenShard, why: Closing) -> Result<(), Failure> {
+        if let Some(unread) = self.unread.as_ref().filter(|_| why == Closing::Stopped) {
+            unread.settle_at_stop().await;
+        }
         Ok(())
     }
 
