@@ -6,8 +6,10 @@ use aws_config::{Region, SdkConfig};
 use tokio::sync::OnceCell;
 
 use super::cli::Common;
+use super::handles;
 use super::settings::{Flags, Settings};
 use crate::aws::StreamName;
+use crate::credentials::Chain;
 use crate::fetcher::{SourceSettings, first_listings};
 use crate::model::Result;
 use crate::sinks::Endpoint;
@@ -22,25 +24,25 @@ pub(super) struct Context {
 
 impl Context {
     pub fn new(common: Common, flags: Flags) -> Result<Self> {
-        let settings = Settings::load(common.config.as_deref(), flags.with("state", &common.state))?;
+        let mut settings = Settings::load(common.config.as_deref(), flags.with("state", &common.state))?;
+        if let Some(shortage) = handles::shortage(settings.dmux.size).filter(|_| settings.sink.holds_connections()) {
+            settings.dmux.size = handles::most_workers();
+            tracing::warn!("dmux.size is lowered to {}: {shortage}", settings.dmux.size);
+        }
         Ok(Self { settings, common, aws: OnceCell::new() })
     }
 
     /// Loaded at first need, since the chain may ask the instance metadata service.
     pub async fn aws(&self) -> Result<&SdkConfig> {
         let load = || async {
-            let mut loader = aws_config::from_env();
             let Common { region, profile, endpoint_url, .. } = &self.common;
-            if let Some(region) = region {
-                loader = loader.region(Region::new(region.clone()));
+            let config = Chain {
+                region: region.clone().map(Region::new),
+                profile: profile.clone(),
+                endpoint_url: endpoint_url.clone(),
             }
-            if let Some(profile) = profile {
-                loader = loader.profile_name(profile);
-            }
-            if let Some(url) = endpoint_url {
-                loader = loader.endpoint_url(url);
-            }
-            let config = loader.load().await;
+            .load()
+            .await?;
             config
                 .endpoint_url()
                 .map(|url| Endpoint::parse("--endpoint-url (or AWS_ENDPOINT_URL)", url))

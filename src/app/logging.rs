@@ -5,7 +5,8 @@ use tracing::Level;
 use tracing_subscriber::filter::{EnvFilter, LevelFilter, filter_fn};
 use tracing_subscriber::prelude::*;
 
-use super::terminal::{LogWriter, printable};
+use super::log_queue::LogWriter;
+use super::terminal::printable;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub(super) enum LogFormat {
@@ -40,5 +41,5 @@ pub(super) fn report(error: &anyhow::Error) {
         }
         _ => format!("error: {}", printable(&format!("{error:#}"))),
     };
-    writeln!(stderr(), "{line}").ok();
+    LogWriter.write_all(format!("{line}\n").as_bytes()).ok();
 }

@@ -4,8 +4,10 @@ mod admin;
 mod cli;
 mod commands;
 mod context;
+mod handles;
 mod import;
 mod job_status;
+mod log_queue;
 mod logging;
 mod settings;
 mod signals;
@@ -31,8 +33,15 @@ pub fn main() -> ExitCode {
         runtime.shutdown_background();
         outcome
     });
-    let Err(error) = outcome else { return ExitCode::SUCCESS };
-    logging::report(&error);
+    let code = outcome.inspect_err(logging::report).map_or_else(|error| exit_code(&error), |()| ExitCode::SUCCESS);
+    log_queue::flush();
+    code
+}
+
+fn exit_code(error: &anyhow::Error) -> ExitCode {
+    if error.is::<signals::Unfinished>() {
+        return ExitCode::from(5);
+    }
     ExitCode::from(match error.downcast_ref().map(Error::kind) {
         Some(ErrorKind::Settings) => 2,
         Some(ErrorKind::Replaced) => 3,

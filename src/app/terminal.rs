@@ -67,17 +67,9 @@ pub(super) fn confirm(question: &str, yes: bool) -> anyhow::Result<()> {
 
 static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
-/// Stderr, with any progress bar kept below what is written.
-pub(super) struct LogWriter;
-
-impl Write for LogWriter {
-    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        BARS.suspend(|| io::stderr().write_all(line)).map(|()| line.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
+/// Writes to stderr, with any progress bar kept below. It may block.
+pub(super) fn write_above_bars(line: &[u8]) -> io::Result<()> {
+    BARS.suspend(|| io::stderr().write_all(line))
 }
 
 /// It draws on stderr, and only if that is a terminal.

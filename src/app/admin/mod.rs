@@ -2,6 +2,7 @@
 
 mod guard;
 mod metrics;
+mod recent;
 mod routes;
 mod running;
 
@@ -20,9 +21,9 @@ use tokio_util::task::AbortOnDropHandle;
 
 use self::guard::Guard;
 pub(super) use self::running::Running;
+use super::handles;
 use super::settings::Settings;
 
-const MOST_CONNECTIONS: usize = 256;
 const LARGEST_HEAD: usize = 16 << 10;
 const HEAD_TIMEOUT: Duration = Duration::from_secs(5);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
@@ -52,12 +53,13 @@ impl Admin {
 
 /// One request for each connection, so that one timeout bounds it all.
 async fn serve(listener: TcpListener, router: Router) {
+    let most_connections = handles::most_admin_connections();
     let mut connections = JoinSet::new();
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(LARGEST_HEAD).keep_alive(false);
     loop {
         while connections.try_join_next().is_some() {}
-        if connections.len() >= MOST_CONNECTIONS {
+        if connections.len() >= most_connections {
             connections.join_next().await;
         }
         match listener.accept().await {

@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 
 use super::guard::Guard;
 use super::{Running, metrics};
+use crate::app::handles;
 use crate::app::job_status::ShardStatus;
 use crate::fetcher::ShardReport;
 use crate::model::{Error, ErrorKind, time};
@@ -70,8 +71,12 @@ async fn ready(subtask: Subtask) -> Result<&'static str, Refusal> {
     }
 }
 
-async fn status(subtask: Subtask) -> Result<Json<Value>, Refusal> {
-    let Running { fetcher, stage } = running(&subtask)?;
+async fn status(subtask: Subtask) -> Result<impl IntoResponse, Refusal> {
+    let running = running(&subtask)?;
+    Ok(([(CONTENT_TYPE, "application/json")], running.status.or_make(render_status(running)).await?))
+}
+
+async fn render_status(Running { fetcher, stage, .. }: &Running) -> Result<String, Error> {
     let process = &fetcher.process;
     let subtask = fetcher.only_subtask()?;
     let now = process.streams.clock.now();
@@ -83,7 +88,7 @@ async fn status(subtask: Subtask) -> Result<Json<Value>, Refusal> {
     ShardStatus::sort(&mut shards);
     let age_ms = |since| time::millis(time::now() - since);
     let last_error = process.health.last_error.get().max(stage.stats.last_error.get());
-    Ok(Json(json!({
+    Ok(json!({
         "subtask": index,
         "parallelism": subtask.subtask.parallelism,
         "generation": subtask.generation,
@@ -95,11 +100,14 @@ async fn status(subtask: Subtask) -> Result<Json<Value>, Refusal> {
         "parked_keys": stage.stats.parked_keys.load(Relaxed),
         "last_error": last_error.map(|last| json!({"message": last.message, "age_ms": age_ms(last.at)})),
         "shards": shards,
-    })))
+    })
+    .to_string())
 }
 
 async fn metrics(subtask: Subtask) -> Result<impl IntoResponse, Refusal> {
-    Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], metrics::render(running(&subtask)?).await?))
+    let running = running(&subtask)?;
+    let text = running.metrics.or_make(metrics::render(running)).await?;
+    Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text))
 }
 
 async fn resize(subtask: Subtask, body: Bytes) -> Result<Json<Value>, Refusal> {
@@ -110,7 +118,11 @@ async fn resize(subtask: Subtask, body: Bytes) -> Result<Json<Value>, Refusal> {
     }
     let Resize { size } = serde_json::from_slice(&body)
         .map_err(|cause| Refusal(StatusCode::BAD_REQUEST, format!("send {{\"size\": N}}: {cause}")))?;
-    running(&subtask)?.stage.resize(size).await?;
+    let running = running(&subtask)?;
+    if let Some(shortage) = handles::shortage(size).filter(|_| running.holds_connections) {
+        return Err(Error::setting("size", shortage).into());
+    }
+    running.stage.resize(size).await?;
     Ok(Json(json!({"size": size})))
 }
 

@@ -1,9 +1,19 @@
+use super::recent::RecentReply;
 use crate::dmux::DmuxHandle;
 use crate::fetcher::FetcherHandle;
 
 /// What the routes look at and steer.
-#[derive(Clone)]
 pub(in crate::app) struct Running {
     pub fetcher: FetcherHandle,
     pub stage: DmuxHandle,
+    /// Whether a resize must respect the limit on file handles.
+    pub(super) holds_connections: bool,
+    pub(super) status: RecentReply,
+    pub(super) metrics: RecentReply,
+}
+
+impl Running {
+    pub fn new(fetcher: FetcherHandle, stage: DmuxHandle, holds_connections: bool) -> Self {
+        Self { fetcher, stage, holds_connections, status: RecentReply::default(), metrics: RecentReply::default() }
+    }
 }

@@ -3,6 +3,7 @@
 mod check;
 mod consumer;
 mod demo;
+mod progress;
 mod run;
 mod sideline;
 mod state;

@@ -1,14 +1,14 @@
 use std::io::IsTerminal;
-use std::time::Duration;
 
 use tokio_util::task::AbortOnDropHandle;
 
+use super::progress::Progress;
 use crate::app::admin::{Admin, Running};
 use crate::app::context::Context;
 use crate::app::{signals, terminal};
 use crate::dmux::Dmux;
-use crate::fetcher::{Fetcher, FetcherHandle};
-use crate::model::{Result, Subtask, duration};
+use crate::fetcher::Fetcher;
+use crate::model::{ErrorKind, Result, Subtask};
 use crate::sideline::StoreSideline;
 use crate::sinks::Destination;
 use crate::state::StateStore;
@@ -21,31 +21,36 @@ pub(super) async fn run(context: &Context, until_caught_up: bool) -> anyhow::Res
     let store = context.store().await?;
     let admin = Admin::start(settings).await?;
     let starting = start(context, &store, subtask, until_caught_up);
-    let Some((running, destination)) = stop.run_until_cancelled(starting).await.transpose()? else { return Ok(()) };
-    let Running { fetcher, stage } = running.clone();
+    let Some((running, destination)) = stop.run_until_cancelled(starting).await.transpose()? else {
+        return signals::interrupted(until_caught_up);
+    };
+    let fetcher = running.fetcher.clone();
+    let stage = running.stage.clone();
     admin.attach(running);
 
     let streams = context.stream_names()?.join(", ");
     tracing::info!("subtask {} of {} reads {streams}; its state is in {store}", subtask.index(), subtask.parallelism());
     let _notice = AbortOnDropHandle::new(tokio::spawn(warn_of_parked_keys(store, settings.dmux.sideline.is_some())));
     let shares_terminal = settings.sink.is_stdout() && std::io::stdout().is_terminal();
-    let progress = (until_caught_up && !shares_terminal).then(|| tokio::spawn(show_progress(fetcher.clone())));
-
-    if stop.run_until_cancelled(stage.join()).await.is_none() {
+    let progress = (until_caught_up && !shares_terminal).then(|| Progress::show(fetcher.clone()));
+    let is_interrupted = stop.run_until_cancelled(stage.join()).await.is_none() && fetcher.is_running();
+    if is_interrupted {
         tracing::info!("stopping: finishing the deliveries in flight");
         fetcher.shutdown();
     }
     let outcome = stage.join().await;
     if let Some(progress) = progress {
-        progress.abort();
-        progress.await.ok();
+        progress.finish().await;
     }
-    if destination.is_closed() {
-        return Ok(fetcher.join().await?);
+    if destination.is_closed() && outcome.as_ref().err().is_none_or(|error| error.kind() == ErrorKind::Sink) {
+        tracing::warn!(
+            "the reader of the pipe has gone; the next run repeats all that came after the last stored snapshot"
+        );
+        return Ok(());
     }
     outcome?;
-    tracing::info!("{}; the last snapshot is stored", if stop.is_cancelled() { "stopped" } else { "caught up" });
-    Ok(())
+    tracing::info!("{}; the last snapshot is stored", if is_interrupted { "stopped" } else { "caught up" });
+    if is_interrupted { signals::interrupted(until_caught_up) } else { Ok(()) }
 }
 
 /// Opens the sink, lists the streams, connects the two through the stage, and restores the subtask.
@@ -69,7 +74,7 @@ async fn start(
     let sideline = settings.dmux.sideline.as_ref().map(|sideline| StoreSideline::new(store.clone(), sideline));
     let stage = destination.connect(dmux, fetcher, sideline)?;
     launcher.run_fixed(subtask).await?;
-    Ok((Running { fetcher: handle, stage }, destination))
+    Ok((Running::new(handle, stage, settings.sink.holds_connections()), destination))
 }
 
 async fn warn_of_parked_keys(store: StateStore, is_sideline_on: bool) {
@@ -79,24 +84,5 @@ async fn warn_of_parked_keys(store: StateStore, is_sideline_on: bool) {
             "{} parked, and their later records {fate}; see `shardmux sideline list`",
             terminal::counted(keys, "key")
         );
-    }
-}
-
-async fn show_progress(fetcher: FetcherHandle) {
-    let bar = terminal::progress_bar("shards caught up,");
-    while !bar.is_hidden()
-        && let Ok(shards) = fetcher.reports().await
-    {
-        bar.set_length(shards.len() as u64);
-        bar.set_position(shards.iter().filter(|shard| shard.is_done).count() as u64);
-        let behind = shards.iter().filter(|shard| !shard.is_done);
-        let worst = behind
-            .clone()
-            .map(|shard| &shard.activity)
-            .min_by_key(|activity| activity.reason)
-            .map_or("", |activity| &activity.detail);
-        let lag = duration::format_rough(behind.filter_map(|shard| shard.lag).max().unwrap_or_default());
-        bar.set_message(format!("{lag} behind: {}", terminal::printable(worst)));
-        tokio::time::sleep(Duration::from_millis(250)).await;
     }
 }

@@ -9,6 +9,8 @@ use crate::rules::OnDataLoss;
 use crate::sinks::Output;
 use crate::state::StateStore;
 
+const WRITE_BYTES: usize = 128 << 10;
+
 pub(super) async fn tail(context: &Context, options: &Tail) -> anyhow::Result<()> {
     let stop = signals::stop_requested()?;
     // It polls, since a subscription under the job's consumer would evict the job's own.
@@ -24,7 +26,8 @@ pub(super) async fn tail(context: &Context, options: &Tail) -> anyhow::Result<()
         .watermarks(watermarks)
         .until_caught_up(options.until_caught_up);
     builder.publishers = context.publishers(std::slice::from_ref(&options.stream)).await?;
-    stop.run_until_cancelled(async { print(builder.start().await?, options).await }).await.unwrap_or(Ok(()))
+    let printed = stop.run_until_cancelled(async { print(builder.start().await?, options).await }).await;
+    printed.unwrap_or_else(|| signals::interrupted(options.until_caught_up))
 }
 
 async fn print(fetcher: Fetcher, options: &Tail) -> anyhow::Result<()> {
@@ -38,19 +41,24 @@ async fn print(fetcher: Fetcher, options: &Tail) -> anyhow::Result<()> {
         && let Some(fetched) = fetcher.next().await?
     {
         let Fetched::Records(records) = fetched else { continue };
-        let mut lines = Vec::new();
-        for record in records.iter().take(left) {
-            match (options.raw, is_terminal) {
-                (false, _) => write_record(&mut lines, record.raw()),
-                (true, false) => lines.extend(record.data()),
-                (true, true) => lines.extend(terminal::printable(&String::from_utf8_lossy(record.data())).as_bytes()),
+        let mut unprinted = records.iter().take(left).peekable();
+        while unprinted.peek().is_some() {
+            let mut lines = Vec::new();
+            while let Some(record) = unprinted.next_if(|_| lines.len() < WRITE_BYTES) {
+                match (options.raw, is_terminal) {
+                    (false, _) => write_record(&mut lines, record.raw()),
+                    (true, false) => lines.extend(record.data()),
+                    (true, true) => {
+                        lines.extend(terminal::printable(&String::from_utf8_lossy(record.data())).as_bytes())
+                    }
+                }
+                lines.push(b'\n');
             }
-            lines.push(b'\n');
-        }
-        let writer = output.clone();
-        match tokio::task::spawn_blocking(move || writer.write(&lines)).await? {
-            Err(_) if output.is_closed() => break,
-            written => written?,
+            let writer = output.clone();
+            match tokio::task::spawn_blocking(move || writer.write(&lines)).await? {
+                Err(_) if output.is_closed() => return Ok(()),
+                written => written?,
+            }
         }
         left = left.saturating_sub(records.len());
         fetcher.acknowledge(&records);
