@@ -4,7 +4,8 @@ use std::path::Path;
 use serde_json::json;
 
 use crate::app::context::Context;
-use crate::app::import::Import;
+use crate::app::import::{Import, ShardTimes};
+use crate::app::log_queue;
 use crate::app::terminal::{confirm, counted, or_dash, say, table, time_cell};
 use crate::codec::lines::ShardLine;
 use crate::model::{Checkpoint, Error, StartFrom, StreamStart, time};
@@ -20,9 +21,15 @@ pub(super) async fn show(context: &Context, json: bool) -> anyhow::Result<()> {
             .collect();
         let shards: Vec<_> = state.shards().map(ShardLine::from).collect();
         let partly_settled: Vec<_> = state.shards().filter(|shard| !shard.settled.is_empty()).collect();
-        return Ok(say(
-            json!({"generation": state.generation(), "watermark": state.watermark(), "streams": streams, "shards": shards, "partly_settled": partly_settled}),
-        )?);
+        let times: Vec<_> = state.shards().filter(|shard| !shard.ended).map(ShardTimes::from).collect();
+        return Ok(say(json!({
+            "generation": state.generation(),
+            "watermark": state.watermark(),
+            "streams": streams,
+            "shards": shards,
+            "partly_settled": partly_settled,
+            "times": times,
+        }))?);
     }
     if starts.len() == 0 && state.shards().next().is_none() {
         return Ok(say(format_args!("{store} holds no job; check --config or --state."))?);
@@ -67,10 +74,8 @@ pub(super) async fn reset(context: &Context, to: &str, mut streams: Vec<String>,
 }
 
 pub(super) async fn import(context: &Context, file: &Path, yes: bool) -> anyhow::Result<()> {
-    let import = Import::read(file, &context.stream_names()?)?;
     let store = context.store().await?;
-    let listings = context.list(&import.streams()).await?;
-    let (starts, shards) = import.resolve(&listings, context.settings.source.from)?;
+    let Import { starts, shards } = Import::read(file, context).await?;
     commit(&store, starts, shards, yes).await
 }
 
@@ -118,6 +123,8 @@ async fn commit(
     if live > 0 {
         say(format_args!("\n{} will exit with code 3, to be started again.", counted(live, "running subtask")))?;
     }
+    // Warnings bear on the answer.
+    log_queue::flush();
     confirm(&format!("\nStart generation {} in {store}? Parked records stay.", state.generation() + 1), yes)?;
     Ok(say(format_args!("\nGeneration {} has started.", store.start_generation(starts, shards).await?))?)
 }

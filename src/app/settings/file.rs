@@ -11,21 +11,27 @@ use crate::model::{Error, Result};
 const LARGEST_SETTINGS: u64 = 1 << 20;
 
 /// A text file of at most `limit` bytes: UTF-8, or UTF-16 with its byte order mark.
-fn read_text(path: &Path, limit: u64) -> Result<String> {
+pub(in crate::app) fn read_text(path: &Path, limit: u64) -> Result<String> {
     let refuse = |problem: &dyn std::fmt::Display| Error::setting(&path.display().to_string(), problem);
-    let mut bytes = Vec::new();
-    File::open(path).and_then(|file| file.take(limit + 1).read_to_end(&mut bytes)).map_err(|cause| refuse(&cause))?;
-    if bytes.len() as u64 > limit {
-        return Err(refuse(&format_args!("is larger than the limit of {} MiB", limit >> 20)));
+    let too_large = || refuse(&format_args!("is larger than the limit of {} MiB", limit >> 20));
+    let file = File::open(path).map_err(|cause| refuse(&cause))?;
+    let length = file.metadata().map_or(0, |found| found.len());
+    if length > limit {
+        return Err(too_large());
+    }
+    let mut bytes = Vec::with_capacity(length as usize);
+    // A pipe has no length.
+    if file.take(limit + 1).read_to_end(&mut bytes).map_err(|cause| refuse(&cause))? as u64 > limit {
+        return Err(too_large());
     }
     match encoding_rs::UTF_8.decode(&bytes) {
         (text, _, false) if !text.contains('\0') => Ok(text.into()),
-        _ => Err(refuse(&"is not UTF-8 text; save it as UTF-8")),
+        _ => Err(refuse(&"is not UTF-8 text; save it as UTF-8, and unpack it if it is compressed")),
     }
 }
 
-pub(in crate::app) fn read_json(path: &Path, limit: u64) -> Result<Value> {
-    let text = read_text(path, limit)?;
+fn read_json(path: &Path) -> Result<Value> {
+    let text = read_text(path, LARGEST_SETTINGS)?;
     serde_json::from_str(&text)
         .map(|Tree(tree)| tree)
         .map_err(|cause| syntax_error(path, "JSON", &cause.to_string(), &text))
@@ -35,7 +41,7 @@ pub(super) fn read_table(path: &Path) -> Result<Map<String, Value>> {
     let refuse = |problem: &str| Error::setting(&path.display().to_string(), problem);
     let extension = path.extension().and_then(|extension| extension.to_str()).map(str::to_ascii_lowercase);
     let mut tree = match extension.as_deref() {
-        Some("json") => read_json(path, LARGEST_SETTINGS)?,
+        Some("json") => read_json(path)?,
         Some("toml") => read_toml(path)?,
         _ => return Err(refuse("--config takes a file whose name ends in .toml or .json")),
     };
@@ -66,7 +72,7 @@ fn drop_nulls(tree: &mut Value) {
 }
 
 /// Adds the likely cause where a parser's position alone would not show it.
-fn syntax_error(path: &Path, format: &str, cause: &str, text: &str) -> Error {
+pub(in crate::app) fn syntax_error(path: &Path, format: &str, cause: &str, text: &str) -> Error {
     let has_line = |start: &str| text.lines().any(|line| line.trim_start().starts_with(start));
     let hints = [
         (text.trim().is_empty(), "; the file is empty"),

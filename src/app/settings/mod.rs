@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
-pub(super) use self::file::read_json;
+pub(super) use self::file::{read_text, syntax_error};
 pub(super) use self::layers::Flags;
 use crate::dmux::DmuxSettings;
 use crate::fetcher::{SnapshotSettings, SourceSettings, WatermarkSettings};
@@ -162,12 +162,28 @@ impl Settings {
 /// The index of an Indexed Job's pod, or the number that ends the name of a StatefulSet's.
 fn kubernetes_ordinal() -> Result<u32> {
     let variable = |name| std::env::var(name).ok();
-    let ordinal = variable("JOB_COMPLETION_INDEX")
-        .or_else(|| Some(variable("HOSTNAME")?.split('.').next()?.rsplit_once('-')?.1.into()));
+    let ordinal = match (variable("JOB_COMPLETION_INDEX"), variable("HOSTNAME")) {
+        (None, Some(host)) if spells_an_address(&host) => {
+            let problem =
+                format!("is \"auto\", but HOSTNAME {host:?} spells an address, not a pod's ordinal; give a number");
+            return Err(Error::setting("subtask.index", problem));
+        }
+        (None, Some(host)) => first_label(&host).rsplit_once('-').map(|(_, ordinal)| ordinal.to_owned()),
+        (index, _) => index,
+    };
     ordinal.and_then(|ordinal| ordinal.parse().ok()).ok_or_else(|| {
         Error::setting(
             "subtask.index",
             "is \"auto\", but JOB_COMPLETION_INDEX is not set and HOSTNAME does not end in -N; give a number",
         )
     })
+}
+
+fn first_label(host: &str) -> &str {
+    host.split_once('.').map_or(host, |(label, _)| label)
+}
+
+/// As in `ip-10-0-3-1`, the name that EC2 and ECS give a host.
+fn spells_an_address(host: &str) -> bool {
+    first_label(host).rsplit('-').take_while(|part| part.parse::<u8>().is_ok()).count() >= 4
 }
