@@ -50,6 +50,8 @@ pub struct Limits {
     pub heartbeat: Duration,
     /// Whether a shard throttles polls beyond five calls or 2 MiB a second.
     pub enforces_quotas: bool,
+    /// Whether an iterator from an expired record gives only empty pages.
+    pub strands_expired_positions: bool,
 }
 
 impl Default for Limits {
@@ -63,6 +65,7 @@ impl Default for Limits {
             resubscribe_after: five_seconds,
             heartbeat: five_seconds,
             enforces_quotas: false,
+            strands_expired_positions: false,
         }
     }
 }

@@ -58,8 +58,9 @@ impl World {
         let stream = self.stream(&request.stream_name()?)?;
         let limit = request.bounded("Limit", if stream.is_table { 100 } else { MOST_SHARDS })?.min(page_shards);
         let (shards, last) = stream.listing(request.optional("ExclusiveStartShardId")?, limit);
+        let status = if stream.is_disabled { "DISABLED" } else { "ENABLED" };
         let mut description = match stream.is_table {
-            true => json!({"StreamArn": stream.arn(), "StreamStatus": "ENABLED", "TableName": stream.name,
+            true => json!({"StreamArn": stream.arn(), "StreamStatus": status, "TableName": stream.name,
                 "CreationRequestDateTime": seconds(stream.created), "LastEvaluatedShardId": last}),
             false => stream.summary(),
         };
@@ -72,7 +73,8 @@ impl World {
 impl Stream {
     pub fn summary(&self) -> Value {
         json!({
-            "StreamName": self.name, "StreamARN": self.arn(), "StreamStatus": "ACTIVE", "RetentionPeriodHours": 24,
+            "StreamName": self.name, "StreamARN": self.arn(), "StreamStatus": "ACTIVE",
+            "RetentionPeriodHours": self.retention_hours,
             "StreamCreationTimestamp": seconds(self.created), "EnhancedMonitoring": [],
             "OpenShardCount": self.shards.iter().filter(|shard| shard.last.is_none()).count(),
         })

@@ -148,6 +148,26 @@ impl Emulator {
         });
     }
 
+    /// Leaves a shard listed, while every other call says that it does not exist.
+    pub fn lose_shard(&self, stream: &str, shard: usize) {
+        self.change(|world| world.stream(stream).map(|stream| stream.shards[shard].is_gone = true));
+    }
+
+    /// Makes each new iterator of a shard give so many empty pages before its records.
+    pub fn set_empty_pages(&self, stream: &str, shard: usize, pages: u32) {
+        self.change(|world| world.stream(stream).map(|stream| stream.shards[shard].empty_pages = pages));
+    }
+
+    /// Changes the retention that a Kinesis stream reports. Only [`trim`](Self::trim) lets records expire.
+    pub fn set_retention(&self, stream: &str, hours: u32) {
+        self.change(|world| world.stream(stream).map(|stream| stream.retention_hours = hours));
+    }
+
+    /// Disables a table's stream, which closes its shards.
+    pub fn disable_table_stream(&self, table: &str) {
+        self.change(|world| world.stream(table).map(Stream::disable));
+    }
+
     /// Expires every iterator handed out so far.
     pub fn expire_iterators(&self) {
         self.service.world.lock().iterator_epoch += 1;

@@ -19,6 +19,7 @@ pub(super) struct Iterator {
     created: i64,
     pub shard: String,
     next: usize,
+    empty_pages: u32,
     epoch: u64,
     issued: i64,
 }
@@ -33,9 +34,14 @@ pub(super) struct Page {
 impl World {
     pub fn get_shard_iterator(&mut self, request: &Request) -> Answer {
         let epoch = self.iterator_epoch;
+        let strands_expired = self.limits.strands_expired_positions;
         let stream = self.stream(&request.stream_name()?)?;
         let shard = &stream.shards[stream.find(&request.required::<String>("ShardId")?)?];
-        let sequence = request.optional("StartingSequenceNumber")?.or(request.optional("SequenceNumber")?);
+        let sequence: Option<String> =
+            request.optional("StartingSequenceNumber")?.or(request.optional("SequenceNumber")?);
+        let is_expired = |number| shard.records[..shard.trimmed].iter().any(|record| record.number == number);
+        let is_stuck =
+            strands_expired && sequence.as_ref().and_then(|sequence| stream.number(sequence)).is_some_and(is_expired);
         let next = stream.seek(
             shard,
             &request.required::<String>("ShardIteratorType")?,
@@ -47,6 +53,7 @@ impl World {
             created: stream.created,
             shard: shard.id.clone(),
             next,
+            empty_pages: if is_stuck { u32::MAX } else { shard.empty_pages },
             epoch,
             issued: now(),
         };
@@ -66,6 +73,11 @@ impl World {
         let index = stream.find(&iterator.shard)?;
         let limit = request.bounded("Limit", if stream.is_table { 1000 } else { 10_000 })?;
         stream.check_untrimmed(&stream.shards[index], iterator.next)?;
+        if let Some(empty_pages) = iterator.empty_pages.checked_sub(1) {
+            let lag = (!stream.is_table).then_some(u64::from(stream.retention_hours) * 3_600_000);
+            let next = pack(&Iterator { empty_pages, issued: now(), ..iterator });
+            return Ok(json!({"Records": [], "MillisBehindLatest": lag, "NextShardIterator": next}));
+        }
         let mut page = stream.page(&stream.shards[index], iterator.next, limit.min(limits.page_records));
         if limits.enforces_quotas {
             stream.shards[index].charge(page.bytes)?;
@@ -106,7 +118,7 @@ impl Stream {
             ("AT_SEQUENCE_NUMBER", _) => from(number()?),
             ("AFTER_SEQUENCE_NUMBER", _) => from(number()? + 1),
             ("AT_TIMESTAMP", Some(at)) if at <= now() => {
-                Ok(shard.records.iter().take_while(|record| record.arrival < at).count())
+                Ok(shard.records.iter().take_while(|record| record.arrival < at).count().max(shard.trimmed))
             }
             _ => Err(Refusal::invalid("The iterator type is unknown, or its timestamp is missing or in the future")),
         }

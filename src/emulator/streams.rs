@@ -45,6 +45,8 @@ impl World {
 pub(super) struct Stream {
     pub name: String,
     pub is_table: bool,
+    pub is_disabled: bool,
+    pub retention_hours: u32,
     pub created: i64,
     pub shards: Vec<Shard>,
     /// When each was registered.
@@ -63,6 +65,10 @@ pub(super) struct Shard {
     pub records: Vec<Stored>,
     pub trimmed: usize,
     pub is_listed: bool,
+    /// Listed, and unknown to every other call.
+    pub is_gone: bool,
+    /// The empty pages that each new iterator gives first.
+    pub empty_pages: u32,
     /// The polls of the last second, and when the bytes that they took are paid off.
     pub polls: VecDeque<Instant>,
     pub in_debt_until: Instant,
@@ -83,6 +89,8 @@ impl Stream {
         let mut stream = Self {
             name: name.into(),
             is_table,
+            is_disabled: false,
+            retention_hours: 24,
             created: 0,
             shards: Vec::new(),
             consumers: BTreeMap::new(),
@@ -136,6 +144,8 @@ impl Stream {
             records: Vec::new(),
             trimmed: 0,
             is_listed: true,
+            is_gone: false,
+            empty_pages: 0,
             polls: VecDeque::new(),
             in_debt_until: Instant::now(),
             subscribed: BTreeMap::new(),
@@ -144,7 +154,7 @@ impl Stream {
     }
 
     pub fn find(&self, id: &str) -> Answer<usize> {
-        let index = self.shards.iter().position(|shard| shard.id == id && shard.is_listed);
+        let index = self.shards.iter().position(|shard| shard.id == id && shard.is_listed && !shard.is_gone);
         index.ok_or_else(|| Refusal::not_found(format_args!("Shard {id} in stream {}", self.name)))
     }
 
@@ -175,6 +185,12 @@ impl Stream {
         let number = self.next_number();
         self.shards[index].records.push(Stored { number, key: key.map(Into::into), data: data.into(), arrival });
         Ok((self.shards[index].id.clone(), self.sequence(number)))
+    }
+
+    pub fn disable(&mut self) {
+        self.is_disabled = true;
+        let last = self.next_number();
+        self.shards.iter_mut().for_each(|shard| shard.last = shard.last.or(Some(last)));
     }
 
     pub fn split(&mut self, index: usize, at: Option<u128>) -> Answer<()> {

@@ -201,7 +201,13 @@ impl RecordPublisher for Wiring {
     }
 
     fn open(&self, shard: &Shard) -> Box<dyn ShardReader> {
-        Box::new(Reader { wiring: self.clone(), shard: shard.number() as usize, id: fastrand::u64(..) })
+        Box::new(Reader {
+            wiring: self.clone(),
+            shard: shard.number() as usize,
+            id: fastrand::u64(..),
+            is_stranded: false,
+            throttled_polls: 0,
+        })
     }
 }
 
@@ -209,6 +215,10 @@ struct Reader {
     wiring: Wiring,
     shard: usize,
     id: u64,
+    /// Its iterator gives only empty pages, as one from an expired record can.
+    is_stranded: bool,
+    /// A neighbour takes the next so many calls.
+    throttled_polls: u32,
 }
 
 #[async_trait]
@@ -224,7 +234,19 @@ impl ShardReader for Reader {
                 ReadError::transient("the iterator expired")
             });
         }
+        if world.chance(1) {
+            self.throttled_polls = fastrand::u32(..5);
+        }
+        if let Some(left) = self.throttled_polls.checked_sub(1) {
+            self.throttled_polls = left;
+            return Err(ReadError::throttled("a neighbour has the calls"));
+        }
         let mut reading = Reading::default();
+        self.is_stranded = matches!(from, ReadFrom::After(_)) && (self.is_stranded || world.chance(1));
+        if self.is_stranded {
+            reading.lag = world.stream.contents.lock().retention;
+            return Ok(reading);
+        }
         reading.lag = ms(1000);
         if !world.chance(5) {
             reading = world.stream.read(self.shard, from, limit.min(fastrand::usize(1..40)))?;
