@@ -2,8 +2,11 @@
 
 mod admin;
 mod commands;
+mod credentials;
+mod edges;
 mod generations;
 mod http;
+mod imports;
 mod network;
 mod output;
 mod parked_lines;
@@ -11,6 +14,7 @@ mod run;
 mod settings;
 mod state;
 mod status;
+mod surroundings;
 
 use std::ops::{Deref, DerefMut};
 
