@@ -18,6 +18,7 @@ pub struct Dmux {
     distributor: Option<Box<dyn Distributor>>,
     drain_timeout: Duration,
     stats: Arc<Stats>,
+    tells_of_parking: bool,
 }
 
 impl Dmux {
@@ -28,7 +29,13 @@ impl Dmux {
             DistributorType::Hash => Some(Box::new(Hash(Fnv1a))),
             DistributorType::RoundRobin => Some(Box::new(RoundRobin::default())),
         };
-        Self { settings, distributor, drain_timeout: Duration::from_secs(25), stats: Arc::default() }
+        Self {
+            settings,
+            distributor,
+            drain_timeout: Duration::from_secs(25),
+            stats: Arc::default(),
+            tells_of_parking: true,
+        }
     }
 
     /// Replaces the distributor that the settings name.
@@ -43,13 +50,24 @@ impl Dmux {
         Self { drain_timeout, ..self }
     }
 
+    /// For a replay, whose sideline parks nothing, and which tells of a key that fails itself.
+    pub(crate) fn quiet(self) -> Self {
+        Self { tells_of_parking: false, ..self }
+    }
+
     pub(crate) fn stats(&self) -> Arc<Stats> {
         self.stats.clone()
     }
 
     /// For items that are batches in themselves: each is one call, none is parked, and those of a key keep their order.
     pub(crate) fn one_by_one(self) -> Self {
-        Self { settings: DmuxSettings::with_size(self.settings.size), distributor: None, ..self }
+        let settings =
+            DmuxSettings { rate_limit: self.settings.rate_limit, ..DmuxSettings::with_size(self.settings.size) };
+        Self { settings, distributor: None, ..self }
+    }
+
+    pub(crate) fn settings(&self) -> &DmuxSettings {
+        &self.settings
     }
 
     /// Starts the stage on the current tokio runtime, without a sideline.
@@ -82,12 +100,14 @@ impl Dmux {
         let handle = DmuxHandle { requests, outcome: Arc::default(), stats: self.stats };
         let wiring = Wiring {
             pending_room: Arc::new(Semaphore::new(0)),
+            custody: source.custody().map(|handle| handle.0),
             source: Arc::new(source),
             sink,
             sideline,
             sideline_settings: settings.sideline.clone(),
             stats: handle.stats.clone(),
             warnings: Warnings::default(),
+            tells_of_parking: self.tells_of_parking,
         };
         let stage = tokio::spawn(Stage::new(settings, self.distributor, self.drain_timeout, wiring).run(inbox));
         let outcome = handle.outcome.clone();

@@ -18,6 +18,18 @@ pub(crate) trait Custody<T>: Send + Sync {
     /// Gets all the unsettled items of a batch, in order, and may swap them for copies that hold less memory.
     fn repack(&self, _items: &mut [T]) {}
 
+    /// How many records the item stands for, if items are slices of a shard.
+    fn records_in(&self, _item: &T) -> usize {
+        1
+    }
+
+    fn emits_slices(&self) -> bool {
+        false
+    }
+
+    /// Asks for items beyond the byte budget, or with `false` for an end to that. Keys that all fail may fill it.
+    fn read_further(&self, _is_needed: bool) {}
+
     async fn next_recall(&self) -> Recall;
 }
 

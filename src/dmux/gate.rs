@@ -146,6 +146,12 @@ impl<T: Item> Gate<T> {
         self.slot(ticket).lane.is_some()
     }
 
+    /// The same for all items of a key. One that is in no order has its own.
+    pub fn lane(&self, ticket: Ticket) -> u64 {
+        let slot = self.slot(ticket);
+        slot.lane.map_or(slot.age << 1, NonZeroU64::get)
+    }
+
     pub fn age(&self, ticket: Ticket) -> u64 {
         self.slot(ticket).age
     }

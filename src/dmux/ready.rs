@@ -51,6 +51,14 @@ impl Queue {
     pub fn len(&self) -> usize {
         self.in_order.len() + self.out_of_order.len()
     }
+
+    /// In any order.
+    pub fn tickets(&self) -> impl Iterator<Item = Ticket> {
+        self.in_order
+            .iter()
+            .chain(self.out_of_order.iter().map(|Reverse(waiting)| waiting))
+            .map(|waiting| waiting.ticket)
+    }
 }
 
 #[derive(Default)]
@@ -117,14 +125,17 @@ impl Ready {
         self.backlog(route).queues.iter().filter_map(Queue::oldest).map(|oldest| oldest.ticket)
     }
 
-    /// The next delivery of a route: a retry, or the oldest items of the oldest queue that `is_due`, while they `fit`.
+    /// The next delivery of a route: a retry, or the oldest items of the oldest queue that `is_due`, while `add` takes them.
     pub fn take(
         &mut self,
         route: Route,
         is_due: impl Fn(&Queue) -> bool,
-        mut fits: impl FnMut(Ticket) -> bool,
+        mut add: impl FnMut(Ticket, &mut Vec<Ticket>) -> bool,
     ) -> Option<Delivery> {
-        let Backlog { queues, retries, retried_last } = self.backlog(route);
+        let Backlog { queues, retries, retried_last } = match route {
+            Route::AnyWorker => &mut self.for_any_worker,
+            Route::Worker(worker) => &mut self.by_worker[worker],
+        };
         let oldest =
             (0..queues.len()).filter(|index| is_due(&queues[*index])).min_by_key(|index| queues[*index].oldest());
         // Retries take turns with new items, so that many stuck keys cannot starve the others.
@@ -134,15 +145,32 @@ impl Ready {
         }
         let queue = &mut queues[oldest?];
         let mut tickets = Vec::new();
-        while let Some(Waiting { ticket, .. }) = queue.oldest().filter(|next| fits(next.ticket)) {
+        while queue.oldest().is_some_and(|next| add(next.ticket, &mut tickets)) {
             queue.pop();
-            tickets.push(ticket);
+            self.len -= 1;
         }
         if queue.len() == 0 {
             queues.swap_remove(oldest?);
         }
-        self.len -= tickets.len();
+
         Some(Delivery::new(tickets))
+    }
+
+    /// One untried item of a route: its oldest, or one of its newest.
+    pub fn take_untried(&mut self, route: Route, wants_newest: bool) -> Option<Ticket> {
+        let queues = &mut self.backlog(route).queues;
+        let index = (0..queues.len()).min_by_key(|index| queues[*index].oldest())?;
+        let queue = &mut queues[index];
+        let taken = queue.in_order.pop_back_if(|_| wants_newest).or_else(|| queue.oldest().inspect(|_| queue.pop()))?;
+        if queue.len() == 0 {
+            queues.swap_remove(index);
+        }
+        self.len -= 1;
+        Some(taken.ticket)
+    }
+
+    pub fn take_retry(&mut self, route: Route) -> Option<Delivery> {
+        self.backlog(route).retries.pop_front()
     }
 
     pub fn into_contents(self) -> Contents {

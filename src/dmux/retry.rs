@@ -19,6 +19,8 @@ pub(super) struct Delivery {
     strikes: u32,
     /// Successes that started after this start show that the sink works.
     witness_after: Option<u64>,
+    /// The number of starts when these items first failed.
+    first_failed: Option<u64>,
 }
 
 pub(super) enum Next {
@@ -29,30 +31,49 @@ pub(super) enum Next {
 
 impl Delivery {
     pub fn new(tickets: Vec<Ticket>) -> Self {
-        Self { tickets, start: 0, failures: 0, attempts: 0, strikes: 0, witness_after: None }
+        Self { tickets, start: 0, failures: 0, attempts: 0, strikes: 0, witness_after: None, first_failed: None }
     }
 
     /// The search for a record at fault starts over with short waits, but an outage keeps its backoff.
     pub fn into_halves(mut self, failure: &Failure) -> [Self; 2] {
         let failures = if failure.verdict == Verdict::Outage { self.failures } else { 0 };
-        let second = self.tickets.split_off(self.tickets.len() / 2);
-        [self.tickets, second].map(|tickets| Self { attempts: self.attempts, failures, ..Self::new(tickets) })
+        let mut first = std::mem::take(&mut self.tickets);
+        let second = first.split_off(first.len() / 2);
+        [first, second].map(|tickets| Self { failures, ..self.part(tickets) })
+    }
+
+    /// A delivery of some of these items, which keeps what is known of them.
+    pub fn part(&self, tickets: Vec<Ticket>) -> Self {
+        Self { attempts: self.attempts, first_failed: self.first_failed, failures: self.failures, ..Self::new(tickets) }
+    }
+
+    /// Whether the sink has taken something else that was sent since these items first failed.
+    pub fn is_at_fault(&self, history: &History) -> bool {
+        self.first_failed.is_some_and(|first_failed| history.latest_success > first_failed)
     }
 
     /// `retries` is the sideline's setting, if there is a sideline.
-    pub fn judge(&mut self, failure: &Failure, retries: Option<u32>, history: &mut History) -> Next {
+    pub fn judge(
+        &mut self,
+        failure: &Failure,
+        retries: Option<u32>,
+        is_sink_down: bool,
+        history: &mut History,
+    ) -> Next {
+        self.first_failed.get_or_insert(history.starts);
         history.fresh_failures += usize::from(self.attempts == 0);
         let others_succeed = history.latest_success > self.witness_after.unwrap_or(self.start);
         self.witness_after = Some(history.starts);
         self.failures = self.failures.saturating_add(1);
         self.attempts = self.attempts.saturating_add(1);
         let counts = match failure.verdict {
+            _ if is_sink_down => false,
             Verdict::Outage => false,
             Verdict::Timeout => others_succeed,
             Verdict::Retry | Verdict::Reject | Verdict::Fatal => true,
         };
         if self.tickets.len() > 1 {
-            let is_suspect = counts || (others_succeed && self.failures > 1);
+            let is_suspect = counts || is_sink_down || (others_succeed && self.failures > 1);
             let is_trial = !is_suspect && self.failures >= FAILURES_BEFORE_TRIAL && history.trials < MOST_TRIALS;
             history.trials += u32::from(is_trial);
             return if is_suspect || is_trial { Next::Split } else { Next::Retry };

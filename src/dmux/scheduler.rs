@@ -1,11 +1,18 @@
 //! Decides which items go to which worker, or to the sideline, and when. It has no task, lock or clock of its own.
 
+mod probes;
+mod starts;
+
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use foldhash::HashSet;
+
 use super::gate::{Gate, Ticket};
+use super::outage::Outage;
 use super::parking::{Parking, ParkingQueue};
-use super::ready::{Queue, Ready, Route, Waiting};
+use super::rate::RateLimit;
+use super::ready::{Ready, Route, Waiting};
 use super::retry::{Delivery, History, Next};
 use super::surroundings::{News, Surroundings};
 use super::timers::Timers;
@@ -43,6 +50,11 @@ pub(super) struct Scheduler<T, S> {
     timers: Timers<Timer>,
     parking: ParkingQueue,
     history: History,
+    /// None for a sink that has not asked for outages to be judged.
+    outage: Option<Outage>,
+    /// Whose own route is served first, so that all have their turn.
+    next_worker: usize,
+    rate: Option<RateLimit>,
     /// The source has no more batches, so none is worth lingering for.
     pub is_exhausted: bool,
 }
@@ -50,6 +62,11 @@ pub(super) struct Scheduler<T, S> {
 impl<T: Item, S: Surroundings<T>> Scheduler<T, S> {
     pub fn new(settings: DmuxSettings, distributor: Option<Box<dyn Distributor>>, surroundings: S) -> Self {
         Self {
+            outage: surroundings.judges_outages().then(Outage::default),
+            next_worker: 0,
+            rate: settings
+                .rate_limit
+                .map(|rate| RateLimit::new(rate, surroundings.records_per_item().saturating_mul(settings.batch_size))),
             surroundings,
             gate: Gate::new(distributor.as_ref().is_none_or(|distributor| distributor.keeps_key_order())),
             distributor,
@@ -63,10 +80,10 @@ impl<T: Item, S: Surroundings<T>> Scheduler<T, S> {
         }
     }
 
-    /// Whether another batch may enter.
+    /// Whether another batch may enter. In an outage any may, since it could bring a key that the sink takes.
     pub fn has_room(&self) -> bool {
         let per_worker = self.settings.sink_queue_size.max(self.settings.batch_size);
-        self.ready.len < self.workers.size().saturating_mul(per_worker)
+        self.is_sink_down() || self.ready.len < self.workers.size().saturating_mul(per_worker)
     }
 
     pub fn admit(&mut self, id: BatchId, items: Vec<T>, life: Option<Arc<Life>>, now: Instant) {
@@ -175,65 +192,16 @@ impl<T: Item, S: Surroundings<T>> Scheduler<T, S> {
         while let Some(parking) = self.parking.start(&mut self.gate) {
             jobs.push(Job::Park { items: self.gate.lend(&parking.tickets), parking });
         }
-        let own_routes = self.serve_own_routes(now, jobs);
-        let common_route = self.serve_common_route(now, jobs);
-        let unrouted = (!self.gate.freed.is_empty()).then_some(now);
-        [self.timers.next_time(), own_routes, common_route, unrouted].into_iter().flatten().min()
-    }
-
-    fn serve_own_routes(&mut self, now: Instant, jobs: &mut Vec<Job<T>>) -> Option<Instant> {
-        let mut wake_at = None;
-        for worker in std::mem::take(&mut self.ready.awake) {
-            if self.workers.is_taken(worker) {
-                // Its release wakes it again.
-            } else if !self.workers.is_free(worker) {
-                self.ready.awake.insert(worker);
-            } else if let Some(job) = self.start(Route::Worker(worker), worker, now) {
-                jobs.push(job);
-            } else if let Some(due) = self.lingers_until(Route::Worker(worker)) {
-                self.ready.awake.insert(worker);
-                wake_at = wake_at.into_iter().chain([due]).min();
-            }
-        }
-        wake_at
-    }
-
-    fn serve_common_route(&mut self, now: Instant, jobs: &mut Vec<Job<T>>) -> Option<Instant> {
-        loop {
-            let worker = self.workers.any_free()?;
-            match self.start(Route::AnyWorker, worker, now) {
-                Some(job) => jobs.push(job),
-                None => return self.lingers_until(Route::AnyWorker),
-            }
-        }
-    }
-
-    fn linger(&self) -> Duration {
-        if self.is_exhausted { Duration::ZERO } else { self.settings.batch_linger }
-    }
-
-    fn lingers_until(&mut self, route: Route) -> Option<Instant> {
-        let linger = self.linger();
-        self.ready.firsts(route).map(|ticket| later(self.gate.admitted_at(ticket), linger)).min()
-    }
-
-    fn start(&mut self, route: Route, worker: usize, now: Instant) -> Option<Job<T>> {
-        let gate = &self.gate;
-        let batch_size = self.settings.batch_size;
-        let linger = self.linger();
-        let has_lingered = |first: Waiting| now - gate.admitted_at(first.ticket) >= linger;
-        let is_due = |queue: &Queue| queue.len() >= batch_size || queue.oldest().is_some_and(has_lingered);
-        let mut count = 0;
-        let mut filled = 0.0;
-        let fits = |ticket| {
-            count += 1;
-            filled += if batch_size > 1 { self.surroundings.batch_share(gate.item(ticket)) } else { 0.0 };
-            count == 1 || (count <= batch_size && filled <= 1.0)
+        let starts_at = match self.is_sink_down() {
+            true => self.start_probes(now, jobs),
+            false => self.start_deliveries(now, jobs),
         };
-        let mut delivery = self.ready.take(route, is_due, fits)?;
-        delivery.start = self.history.note_start();
-        self.workers.take(worker);
-        Some(Job::Deliver { worker, items: self.gate.lend(&delivery.tickets), delivery })
+        let unrouted = (!self.gate.freed.is_empty()).then_some(now);
+        [self.timers.next_time(), starts_at, unrouted].into_iter().flatten().min()
+    }
+
+    fn is_sink_down(&self) -> bool {
+        self.outage.as_ref().is_some_and(Outage::is_down)
     }
 
     /// Takes the sink's answer. Only a fatal failure is an error.
@@ -249,7 +217,7 @@ impl<T: Item, S: Surroundings<T>> Scheduler<T, S> {
         let taken = if outcome.is_ok() { items.len() } else { culprit.unwrap_or(0) };
         self.settle(&delivery.tickets, items, taken);
         if taken > 0 {
-            self.history.note_success(delivery.start);
+            self.note_success(delivery.start);
         }
         let Err(failure) = outcome else {
             self.release(worker);
@@ -263,7 +231,7 @@ impl<T: Item, S: Surroundings<T>> Scheduler<T, S> {
             delivery.tickets = vec![delivery.tickets[culprit]];
         }
         self.fail(delivery, &failure, now);
-        if self.history.sink_seems_down(self.workers.size()) {
+        if !self.is_sink_down() && self.history.sink_seems_down(self.workers.size()) {
             self.timers.set(now + REST, Timer::Rested { worker });
         } else {
             self.release(worker);
@@ -301,11 +269,25 @@ impl<T: Item, S: Surroundings<T>> Scheduler<T, S> {
             return self.give_back(&delivery.tickets);
         }
         let retries = self.settings.sideline.as_ref().map(|sideline| sideline.retries);
-        match delivery.judge(failure, retries, &mut self.history) {
+        self.weigh_for_outage(&delivery, failure, now);
+        match delivery.judge(failure, retries, self.is_sink_down(), &mut self.history) {
             Next::Park => self.park(delivery, failure, now),
             Next::Retry => self.retry(delivery, failure, now),
-            Next::Split => delivery.into_halves(failure).into_iter().for_each(|half| self.retry(half, failure, now)),
+            Next::Split => {
+                let [first, second] = delivery.into_halves(failure);
+                let second = self.without_followers_of(&first, second);
+                [Some(first), second].into_iter().flatten().for_each(|half| self.retry(half, failure, now));
+            }
         }
+    }
+
+    /// Parts two pieces of one delivery. Items of `later` whose key is in `earlier` go back to wait behind it.
+    fn without_followers_of(&mut self, earlier: &Delivery, mut later: Delivery) -> Option<Delivery> {
+        let lanes: HashSet<_> = earlier.tickets.iter().map(|ticket| self.gate.lane(*ticket)).collect();
+        let followers: Vec<_> =
+            later.tickets.extract_if(.., |ticket| lanes.contains(&self.gate.lane(*ticket))).collect();
+        self.give_back(&followers);
+        (!later.tickets.is_empty()).then_some(later)
     }
 
     fn retry(&mut self, delivery: Delivery, failure: &Failure, now: Instant) {

@@ -7,6 +7,7 @@ use crate::model::{Error, Result, duration};
 
 const MOST_WORKERS: usize = 65_536;
 const LARGEST_BATCH: usize = 100_000;
+const LOWEST_RATE: f64 = 0.001;
 
 choice! {
     /// The built-in distributors.
@@ -40,6 +41,12 @@ pub struct DmuxSettings {
     /// The most items in one call of the sink.
     #[serde(deserialize_with = "lenient::whole")]
     pub batch_size: usize,
+    /// The most items of one key in one call, in their order. 0 sets no limit.
+    #[serde(deserialize_with = "lenient::whole")]
+    pub batch_per_key: usize,
+    /// The most records a second that the sink is given, retries included.
+    #[serde(deserialize_with = "lenient::rate_or_off")]
+    pub rate_limit: Option<f64>,
     /// How long an item waits for its batch to fill.
     #[serde(deserialize_with = "duration::deserialize")]
     pub batch_linger: Duration,
@@ -58,6 +65,8 @@ impl Default for DmuxSettings {
             source_queue_size: 1,
             sink_queue_size: 100,
             batch_size: 1,
+            batch_per_key: 1,
+            rate_limit: None,
             batch_linger: Duration::from_millis(10),
             version: 1,
             sideline: None,
@@ -71,10 +80,31 @@ impl DmuxSettings {
         Self { size, ..Self::default() }
     }
 
+    /// `batch_size`, shrunk to fit the rate limit.
+    pub(super) fn largest_batch(&self) -> usize {
+        self.batch_size.min(self.largest_call())
+    }
+
+    /// The most records in one call that the rate limit allows.
+    pub(crate) fn largest_call(&self) -> usize {
+        self.rate_limit.map_or(usize::MAX, super::rate::largest_call)
+    }
+
+    /// The most items of one key in a batch.
+    pub(super) fn largest_run(&self) -> usize {
+        if self.batch_per_key == 0 { usize::MAX } else { self.batch_per_key }
+    }
+
     pub(crate) fn checked(mut self) -> Result<Self> {
         check_size(self.size)?;
         if self.batch_size > LARGEST_BATCH {
             return Err(Error::setting("dmux.batch_size", format_args!("must be at most {LARGEST_BATCH}")));
+        }
+        if self.rate_limit.is_some_and(|rate| !(LOWEST_RATE..=f64::MAX).contains(&rate)) {
+            return Err(Error::setting(
+                "dmux.rate_limit",
+                format_args!("must be at least {LOWEST_RATE} records a second, or \"off\""),
+            ));
         }
         if self.version > 2 {
             return Err(Error::setting("dmux.version", "must be 1 or 2"));

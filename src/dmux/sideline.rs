@@ -18,6 +18,13 @@ pub struct Cause {
     pub holds_key: bool,
 }
 
+impl Cause {
+    /// For an item that is parked by hand, untried, with the later items of its key.
+    pub fn new(error: &str) -> Self {
+        Self { error: error.into(), attempts: 0, holds_key: true }
+    }
+}
+
 /// Keeps items that a sink cannot take, and the later items of their keys.
 ///
 /// A failed call is made again, and a crash repeats items, so parking the same item twice must store it once.

@@ -12,7 +12,8 @@ pub trait Sink<T: Sync>: Clone + Send + 'static {
     /// Takes one item.
     fn consume(&mut self, item: &T) -> impl Future<Output = Result<(), Failure>> + Send;
 
-    /// Takes up to `batch_size` items, at most one per key. By default they are consumed one by one.
+    /// Takes up to `batch_size` items, and up to `batch_per_key` of one key, in their order. By default they are
+    /// consumed one by one.
     fn consume_batch(&mut self, items: &[T]) -> impl Future<Output = Result<(), Failure>> + Send {
         async move {
             for (index, item) in items.iter().enumerate() {
@@ -37,6 +38,14 @@ pub trait Sink<T: Sync>: Clone + Send + 'static {
     /// The part of one batch that the item fills, such as its size over the largest body. One item always fits.
     fn batch_share(&self, _item: &T) -> f32 {
         0.0
+    }
+
+    /// Whether the stage should tell an outage of this sink from failing keys. The default is no.
+    ///
+    /// Once eight keys have failed since the last success, no item is then parked for its `retries`, and only a few
+    /// probes are sent, until one succeeds. A [`Failure::after`] holds them all.
+    fn judges_outages(&self) -> bool {
+        false
     }
 
     /// The wait after this many failures in a row. By default it doubles, with jitter, from 100 ms to 5 s.

@@ -79,7 +79,7 @@ impl<S: Source, K: Sink<S::Item>> Stage<S, K> {
     ) -> Self {
         wiring.stats.size.store(settings.size as u64, Relaxed);
         Self {
-            custody: wiring.source.custody().map(|handle| handle.0),
+            custody: wiring.custody.clone(),
             scheduler: Scheduler::new(settings.clone(), distributor, wiring),
             idle_sinks: vec![None; settings.size],
             tasks: JoinSet::new(),

@@ -9,6 +9,11 @@ pub(super) trait Surroundings<T> {
     fn batch_group(&self, item: &T) -> u64;
     fn batch_share(&self, item: &T) -> f32;
     fn retry_delay(&self, failures: u32) -> Duration;
+    fn judges_outages(&self) -> bool;
+    /// For the rate limit. An item is one record, unless it is a slice of a shard.
+    fn records_in(&self, item: &T) -> usize;
+    /// The most that `records_in` can give.
+    fn records_per_item(&self) -> usize;
     fn is_parked(&self, item: &T) -> bool;
     fn parked_keys(&self) -> usize;
     fn report(&self, news: News<'_, T>);
@@ -30,6 +35,13 @@ pub(super) enum News<'a, T> {
     },
     /// An item should be parked, but `max_keys` keys are.
     SidelineFull,
+    /// A probe has failed, and the sink is at fault.
+    Outage(&'a Failure),
+    /// Every key in the stage has failed in this outage.
+    OutOfUntriedKeys,
+    OutageOver {
+        was_told: bool,
+    },
     /// These items are now parked behind an earlier one of their key.
     Followed(&'a [T]),
 }

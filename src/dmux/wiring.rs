@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use tokio::sync::Semaphore;
 
+use super::custody::Custody;
 use super::item::describe;
 use super::sideline::SharedSideline;
 use super::surroundings::{News, Surroundings};
@@ -14,6 +15,7 @@ use crate::model::WarningLimit;
 
 pub(super) struct Wiring<S: Source, K> {
     pub source: Arc<S>,
+    pub custody: Option<Arc<dyn Custody<S::Item>>>,
     /// The original, which only answers questions. Workers have clones.
     pub sink: K,
     pub sideline: Option<SharedSideline<S::Item>>,
@@ -22,6 +24,7 @@ pub(super) struct Wiring<S: Source, K> {
     pub pending_room: Arc<Semaphore>,
     pub stats: Arc<Stats>,
     pub warnings: Warnings,
+    pub tells_of_parking: bool,
 }
 
 #[derive(Default)]
@@ -29,6 +32,7 @@ pub(super) struct Warnings {
     retries: WarningLimit,
     parking: WarningLimit,
     sideline_full: WarningLimit,
+    outage: WarningLimit,
 }
 
 impl<S: Source, K: Sink<S::Item>> Surroundings<S::Item> for Wiring<S, K> {
@@ -42,6 +46,18 @@ impl<S: Source, K: Sink<S::Item>> Surroundings<S::Item> for Wiring<S, K> {
 
     fn retry_delay(&self, failures: u32) -> Duration {
         self.sink.retry_delay(failures)
+    }
+
+    fn judges_outages(&self) -> bool {
+        self.sink.judges_outages()
+    }
+
+    fn records_in(&self, item: &S::Item) -> usize {
+        self.custody.as_ref().map_or(1, |custody| custody.records_in(item))
+    }
+
+    fn records_per_item(&self) -> usize {
+        if self.custody.as_ref().is_some_and(|custody| custody.emits_slices()) { usize::MAX } else { 1 }
     }
 
     fn is_parked(&self, item: &S::Item) -> bool {
@@ -60,11 +76,25 @@ impl<S: Source, K: Sink<S::Item>> Surroundings<S::Item> for Wiring<S, K> {
                 self.pending_room.add_permits(1);
             }
             News::Retrying { first, failure } => self.report_retry(first, failure),
+            News::Parking { .. } | News::Followed(_) if !self.tells_of_parking => {}
             News::Parking { item, failure } => {
                 let key = describe(item);
                 self.warnings.parking.warn(format_args!("parking {key} after {failure}; {SEE_SIDELINE}"));
             }
             News::Followed(items) => warn_of_followers(&self.warnings.parking, items),
+            News::Outage(failure) => {
+                let problem = format!("the sink is in an outage, and fails for every key with {failure}");
+                self.warnings
+                    .outage
+                    .warn(format_args!("{problem}; records wait unparked, and delivery resumes when a probe succeeds"));
+            }
+            News::OutOfUntriedKeys => self.custody.iter().for_each(|custody| custody.read_further(true)),
+            News::OutageOver { was_told } => {
+                self.custody.iter().for_each(|custody| custody.read_further(false));
+                if was_told {
+                    tracing::info!("the sink takes records again");
+                }
+            }
             News::SidelineFull => {
                 let limit = self.sideline_settings.as_ref().map_or(0, |sideline| sideline.max_keys);
                 let problem = format!("dmux.sideline.max_keys ({limit}) is reached, so failures are retried");

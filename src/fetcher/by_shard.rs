@@ -58,7 +58,12 @@ impl Fetcher {
         self.process().shard_sink.get_or_init(|| shards.clone());
         let table = self.process().shards.clone();
         let diversion = sideline.map(|sideline| Arc::new(Diversion::new(Arc::new(sideline), dmux.stats())));
-        let steps = Steps { fetcher: self, slice_bytes: sink.slice_bytes(), stats: dmux.stats() };
+        let steps = Steps {
+            fetcher: self,
+            slice_bytes: sink.slice_bytes(),
+            slice_records: dmux.settings().largest_call(),
+            stats: dmux.stats(),
+        };
         dmux.one_by_one().connect(steps, Worker { sink, shards, table, diversion })
     }
 }
@@ -67,6 +72,7 @@ impl Fetcher {
 struct Steps {
     fetcher: Fetcher,
     slice_bytes: usize,
+    slice_records: usize,
     stats: Arc<Stats>,
 }
 
@@ -77,7 +83,7 @@ impl Steps {
         let mut bytes = 0;
         for (index, entry) in page.records.entries.iter().enumerate() {
             bytes += LINE_BYTES + page.records.data(entry).len();
-            if bytes >= self.slice_bytes || index + 1 == page.records.len() {
+            if bytes >= self.slice_bytes || index + 1 - start >= self.slice_records || index + 1 == page.records.len() {
                 let slice = Slice { page: page.clone(), indexes: start..index + 1, parked: Vec::new() };
                 steps.push(Step { life: page.life.clone(), call: Call::Take(slice) });
                 start = index + 1;
@@ -144,6 +150,17 @@ impl Source for Steps {
 impl Custody<Step> for Control {
     fn life_of(&self, step: &Step) -> Arc<Life> {
         step.life.clone()
+    }
+
+    fn records_in(&self, step: &Step) -> usize {
+        match &step.call {
+            Call::Take(slice) => slice.records().count(),
+            Call::Open | Call::End => 0,
+        }
+    }
+
+    fn emits_slices(&self) -> bool {
+        true
     }
 
     async fn next_recall(&self) -> Recall {

@@ -29,6 +29,10 @@ impl SharedBudget {
         self.budget.read(Budget::total)
     }
 
+    pub(super) fn stretch(&self, is_needed: bool) {
+        self.budget.update(|budget| budget.stretch(is_needed));
+    }
+
     pub(super) fn open(&self) -> Arc<Account> {
         Arc::new(Account { id: self.budget.update(Budget::open), budget: self.budget.clone() })
     }

@@ -155,6 +155,10 @@ impl<T> Custody<Record<T>> for Process {
         self.shards.repack(records, self.settings.pricing);
     }
 
+    fn read_further(&self, is_needed: bool) {
+        self.budget.stretch(is_needed);
+    }
+
     async fn next_recall(&self) -> Recall {
         self.control.next_recall().await
     }

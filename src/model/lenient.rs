@@ -56,6 +56,19 @@ pub(crate) fn some_whole<'de, D: Deserializer<'de>, N: TryFrom<u64>>(deserialize
     whole(deserializer).map(Some)
 }
 
+/// A number for each second. As elsewhere in go-dmux's settings, 0 means the default.
+pub(crate) fn rate_or_off<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<f64>, D::Error> {
+    let text = Scalar::deserialize(deserializer)?.to_string();
+    if text.trim().eq_ignore_ascii_case("off") {
+        return Ok(None);
+    }
+    let rate: f64 = text
+        .trim()
+        .parse()
+        .map_err(|_| D::Error::custom(format_args!("{text:?} is neither a number of records a second nor \"off\"")))?;
+    Ok(Some(rate).filter(|rate| *rate != 0.0))
+}
+
 pub(crate) fn flag<'de, D: Deserializer<'de>>(deserializer: D) -> Result<bool, D::Error> {
     one_of(deserializer, &[("true", true), ("false", false)])
 }

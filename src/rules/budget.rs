@@ -7,6 +7,8 @@ use slab::Slab;
 
 const SMALLEST_OVERDRAFT: usize = 256 << 10;
 const LARGE_RECORD: usize = 128 << 10;
+const FIRST_STRETCH: usize = 256 << 10;
+const LONGEST_STRETCH: usize = 16 << 20;
 
 /// One shard's part of the budget.
 #[derive(Clone, Copy, Debug)]
@@ -42,15 +44,27 @@ pub(crate) struct Budget {
     /// What the shards hold beyond their guarantees.
     borrowed: usize,
     overdraft: usize,
+    /// The part of `total` that is not in the settings.
+    stretch: usize,
 }
 
 impl Budget {
     pub fn new(total: usize) -> Self {
-        Self { total, held: Slab::new(), used: 0, borrowed: 0, overdraft: 0 }
+        Self { total, held: Slab::new(), used: 0, borrowed: 0, overdraft: 0, stretch: 0 }
     }
 
     pub fn total(&self) -> usize {
-        self.total
+        self.total - self.stretch
+    }
+
+    /// Adds more room with each call, or takes it all back. Records of bad keys can fill the budget, and only a healthy
+    /// one behind them shows that the sink works.
+    pub fn stretch(&mut self, is_needed: bool) {
+        let stretch = if is_needed { (4 * self.stretch).clamp(FIRST_STRETCH, LONGEST_STRETCH) } else { 0 };
+        let configured = self.total();
+        self.total = configured.saturating_add(stretch);
+        self.stretch = self.total - configured;
+        self.recount_borrowed();
     }
 
     pub fn used(&self) -> usize {
@@ -83,7 +97,7 @@ impl Budget {
         let guarantee = self.guarantee();
         let unborrowed = (self.total / 2).saturating_sub(self.borrowed);
         let may_borrow = unborrowed.saturating_sub(held.saturating_sub(guarantee)) / 2;
-        (guarantee.saturating_sub(held) + may_borrow).min(self.total - self.used)
+        (guarantee.saturating_sub(held) + may_borrow).min(self.total.saturating_sub(self.used))
     }
 
     fn set_held(&mut self, account: AccountId, held: usize) {

@@ -1,0 +1,162 @@
+//! Fills batches, and gives them to free workers as fast as the rate limit lets it.
+
+use std::time::{Duration, Instant};
+
+use super::{Job, Scheduler};
+use crate::dmux::Item;
+use crate::dmux::gate::{Gate, Ticket};
+use crate::dmux::ready::{Queue, Route, Waiting};
+use crate::dmux::retry::Delivery;
+use crate::dmux::surroundings::Surroundings;
+use crate::model::time::later;
+
+/// The room that is left in one batch.
+struct Filling<'a, T, S> {
+    gate: &'a Gate<T>,
+    surroundings: &'a S,
+    batch_size: usize,
+    per_key: usize,
+    /// The sum of the items' shares. A batch is full at 1.
+    filled: f32,
+    /// The items that travel with an earlier one of their key.
+    followers: Vec<Ticket>,
+}
+
+impl<T: Item, S: Surroundings<T>> Filling<'_, T, S> {
+    fn add(&mut self, ticket: Ticket, batch: &mut Vec<Ticket>) -> bool {
+        if batch.len() >= self.batch_size {
+            return false;
+        }
+        let share = if self.batch_size > 1 { self.surroundings.batch_share(self.gate.item(ticket)) } else { 0.0 };
+        let fits = batch.is_empty() || self.filled + share <= 1.0;
+        if fits {
+            self.filled += share;
+            batch.push(ticket);
+        }
+        fits
+    }
+
+    /// Adds a key's first item, and as many of its later ones as may go with it.
+    fn add_key(&mut self, first: Ticket, batch: &mut Vec<Ticket>) -> bool {
+        if !self.add(first, batch) {
+            return false;
+        }
+        for follower in followers(self.gate, self.surroundings, first).take(self.per_key - 1) {
+            if !self.add(follower, batch) {
+                break;
+            }
+            self.followers.push(follower);
+        }
+        true
+    }
+}
+
+/// The later items of a key, for as long as each could go to the sink in the batch of `first`.
+fn followers<T: Item>(
+    gate: &Gate<T>,
+    surroundings: &impl Surroundings<T>,
+    first: Ticket,
+) -> impl Iterator<Item = Ticket> {
+    let may_join = move |ticket: &Ticket| {
+        let item = gate.item(*ticket);
+        !gate.is_withdrawn(*ticket)
+            && item.fault().is_none()
+            && !surroundings.is_parked(item)
+            && surroundings.batch_group(item) == surroundings.batch_group(gate.item(first))
+    };
+    let mut last = first;
+    std::iter::from_fn(move || {
+        last = gate.follower(last).filter(may_join)?;
+        Some(last)
+    })
+}
+
+impl<T: Item, S: Surroundings<T>> Scheduler<T, S> {
+    /// Gives the time at which more may start.
+    pub(super) fn start_deliveries(&mut self, now: Instant, jobs: &mut Vec<Job<T>>) -> Option<Instant> {
+        let own_routes = self.serve_own_routes(now, jobs);
+        let common_route = self.serve_common_route(now, jobs);
+        self.rate_closed_until(now).or(own_routes.into_iter().chain(common_route).min())
+    }
+
+    pub(super) fn rate_closed_until(&self, now: Instant) -> Option<Instant> {
+        self.rate.as_ref()?.closed_until(now)
+    }
+
+    fn serve_own_routes(&mut self, now: Instant, jobs: &mut Vec<Job<T>>) -> Option<Instant> {
+        if self.ready.awake.is_empty() || self.rate_closed_until(now).is_some() {
+            return None;
+        }
+        // Under a rate limit the workers must take turns, or the first ones would have it all.
+        let mut earlier = std::mem::take(&mut self.ready.awake);
+        let mut wake_at = None;
+        for worker in earlier.split_off(&self.next_worker).into_iter().chain(earlier) {
+            if self.workers.is_taken(worker) {
+                // Its release wakes it again.
+            } else if !self.workers.is_free(worker) || self.rate_closed_until(now).is_some() {
+                self.ready.awake.insert(worker);
+            } else if let Some(delivery) = self.next_delivery(Route::Worker(worker), now) {
+                jobs.push(self.start(delivery, worker, now));
+                self.next_worker = worker + 1;
+            } else if let Some(due) = self.lingers_until(Route::Worker(worker)) {
+                self.ready.awake.insert(worker);
+                wake_at = wake_at.into_iter().chain([due]).min();
+            }
+        }
+        wake_at
+    }
+
+    fn serve_common_route(&mut self, now: Instant, jobs: &mut Vec<Job<T>>) -> Option<Instant> {
+        while self.rate_closed_until(now).is_none() {
+            let worker = self.workers.any_free()?;
+            match self.next_delivery(Route::AnyWorker, now) {
+                Some(delivery) => jobs.push(self.start(delivery, worker, now)),
+                None => return self.lingers_until(Route::AnyWorker),
+            }
+        }
+        None
+    }
+
+    fn linger(&self) -> Duration {
+        if self.is_exhausted { Duration::ZERO } else { self.settings.batch_linger }
+    }
+
+    fn lingers_until(&mut self, route: Route) -> Option<Instant> {
+        let linger = self.linger();
+        self.ready.firsts(route).map(|ticket| later(self.gate.admitted_at(ticket), linger)).min()
+    }
+
+    fn next_delivery(&mut self, route: Route, now: Instant) -> Option<Delivery> {
+        let gate = &self.gate;
+        let surroundings = &self.surroundings;
+        let batch_size = self.settings.largest_batch();
+        let per_key = self.settings.largest_run();
+        let linger = self.linger();
+        let has_lingered = |first: Waiting| now - gate.admitted_at(first.ticket) >= linger;
+        let fills_with_followers = |queue: &Queue| {
+            let waiting = queue.tickets().flat_map(|first| followers(gate, surroundings, first).take(per_key - 1));
+            per_key > 1 && waiting.take(batch_size).count() + queue.len() >= batch_size
+        };
+        let is_due = |queue: &Queue| {
+            queue.len() >= batch_size || queue.oldest().is_some_and(has_lingered) || fills_with_followers(queue)
+        };
+        let mut filling = Filling { gate, surroundings, batch_size, per_key, filled: 0.0, followers: Vec::new() };
+        let mut delivery = self.ready.take(route, is_due, |first, batch| filling.add_key(first, batch))?;
+        let followers = filling.followers;
+        if !followers.is_empty() {
+            followers.into_iter().for_each(|follower| self.gate.join(follower));
+            delivery.tickets.sort_unstable_by_key(|ticket| self.gate.age(*ticket));
+        }
+        Some(delivery)
+    }
+
+    pub(super) fn start(&mut self, mut delivery: Delivery, worker: usize, now: Instant) -> Job<T> {
+        delivery.start = self.history.note_start();
+        self.workers.take(worker);
+        let items = self.gate.lend(&delivery.tickets);
+        if let Some(rate) = &mut self.rate {
+            rate.spend(items.iter().map(|item| self.surroundings.records_in(item)).sum(), now);
+        }
+        Job::Deliver { worker, items, delivery }
+    }
+}
