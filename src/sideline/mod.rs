@@ -1,10 +1,13 @@
 //! The built-in sideline, in the job's state store.
 
+mod key_replay;
+mod listing;
 mod parking;
 mod replay;
+mod replay_stage;
 mod selection;
 
+pub use listing::ParkedRecord;
 pub use parking::StoreSideline;
-pub use replay::ParkedRecord;
 pub(crate) use replay::Replay;
 pub use selection::Selection;

@@ -13,6 +13,7 @@ use crate::model::time::{self, Moment};
 use crate::model::{Allowance, RawRecord, Record, Result};
 use crate::state::StateStore;
 use crate::state::parked::{Entry, Head, Log, Place};
+use crate::state::replays::give_way;
 
 const GROUP_BYTES: usize = 1 << 20;
 /// What all writes in flight may take, beside the byte budget.
@@ -119,6 +120,20 @@ impl StoreSideline {
         Ok(())
     }
 
+    /// As many of `followers` as make one write.
+    fn group(&self, followers: &[Record<impl Sized>]) -> Vec<Entry> {
+        let mut entries = Vec::new();
+        let mut bytes = 0;
+        for record in followers {
+            let entry = entries.push_mut(self.entry(record.raw(), "an earlier record of its key is parked", 0));
+            bytes += 512 + entry.data_base64.len();
+            if bytes >= GROUP_BYTES {
+                break;
+            }
+        }
+        entries
+    }
+
     fn entry(&self, record: RawRecord<'_>, error: &str, attempts: u32) -> Entry {
         Entry {
             place: Place::of(record),
@@ -158,14 +173,18 @@ impl<T: Send + Sync + 'static> Sideline<Record<T>> for StoreSideline {
         let _room = self.writes.take(WRITE_COPIES * record.data().len()).await;
         let entry = self.entry(record, &cause.error, cause.attempts);
         loop {
-            let mut head = log.head(None).await?.unwrap_or_else(|| Head::new(record, alone));
-            let is_repeat = head.covers(record);
-            if !is_repeat {
-                head.open = true;
-                head.mark(&entry.place);
-            }
-            if is_repeat || log.append(&mut head, std::slice::from_ref(&entry)).await? {
-                self.remember(&log, Some(head));
+            let known = self.known(&log);
+            let mut head = log.head(known.as_deref()).await?.unwrap_or_else(|| Head::new(record, alone));
+            let stored = match head.covers(record) {
+                true => Some(head),
+                false => {
+                    head.open = true;
+                    head.mark(&entry.place);
+                    log.append(head, std::slice::from_ref(&entry)).await?
+                }
+            };
+            if stored.is_some() {
+                self.remember(&log, stored);
                 return Ok(());
             }
         }
@@ -176,26 +195,32 @@ impl<T: Send + Sync + 'static> Sideline<Record<T>> for StoreSideline {
         let log = Log::of(&self.store, first.raw(), false);
         let sizes = records.iter().map(|record| record.data().len());
         let group = sizes.clone().sum::<usize>().min(GROUP_BYTES + sizes.max().unwrap_or(0));
-        let _room = self.writes.take(WRITE_COPIES * group).await;
+        let room = self.writes.take(WRITE_COPIES * group).await;
+        let known = self.known(&log);
+        // A write on a head that is out of date fails, so an open one is tried without a look at the store.
+        let mut guess = known.as_deref().filter(|known| known.open).cloned();
         loop {
-            let Some(mut head) = log.head(self.known(&log).as_deref()).await? else {
+            let current = match guess.take() {
+                Some(head) => Some(head),
+                None => log.head(known.as_deref()).await?,
+            };
+            let Some(mut head) = current else {
                 self.remember(&log, None);
                 return Ok(0);
             };
             let repeats = records.iter().take_while(|record| head.covers(record.raw())).count();
-            let mut entries = Vec::new();
-            let mut bytes = 0;
-            for record in records[repeats..].iter().take_while(|_| head.open) {
-                let entry = entries.push_mut(self.entry(record.raw(), "an earlier record of its key is parked", 0));
-                bytes += 512 + entry.data_base64.len();
-                if bytes >= GROUP_BYTES {
-                    break;
-                }
+            let entries = if head.open { self.group(&records[repeats..]) } else { Vec::new() };
+            if entries.is_empty() {
+                self.remember(&log, Some(head));
+                return Ok(repeats);
             }
             entries.iter().for_each(|entry| head.mark(&entry.place));
-            if entries.is_empty() || log.append(&mut head, &entries).await? {
-                self.remember(&log, Some(head));
-                return Ok(repeats + entries.len());
+            if let Some(stored) = log.append(head, &entries).await? {
+                self.remember(&log, Some(stored));
+                let count = repeats + entries.len();
+                drop((entries, room));
+                give_way(&log).await;
+                return Ok(count);
             }
         }
     }

@@ -7,6 +7,7 @@ mod loader;
 mod names;
 mod objects;
 pub(crate) mod parked;
+pub(crate) mod replays;
 mod start;
 mod store;
 mod writer;

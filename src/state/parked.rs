@@ -1,6 +1,14 @@
 //! Parked records. Each key has a log of numbered, create-only slots, and the highest slot holds the log's state.
 //!
 //! Parking and closing both take the next number, so a replay cannot close a log behind a record that is being parked.
+//!
+//! Pruning frees numbers, so a writer that is behind can create a slot that nobody will read. A listing would show that,
+//! at a cost that grows with the log. Instead:
+//!
+//! 1. Slots are pruned one by one, from the lowest.
+//! 2. So while a true slot is still there, none above it has been pruned, and each of those is true as well.
+//! 3. A writer that finds the slot before its own unchanged therefore knows that its write counts. Only otherwise does
+//!    it list the log.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -14,6 +22,8 @@ use super::names::{digest, numbered, split_numbered};
 use crate::model::{JobState, Life, Page, Position, RawRecord, Record, RecordBuffer, Result, Shard, ShardKey, time};
 
 const FOLDER: &str = "sideline";
+/// A head that is further behind is found by a listing.
+const LONGEST_WALK: u64 = 4;
 /// Repeats come from shards that have not ended, which are a key's latest.
 const MARKS_KEPT: usize = 16;
 /// A write that timed out can still land. In an empty folder it would revive its records.
@@ -65,10 +75,16 @@ pub(crate) struct Head {
     pub open: bool,
     pub cursor: Cursor,
     pub written_at: i64,
+    /// Tells two writes of one slot apart, even within a millisecond.
+    #[serde(default)]
+    stamp: u32,
     /// The last record parked from each shard. It and all of the key before it are settled.
     pub marks: Vec<Place>,
     #[serde(skip)]
     pub slot: u64,
+    /// Goes with each restored record, by which a replay knows its log.
+    #[serde(skip)]
+    pub read_for: time::Moment,
 }
 
 impl Head {
@@ -80,10 +96,16 @@ impl Head {
             open: false,
             cursor: Cursor::default(),
             written_at: 0,
+            stamp: 0,
+            read_for: time::Moment::default(),
             marks: Vec::new(),
             // A log that starts after an earlier one was swept outranks whatever a frozen writer of that one adds.
             slot: u64::try_from(record.arrival()).unwrap_or(0).saturating_mul(1000).min(u64::MAX / 2),
         }
+    }
+
+    fn is_new(&self) -> bool {
+        self.written_at == 0 && self.stamp == 0
     }
 
     pub fn covers(&self, record: RawRecord<'_>) -> bool {
@@ -115,7 +137,7 @@ impl Head {
             .ok()?;
         records.entries[0].subsequence = position.subsequence;
         records.entries[0].timestamp = entry.timestamp;
-        let life = Arc::new(Life::new(Shard::new(&self.stream, shard), *generation, time::Moment::default()));
+        let life = Arc::new(Life::new(Shard::new(&self.stream, shard), *generation, self.read_for));
         let page = Page { life, first_offset: entry.offset, records };
         Some(Record { page: Arc::new(page), index: 0, value: Ok(()) })
     }
@@ -134,7 +156,7 @@ impl<H, E> Stored for Slot<H, E> {}
 
 #[derive(Clone, Debug)]
 pub(crate) struct Log {
-    store: StateStore,
+    pub(super) store: StateStore,
     pub folder: String,
 }
 
@@ -159,17 +181,36 @@ impl Log {
         self.store.numbers(&self.folder).await
     }
 
-    /// The log's present state. `known` saves a read where it is still the highest slot.
+    /// The log's present state. With an earlier one that is `known`, the cost does not depend on the log's length.
     pub async fn head(&self, known: Option<&Head>) -> Result<Option<Head>> {
+        if let Some(known) = known
+            && let Some(head) = self.walk_from(known).await?
+        {
+            return Ok(Some(head));
+        }
         loop {
             let Some(&slot) = self.slots().await?.last() else { return Ok(None) };
-            if let Some(known) = known.filter(|known| known.slot == slot) {
-                return Ok(Some(known.clone()));
-            }
             if let Some(head) = self.head_at(slot).await? {
                 return Ok(Some(head));
             }
         }
+    }
+
+    async fn walk_from(&self, known: &Head) -> Result<Option<Head>> {
+        let mut head = known.clone();
+        for _ in 0..LONGEST_WALK {
+            match self.head_at(head.slot + 1).await? {
+                Some(next) => head = next,
+                None => return Ok(self.is_unchanged(known).await?.then_some(head)),
+            }
+        }
+        Ok(None)
+    }
+
+    /// Step 2.
+    async fn is_unchanged(&self, known: &Head) -> Result<bool> {
+        let stored = self.head_at(known.slot).await?;
+        Ok(stored.is_some_and(|stored| stored.written_at == known.written_at && stored.stamp == known.stamp))
     }
 
     pub async fn head_at(&self, slot: u64) -> Result<Option<Head>> {
@@ -189,19 +230,28 @@ impl Log {
             .collect()
     }
 
-    /// Writes the slot after `head`. False means that another writer came first, so the head must be read again.
-    pub async fn append(&self, head: &mut Head, entries: &[Entry]) -> Result<bool> {
-        head.slot += 1;
-        head.written_at = time::local_now();
-        if !self.store.create(&numbered(&self.folder, head.slot), &Slot { head: &*head, entries }).await? {
-            return Ok(false);
+    /// Writes `next` as the slot after the one that it was copied from, and gives it back as it is stored.
+    ///
+    /// None means that another writer came first, so the head must be read again.
+    pub async fn append(&self, next: Head, entries: &[Entry]) -> Result<Option<Head>> {
+        let head =
+            Head { slot: next.slot + 1, written_at: time::local_now(), stamp: fastrand::u32(1..), ..next.clone() };
+        if !self.store.create(&numbered(&self.folder, head.slot), &Slot { head: &head, entries }).await? {
+            return Ok(None);
         }
-        let slots = self.slots().await?;
-        if slots.last() != Some(&head.slot) {
-            return Ok(false);
+        let counts =
+            (!next.is_new() && self.is_unchanged(&next).await?) || self.slots().await?.last() == Some(&head.slot);
+        Ok(counts.then_some(head))
+    }
+
+    /// Removes the slots that a replay has passed, until `is_stopped`.
+    pub async fn prune(&self, head: &Head, is_stopped: impl Fn() -> bool) -> Result<()> {
+        for slot in
+            self.slots().await?.into_iter().take_while(|slot| *slot < head.cursor.slot.min(head.slot) && !is_stopped())
+        {
+            self.store.delete(&numbered(&self.folder, slot)).await?;
         }
-        self.store.prune(&self.folder, &slots[..slots.partition_point(|slot| *slot < head.cursor.slot)]).await?;
-        Ok(true)
+        Ok(())
     }
 
     /// Removes a closed log once no repeat needs its marks.

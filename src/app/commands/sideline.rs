@@ -8,11 +8,13 @@ use crate::app::signals;
 use crate::app::terminal::{confirm, counted, or_dash, printable, progress_bar, say, table, time_cell};
 use crate::aws::StreamName;
 use crate::codec::lines::write_record;
+use crate::dmux::DmuxSettings;
 use crate::model::Result;
 use crate::sideline::{ParkedRecord, Replay, Selection, StoreSideline};
 use crate::sinks::{Destination, ReplayedLines, SinkSettings};
 
 const PREVIEW_CHARS: usize = 40;
+const LINES_AT_ONCE: usize = 100;
 
 async fn open(context: &Context) -> Result<StoreSideline> {
     Ok(StoreSideline::new(context.store().await?, &Default::default()))
@@ -51,7 +53,8 @@ fn json_line(ParkedRecord { record, error, attempts, parked_at, mut labels }: Pa
     let mut line = Vec::new();
     write_record(&mut line, record.raw());
     line.pop();
-    // `type` is the line's own.
+    // The stored labels lie beside the record's place, which the line has already. `type` is the line's own too.
+    labels.retain(|name, _| !["shard", "sequence", "subsequence"].contains(&name.as_str()));
     let connection_type = labels.remove("type").map(|given| ("sidelineType".into(), given));
     labels.extend(connection_type.into_iter().chain([
         ("error".into(), error.into()),
@@ -134,7 +137,7 @@ impl Chosen {
 
 pub(super) async fn replay(context: &Context, keys: &Keys) -> anyhow::Result<()> {
     let chosen = Chosen::count(context, keys).await?;
-    let destination = Destination::open(&context.settings.sink, &context.settings.dmux).await?;
+    let destination = context.destination().await?;
     if matches!(destination, Destination::Null) && chosen.records > 0 {
         confirm(&format!("The sink is null, so this discards {}. Go on?", chosen.words), keys.yes)?;
     }
@@ -144,15 +147,19 @@ pub(super) async fn replay(context: &Context, keys: &Keys) -> anyhow::Result<()>
             keys.yes,
         )?;
     }
-    let replay =
-        Replay { stop: signals::stop_requested()?, parallel_keys: context.settings.dmux.size, ..Replay::default() };
+    let replay = Replay { stop: signals::stop_requested()?, ..Replay::default() };
     let sideline = &chosen.sideline;
     let selection = &chosen.selection;
+    let dmux = &context.settings.dmux;
     let work = async {
         match destination {
             Destination::Null => sideline.discard_selected(selection, &replay).await,
-            Destination::Http(sink) => sideline.drain(selection, sink, &replay).await,
-            Destination::Lines(output) => sideline.drain(selection, ReplayedLines(output), &replay).await,
+            Destination::Http(sink) => sideline.drain(selection, sink, dmux, &replay).await,
+            Destination::Lines(output) => {
+                // Lines are synced after each call, and need no batch to be configured.
+                let dmux = DmuxSettings { batch_size: LINES_AT_ONCE, batch_per_key: 0, ..dmux.clone() };
+                sideline.drain(selection, ReplayedLines(output), &dmux, &replay).await
+            }
         }
     };
     Ok(chosen.with_progress(&replay, "replayed", work).await?)
@@ -164,6 +171,6 @@ pub(super) async fn discard(context: &Context, keys: &Keys) -> anyhow::Result<()
         &format!("Discard {} for good, with any that follow them meanwhile?", chosen.words),
         keys.yes || chosen.records == 0,
     )?;
-    let replay = Replay { stop: signals::stop_requested()?, parallel_keys: 8, ..Replay::default() };
+    let replay = Replay { stop: signals::stop_requested()?, ..Replay::default() };
     Ok(chosen.with_progress(&replay, "dropped", chosen.sideline.discard_selected(&chosen.selection, &replay)).await?)
 }

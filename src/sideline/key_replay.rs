@@ -1,0 +1,187 @@
+//! The replay of one key: claim it, send its log, close the log, and only then clear up.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+use tokio::time::{Instant, sleep_until};
+
+use super::listing::Seen;
+use super::parking::PARALLEL_READS;
+use super::replay_stage::{Pending, Progress, ReplayStage};
+use crate::model::time::Moment;
+use crate::model::{Error, ErrorKind, Result, Watched};
+use crate::state::parked::{Cursor, Entry, Head, Log};
+use crate::state::replays::Claim;
+
+/// A replay that is killed repeats about this much of its work.
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
+/// What a slot is taken to need until it is read.
+const SLOT_BYTES: usize = 4 << 20;
+/// What a restored record takes beside its data.
+const RECORD_BYTES: usize = 1024;
+
+pub(super) struct KeyReplay<'a> {
+    log: &'a Log,
+    stage: &'a ReplayStage,
+    claim: &'a Claim,
+    id: Moment,
+    /// As last read or written.
+    head: Head,
+    progress: Arc<Watched<Progress>>,
+    seen: Seen,
+    save_at: Instant,
+}
+
+fn interrupted() -> Error {
+    Error::new(ErrorKind::Stopped, "it was interrupted")
+}
+
+fn name_of(head: &Head) -> String {
+    head.key.as_ref().map_or_else(|| "no key".into(), |key| format!("key {key:?}"))
+}
+
+impl KeyReplay<'_> {
+    pub async fn run(log: Log, listed: Head, stage: &ReplayStage) -> Result<()> {
+        let on_wait = || tracing::info!("another replay holds {}; waiting for it to end", name_of(&listed));
+        let claim = stage.ended.run_until_cancelled(Claim::take(&log, on_wait)).await;
+        let claim = claim.ok_or_else(|| {
+            Error::new(ErrorKind::Stopped, format_args!("the replay was interrupted before {}", name_of(&listed)))
+        })??;
+        let Some(head) = log.head(Some(&listed)).await?.filter(|head| head.open) else { return claim.release().await };
+        let id = Moment::now();
+        let mut replay = KeyReplay {
+            log: &log,
+            stage,
+            claim: &claim,
+            id,
+            progress: stage.open(id, head.cursor),
+            head,
+            seen: Seen::default(),
+            save_at: Instant::now() + PROGRESS_INTERVAL,
+        };
+        let sent = tokio::select! {
+            biased;
+            lost = claim.keep() => Err(lost),
+            sent = replay.send_all() => sent,
+        };
+        stage.close(id);
+        let outcome = sent.map_err(|cause| replay.stopped_by(&cause));
+        // What was delivered must not come again, whatever has stopped the rest.
+        let saved = replay.save_progress().await;
+        let KeyReplay { head, .. } = replay;
+        let released = claim.release().await;
+        let pruned = log.prune(&head, || stage.ended.is_cancelled()).await;
+        outcome.and(saved).and(released).and(pruned)
+    }
+
+    /// Ends with the log closed.
+    async fn send_all(&mut self) -> Result<()> {
+        let mut slots = self.log.slots().await?;
+        slots.retain(|slot| (self.head.cursor.slot..=self.head.slot).contains(slot));
+        loop {
+            let sent_through = self.head.slot;
+            self.send(slots).await?;
+            let progress = self.progress.clone();
+            self.wait(progress.until(|progress| progress.pending.is_empty().then_some(()))).await?;
+            if self.head.slot == sent_through && self.close().await? {
+                return Ok(());
+            }
+            slots = (sent_through + 1..=self.head.slot).collect();
+        }
+    }
+
+    async fn send(&mut self, slots: Vec<u64>) -> Result<()> {
+        let Self { log, stage, .. } = *self;
+        let mut head = self.head.clone();
+        head.read_for = self.id;
+        let head = &head;
+        let read = |slot| async move {
+            let mut memory = stage.memory.take(SLOT_BYTES).await;
+            let entries = log.entries(head, slot).await?;
+            let bytes = entries.iter().map(|(_, _, record)| RECORD_BYTES + record.data().len()).sum();
+            let memory = memory.as_mut().and_then(|memory| memory.split(bytes)).or(memory);
+            Ok::<_, Error>((entries, memory.map(Arc::new)))
+        };
+        let mut read = stream::iter(slots).map(read).buffered(PARALLEL_READS);
+        while let Some((entries, memory)) = self.wait(read.next()).await?.transpose()? {
+            let is_new = |(_, entry, _): &(Cursor, Entry, _)| self.seen.is_new(entry);
+            let pending = entries.into_iter().filter(is_new).map(|(next, _, record)| Pending {
+                record,
+                next,
+                _memory: memory.clone(),
+            });
+            stage.send(&self.progress, pending.collect());
+        }
+        Ok(())
+    }
+
+    /// Waits for `work`, and saves the progress meanwhile. Fails once the key or the whole replay has stopped.
+    async fn wait<R>(&mut self, work: impl Future<Output = R>) -> Result<R> {
+        let mut work = pin!(work);
+        loop {
+            tokio::select! {
+                biased;
+                failure = self.progress.until(|progress| progress.stopped.clone()) => return Err(failure),
+                () = self.stage.ended.cancelled() => return Err(interrupted()),
+                () = sleep_until(self.save_at) => {}
+                done = &mut work => return Ok(done),
+            }
+            self.save_progress().await?;
+            self.save_at = Instant::now() + PROGRESS_INTERVAL;
+        }
+    }
+
+    /// False if the job has parked more first. It is then asked to pause, until the claim is released.
+    async fn close(&mut self) -> Result<bool> {
+        let mut closed = self.head.clone();
+        closed.open = false;
+        closed.cursor = Cursor { slot: closed.slot + 1, entry: 0 };
+        if let Some(stored) = self.log.append(closed, &[]).await? {
+            self.head = stored;
+        } else {
+            self.claim.wish_for_pause().await?;
+            self.refresh().await?;
+        }
+        Ok(!self.head.open)
+    }
+
+    async fn save_progress(&mut self) -> Result<()> {
+        let cursor = self.progress.read(|progress| progress.cursor);
+        let mut conflicts = 0;
+        while self.head.cursor < cursor {
+            let mut moved = self.head.clone();
+            moved.cursor = cursor;
+            if let Some(stored) = self.log.append(moved, &[]).await? {
+                self.head = stored;
+                break;
+            }
+            conflicts += 1;
+            if conflicts > 1 {
+                self.claim.wish_for_pause().await?;
+            }
+            self.refresh().await?;
+        }
+        if conflicts > 1 { self.claim.end_pause().await } else { Ok(()) }
+    }
+
+    async fn refresh(&mut self) -> Result<()> {
+        let head = self.log.head(Some(&self.head)).await?;
+        self.head = head.ok_or_else(|| Error::new(ErrorKind::Store, "its log has been removed"))?;
+        Ok(())
+    }
+
+    fn stopped_by(&self, cause: &Error) -> Error {
+        let first = self.progress.read(|progress| progress.pending.front().map(|first| first.record.clone()));
+        let place = first.as_ref().map_or_else(String::new, |record| {
+            let raw = record.raw();
+            format!(", offset {} (sequence {}) of {}", raw.offset(), raw.sequence(), raw.shard().key)
+        });
+        let key = name_of(&self.head);
+        Error::new(
+            cause.kind(),
+            format_args!("the replay stopped at {key}{place}: {cause}; that record and those after it stay parked"),
+        )
+    }
+}

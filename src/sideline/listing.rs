@@ -1,0 +1,85 @@
+//! What is parked.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+
+use super::parking::PARALLEL_READS;
+use super::{Selection, StoreSideline};
+use crate::model::{Error, Position, Record, Result};
+use crate::state::parked::{Entry, Head, Log};
+
+/// A record in the sideline.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ParkedRecord {
+    /// The record as it was read.
+    pub record: Record,
+    /// Why it was parked.
+    pub error: String,
+    /// How often the sink was tried; 0 for one that followed its key.
+    pub attempts: u32,
+    /// When it was parked, in epoch milliseconds.
+    pub parked_at: i64,
+    pub(crate) labels: serde_json::Map<String, serde_json::Value>,
+}
+
+/// Two processes that hold one shard for a moment can both write a record. Only its first copy counts.
+#[derive(Default)]
+pub(super) struct Seen(BTreeMap<(u64, Arc<str>), Position>);
+
+impl Seen {
+    pub fn is_new(&mut self, Entry { place, .. }: &Entry) -> bool {
+        let shard = (place.generation, place.shard.clone());
+        self.0.get(&shard).is_none_or(|last| *last < place.position) && {
+            self.0.insert(shard, place.position.clone());
+            true
+        }
+    }
+}
+
+impl StoreSideline {
+    pub(super) async fn heads(&self) -> Result<Vec<(Log, Head)>> {
+        let read = |(log, _): (Log, u64)| async move { Ok::<_, Error>(log.head(None).await?.map(|head| (log, head))) };
+        let heads: Vec<_> =
+            stream::iter(Log::all(&self.store).await?).map(read).buffered(PARALLEL_READS).try_collect().await?;
+        let mut heads: Vec<_> = heads.into_iter().flatten().collect();
+        let order = |head: &Head| {
+            (head.stream.clone(), head.key.clone(), head.slot, head.marks.last().map(|mark| mark.position.clone()))
+        };
+        heads.sort_by_cached_key(|(_, head)| order(head));
+        Ok(heads)
+    }
+
+    pub(super) async fn selected(&self, selection: &Selection) -> Result<Vec<(Log, Head)>> {
+        let mut heads = self.heads().await?;
+        heads.retain(|(_, head)| head.open && selection.covers(head));
+        Ok(heads)
+    }
+
+    pub(crate) async fn count_parked_keys(&self) -> Result<usize> {
+        Ok(self.selected(&Selection::all()).await?.len())
+    }
+
+    /// Calls `visit` with the selected keys' records, oldest first for each key.
+    pub async fn list(&self, selection: &Selection, mut visit: impl FnMut(ParkedRecord)) -> Result<()> {
+        for (log, head) in self.selected(selection).await? {
+            let mut seen = Seen::default();
+            for slot in log.slots().await?.into_iter().filter(|slot| *slot >= head.cursor.slot) {
+                for (_, entry, record) in
+                    log.entries(&head, slot).await?.into_iter().filter(|(_, entry, _)| seen.is_new(entry))
+                {
+                    visit(ParkedRecord {
+                        record,
+                        error: entry.error,
+                        attempts: entry.attempts,
+                        parked_at: entry.parked_at,
+                        labels: entry.labels,
+                    });
+                }
+            }
+        }
+        Ok(())
+    }
+}
