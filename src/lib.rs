@@ -56,6 +56,8 @@ mod state;
 mod stream;
 #[cfg(test)]
 mod testing;
+#[cfg(feature = "cli")]
+mod text_file;
 
 pub use anyhow;
 pub use async_trait::async_trait;

@@ -15,7 +15,8 @@ Examples:
 
 Settings come from --config, then variables such as SHARDMUX_SOURCE__POLL_INTERVAL, then flags.
 
-Exit codes: 0 clean, 1 failed, 2 bad flags or settings, 3 replaced, 4 records may be lost or the stream was recreated.";
+Exit codes: 0 clean, 1 failed, 2 bad flags or settings, 3 replaced, 4 records may be lost or the stream was recreated,
+5 a signal stopped it before its goal.";
 
 const RUN_EXAMPLES: &str = "\
 Examples:

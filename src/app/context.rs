@@ -12,7 +12,7 @@ use crate::aws::StreamName;
 use crate::credentials::Chain;
 use crate::fetcher::{SourceSettings, first_listings};
 use crate::model::Result;
-use crate::sinks::Endpoint;
+use crate::sinks::{Destination, Endpoint};
 use crate::state::StateStore;
 use crate::stream::{Listing, RecordPublisher};
 
@@ -57,6 +57,11 @@ impl Context {
             url if url.contains("://") => StateStore::open(url, self.aws().await?),
             folder => StateStore::folder(folder),
         }
+    }
+
+    pub async fn destination(&self) -> Result<Destination> {
+        let aws = if self.settings.sink.needs_aws() { Some(self.aws().await?) } else { None };
+        Destination::open(&self.settings.sink, &self.settings.dmux, aws).await
     }
 
     pub fn stream_names(&self) -> Result<Vec<String>> {

@@ -1,6 +1,5 @@
 //! Output for people: tables, questions and progress bars.
 
-use std::borrow::Cow;
 use std::io::{self, Write};
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -8,16 +7,8 @@ use std::time::Duration;
 use anyhow::bail;
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
+pub(super) use crate::model::text::printable;
 use crate::model::{Error, duration, time};
-
-/// Users' text, with all that could steer a terminal spelled out.
-pub(super) fn printable(text: &str) -> Cow<'_, str> {
-    let steers = |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    if !text.contains(steers) {
-        return text.into();
-    }
-    text.chars().map(|c| if steers(c) { c.escape_default().to_string() } else { c.into() }).collect::<String>().into()
-}
 
 /// Writes a line to stdout. A reader that has gone is no error.
 pub(super) fn say(line: impl std::fmt::Display) -> io::Result<()> {

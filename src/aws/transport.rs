@@ -21,7 +21,7 @@ use crate::model::{Error, ErrorKind, Result};
 
 const PING_INTERVAL: Duration = Duration::from_secs(10);
 
-pub(crate) type Connector = HttpsConnector<connect::HttpConnector>;
+type Connector = HttpsConnector<connect::HttpConnector>;
 
 /// The system's roots are loaded only where they are needed, so plain HTTP works without any.
 pub(crate) fn tls_config(needs_roots: bool) -> Result<ClientConfig> {
@@ -37,11 +37,11 @@ pub(crate) fn tls_config(needs_roots: bool) -> Result<ClientConfig> {
     Ok(config.map_err(no_roots)?.with_no_client_auth())
 }
 
-pub(crate) fn connector(tls: ClientConfig, connect_timeout: Duration, offers_http2: bool) -> Connector {
+fn connector(tls: ClientConfig, offers_http2: bool) -> Connector {
     let mut tcp = connect::HttpConnector::new();
     tcp.set_nodelay(true);
     tcp.enforce_http(false);
-    tcp.set_connect_timeout(Some(connect_timeout));
+    tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
     let builder = HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http().enable_http1();
     if offers_http2 { builder.enable_http2().wrap_connector(tcp) } else { builder.wrap_connector(tcp) }
 }
@@ -94,7 +94,7 @@ impl Transport {
             .http1_max_buf_size(buffer)
             .http2_initial_stream_window_size(window)
             .http2_keep_alive_interval(PING_INTERVAL)
-            .build(connector(tls, CONNECT_TIMEOUT, offers_http2));
+            .build(connector(tls, offers_http2));
         let pool = SharedHttpConnector::new(Pool { client, missing_roots });
         set(builder, http_client_fn(move |_, _| pool.clone()))
     }

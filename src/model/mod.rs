@@ -19,6 +19,7 @@ mod shard;
 mod snapshot;
 mod start;
 mod subtask;
+pub(crate) mod text;
 pub(crate) mod time;
 mod warning;
 mod watched;

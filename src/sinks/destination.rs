@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use aws_config::SdkConfig;
+
 use super::SinkSettings;
 use super::http::HttpSink;
 use super::lines::{LineSink, Output};
@@ -19,13 +21,23 @@ pub(crate) enum Destination {
 }
 
 impl Destination {
-    pub async fn open(settings: &SinkSettings, dmux: &DmuxSettings) -> Result<Self> {
+    /// `aws` must be given where the settings [need it](SinkSettings::needs_aws).
+    pub async fn open(settings: &SinkSettings, dmux: &DmuxSettings, aws: Option<&SdkConfig>) -> Result<Self> {
         Ok(match settings {
             SinkSettings::Null => Self::Null,
             SinkSettings::Unset | SinkSettings::Stdout => Self::Lines(Output::stdout()?),
             SinkSettings::File(file) => Self::Lines(Output::append_to(&file.path).await?),
-            SinkSettings::Http(http) => Self::Http(HttpSink::new(http, dmux)?),
+            SinkSettings::Http(http) => Self::Http(HttpSink::new(http, dmux, aws)?),
         })
+    }
+
+    /// Tries what can be tried without delivering anything, and says what holds.
+    pub async fn check(&self) -> Result<String> {
+        match self {
+            Self::Null => Ok("null".into()),
+            Self::Lines(output) => Ok(output.name.clone()),
+            Self::Http(sink) => sink.check().await,
+        }
     }
 
     pub fn pricing(&self) -> Pricing {

@@ -70,6 +70,10 @@ impl SinkSettings {
         matches!(self, Self::Http(_))
     }
 
+    pub fn needs_aws(&self) -> bool {
+        matches!(self, Self::Http(http) if http.sigv4.is_some())
+    }
+
     pub fn is_stdout(&self) -> bool {
         matches!(self, Self::Unset | Self::Stdout)
     }

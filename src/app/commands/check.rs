@@ -1,17 +1,15 @@
 use std::time::Duration;
 
-use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use crate::app::context::Context;
 use crate::app::terminal::{counted, printable, say, table};
 use crate::model::{Error, ErrorKind, Result, duration};
 use crate::rules::ShardAssigner;
-use crate::sinks::{Endpoint, HttpSink, SinkSettings};
+use crate::sinks::SinkSettings;
 use crate::state::StateStore;
 use crate::stream::Listing;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const LISTING_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
@@ -96,13 +94,7 @@ async fn check_state(store: &StateStore, listings: &[(String, Listing)]) -> Resu
 
 async fn check_sink(context: &Context) -> Result<String> {
     match &context.settings.sink {
-        SinkSettings::Http(sink) => {
-            HttpSink::new(sink, &context.settings.dmux)?;
-            if let Some(events) = sink.events_endpoint()? {
-                connect("sink.events_endpoint", &events).await?;
-            }
-            connect("sink.endpoint", &sink.endpoint()?).await
-        }
+        SinkSettings::Http(_) => context.destination().await?.check().await,
         SinkSettings::File(file) => {
             let path = &file.path;
             let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(".".as_ref());
@@ -122,16 +114,6 @@ async fn check_sink(context: &Context) -> Result<String> {
         SinkSettings::Unset | SinkSettings::Stdout => Ok("stdout".into()),
         SinkSettings::Null => Ok("null".into()),
     }
-}
-
-async fn connect(key: &str, endpoint: &Endpoint) -> Result<String> {
-    let connected = timeout(CONNECT_TIMEOUT, TcpStream::connect((&*endpoint.host, endpoint.port)))
-        .await
-        .unwrap_or_else(|late| Err(late.into()));
-    connected.map_err(|cause| {
-        Error::new(ErrorKind::Sink, format_args!("{key}: cannot connect to {}: {cause}", endpoint.origin))
-    })?;
-    Ok(format!("{} takes connections", endpoint.origin))
 }
 
 fn show_spread(context: &Context, listings: &[(String, Listing)]) -> std::io::Result<()> {

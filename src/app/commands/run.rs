@@ -61,7 +61,7 @@ async fn start(
     until_caught_up: bool,
 ) -> Result<(Running, Destination)> {
     let settings = &context.settings;
-    let destination = Destination::open(&settings.sink, &settings.dmux).await?;
+    let destination = context.destination().await?;
     let builder = Fetcher::builder(store.clone())
         .source(settings.source.clone())
         .watermarks(settings.watermarks.clone())

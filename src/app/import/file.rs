@@ -12,10 +12,11 @@ use serde_json::value::RawValue;
 use super::leases::{Item, Leases};
 use super::places::Places;
 use super::shown::Shown;
-use crate::app::settings::{read_text, syntax_error};
+use crate::app::settings::syntax_error;
 use crate::aws::StreamName;
 use crate::model::{Error, Result};
 use crate::stream::Listing;
+use crate::text_file::read_text;
 
 const LARGEST_FILE: u64 = 64 << 20;
 const MOST_ENTRIES: usize = 200_000;

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
-pub(super) use self::file::{read_text, syntax_error};
+pub(super) use self::file::syntax_error;
 pub(super) use self::layers::Flags;
 use crate::dmux::DmuxSettings;
 use crate::fetcher::{SnapshotSettings, SourceSettings, WatermarkSettings};

@@ -15,10 +15,10 @@ pub(super) fn secret(text: &str) -> Option<HeaderValue> {
 pub(crate) struct Endpoint {
     /// Scheme, host and port: the only part that may be shown.
     pub origin: String,
-    pub host: String,
-    pub port: u16,
+
     pub(super) path: String,
     pub(super) query: Option<String>,
+    password: String,
     /// From a user and password in the URL.
     pub(super) credentials: Option<(HeaderName, HeaderValue)>,
 }
@@ -36,15 +36,30 @@ impl Endpoint {
         let (user, address) = authority.as_str().rsplit_once('@').unwrap_or(("", authority.as_str()));
         let basic =
             format!("Basic {}", base64_simd::STANDARD.encode_to_string(percent_decode_str(user).collect::<Vec<_>>()));
-        let usual_port = (address == authority.host()).then_some(if scheme == "https" { 443 } else { 80 });
+        let has_sound_port = address == authority.host() || authority.port_u16().is_some();
+        if !has_sound_port || authority.host().trim_matches(['[', ']']).is_empty() {
+            return None;
+        }
         Some(Self {
             origin: format!("{scheme}://{address}"),
-            host: Some(authority.host().trim_matches(['[', ']'])).filter(|host| !host.is_empty())?.into(),
-            port: authority.port_u16().or(usual_port)?,
+
             path: uri.path().into(),
+            password: user.split_once(':').unwrap_or_default().1.into(),
             query: uri.query().filter(|query| !query.is_empty()).map(Into::into),
             credentials: secret(&basic).filter(|_| !user.is_empty()).map(|value| (AUTHORIZATION, value)),
         })
+    }
+
+    pub fn is_https(&self) -> bool {
+        self.origin.starts_with("https")
+    }
+
+    /// What must not be shown, should the service quote it.
+    pub(super) fn secrets(&self) -> Vec<Vec<u8>> {
+        let values = self.query.iter().flat_map(|query| query.split('&')).filter_map(|pair| pair.rsplit('=').next());
+        let basic = self.credentials.iter().filter_map(|(_, value)| value.to_str().ok()?.strip_prefix("Basic "));
+        let password = percent_decode_str(&self.password).collect();
+        values.chain(basic).map(Into::into).chain([password]).collect()
     }
 
     pub(super) fn url(&self) -> String {

@@ -1,9 +1,13 @@
 //! Requests to a service, as go-dmux sends them or as JSON.
 
+mod client;
+mod connector;
 mod endpoint;
 mod request;
 mod settings;
 mod sink;
+mod tls;
+mod token;
 
 pub(crate) use endpoint::Endpoint;
 pub(crate) use settings::HttpSettings;

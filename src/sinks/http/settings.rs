@@ -1,6 +1,7 @@
+use std::path::PathBuf;
 use std::time::Duration;
 
-use http::header::{CONTENT_LENGTH, TRANSFER_ENCODING};
+use http::header::{AUTHORIZATION, CONTENT_LENGTH, TRANSFER_ENCODING};
 use http::{HeaderMap, HeaderName, Method};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -34,6 +35,19 @@ pub(crate) struct HttpSettings {
     #[serde(rename = "nonRetriableHttpStatusCodes", deserialize_with = "lenient::status_codes")]
     pub non_retriable: Vec<u16>,
     pub format: SinkFormat,
+    pub token_file: Option<PathBuf>,
+    pub sigv4: Option<String>,
+    pub tls: TlsSettings,
+    proxy: Option<String>,
+}
+
+/// PEM files.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct TlsSettings {
+    pub ca: Option<PathBuf>,
+    pub cert: Option<PathBuf>,
+    pub key: Option<PathBuf>,
 }
 
 impl Default for HttpSettings {
@@ -48,6 +62,10 @@ impl Default for HttpSettings {
             headers: serde_json::Value::Array(Vec::new()),
             non_retriable: Vec::new(),
             format: SinkFormat::default(),
+            token_file: None,
+            sigv4: None,
+            tls: TlsSettings::default(),
+            proxy: None,
         }
     }
 }
@@ -88,7 +106,45 @@ impl HttpSettings {
         self.endpoint()?;
         self.method()?;
         self.headers()?;
+        self.proxy()?;
+        self.check_authorization()?;
         Ok(self)
+    }
+
+    fn check_authorization(&self) -> Result<()> {
+        let is_service = |name: &String| {
+            !name.is_empty()
+                && name.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-')
+        };
+        if !self.sigv4.iter().all(is_service) {
+            return Err(Error::setting(
+                "sink.sigv4",
+                "must be a service's signing name, such as \"execute-api\" or \"lambda\"",
+            ));
+        }
+        let sources = [
+            ("sink.token_file", self.token_file.is_some()),
+            ("sink.sigv4", self.sigv4.is_some()),
+            ("sink.headers", self.headers()?.contains_key(AUTHORIZATION)),
+            ("the user in sink.endpoint", self.endpoint()?.credentials.is_some()),
+        ];
+        let given: Vec<_> = sources.into_iter().filter(|(_, is_given)| *is_given).map(|(name, _)| name).collect();
+        match given[..] {
+            // A header has always won over the endpoint's user.
+            [first, second, ..] if first != "sink.headers" => {
+                Err(Error::setting(first, format_args!("sets Authorization, and so does {second}; keep one")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub fn proxy(&self) -> Result<Option<Endpoint>> {
+        match self.proxy.as_ref().map(|text| Endpoint::parse("sink.proxy", text)).transpose()? {
+            Some(proxy) if proxy.is_https() => {
+                Err(Error::setting("sink.proxy", "must begin with http://, also for an HTTPS endpoint"))
+            }
+            proxy => Ok(proxy),
+        }
     }
 
     pub fn endpoint(&self) -> Result<Endpoint> {

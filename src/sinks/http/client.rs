@@ -1,0 +1,184 @@
+//! One request to the sink's service: authorized, sent, and judged by its status.
+
+use std::time::Duration;
+
+use aws_config::SdkConfig;
+use aws_smithy_types::date_time::{DateTime, Format};
+use bytes::Bytes;
+use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, PROXY_AUTHORIZATION, RETRY_AFTER};
+use http::{HeaderMap, HeaderValue, Request};
+use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
+use hyper_util::client::legacy;
+use hyper_util::rt::{TokioExecutor, TokioTimer};
+use tokio::time::timeout;
+
+use super::connector::{Connector, connector, shake_hands};
+use super::token::TokenFile;
+use super::{Endpoint, HttpSettings};
+use crate::dmux::{DmuxSettings, Failure};
+use crate::model::{Error, ErrorKind, Result, chain, duration, time};
+use crate::sinks::excerpt::excerpt;
+use crate::sinks::signer::Signer;
+
+/// A reply's body is read this far, so that its connection can be used again.
+const LARGEST_REPLY: usize = 64 << 10;
+/// Enough to find a long secret that begins within the excerpt.
+const KEPT_OF_REFUSAL: usize = 16 << 10;
+const REPLY_BODY_WAIT: Duration = Duration::from_millis(250);
+const LONGEST_RETRY_AFTER: Duration = Duration::from_mins(5);
+const CHECK_TIMEOUT: Duration = Duration::from_secs(3);
+
+enum Authorization {
+    /// At most a header of the settings, or the user of an endpoint.
+    Fixed,
+    Token(TokenFile),
+    Signature(Signer),
+}
+
+pub(super) struct Client {
+    pool: legacy::Client<Connector, Full<Bytes>>,
+    connector: Connector,
+    authorization: Authorization,
+    /// For plain HTTP. With HTTPS it goes with the tunnel instead, and never reaches the service.
+    proxy_authorization: Option<HeaderValue>,
+    /// The secrets of the settings.
+    secrets: Vec<Vec<u8>>,
+    timeout: Duration,
+    acknowledging: Vec<u16>,
+    parking: Vec<u16>,
+}
+
+impl Client {
+    /// `aws` is needed for `sink.sigv4`.
+    pub fn new(settings: &HttpSettings, dmux: &DmuxSettings, aws: Option<&SdkConfig>) -> Result<Self> {
+        let endpoints: Vec<_> = settings.events_endpoint()?.into_iter().chain([settings.endpoint()?]).collect();
+        let proxy = settings.proxy()?;
+        let tls = settings.tls.config(endpoints.iter().any(Endpoint::is_https))?;
+        // A connection that cannot be made is an outage, so it must fail before the request times out.
+        let connector = connector(tls, proxy.as_ref(), settings.timeout.mul_f32(0.9))?;
+        let authorization = match (&settings.token_file, settings.sigv4.as_ref().zip(aws)) {
+            (Some(path), _) => Authorization::Token(TokenFile::open(path)?),
+            (None, Some((service, aws))) => Authorization::Signature(Signer::new(service, None, aws)?),
+            (None, None) => Authorization::Fixed,
+        };
+        let headers = settings.headers()?;
+        let in_headers = headers
+            .iter()
+            .filter(|(name, _)| ![CONTENT_TYPE, ACCEPT].contains(name))
+            .map(|(_, value)| last_word(value).into());
+        Ok(Self {
+            pool: legacy::Client::builder(TokioExecutor::new()).pool_timer(TokioTimer::new()).build(connector.clone()),
+            connector,
+            authorization,
+            secrets: endpoints.iter().chain(&proxy).flat_map(Endpoint::secrets).chain(in_headers).collect(),
+            proxy_authorization: proxy.and_then(|proxy| proxy.credentials).map(|(_, value)| value),
+            timeout: settings.timeout,
+            acknowledging: settings.non_retriable.clone(),
+            parking: dmux.sideline.as_ref().map_or_else(Vec::new, |sideline| sideline.response_codes.clone()),
+        })
+    }
+
+    /// Tries all that can be tried without a request. `key` is the setting that gave `endpoint`.
+    pub async fn check(&self, key: &str, endpoint: &Endpoint) -> Result<()> {
+        let failed = |problem: String| Error::new(ErrorKind::Sink, problem);
+        if let Authorization::Signature(signer) = &self.authorization {
+            signer
+                .keyring
+                .keys()
+                .await
+                .map_err(|cause| failed(format!("sink.sigv4: no AWS credentials ({})", chain(&cause))))?;
+        }
+        let connected = shake_hands(self.connector.clone(), endpoint, CHECK_TIMEOUT).await;
+        connected.map_err(|cause| {
+            failed(format!("{key}: cannot connect to {}: {cause}{}", endpoint.origin, tls_advice(&cause)))
+        })
+    }
+
+    async fn authorize(&self, request: &mut Request<Bytes>) -> Result<(), Failure> {
+        match &self.authorization {
+            // The events endpoint has a user of its own.
+            _ if request.headers().contains_key(AUTHORIZATION) => {}
+            Authorization::Fixed => {}
+            Authorization::Token(file) => drop(request.headers_mut().insert(AUTHORIZATION, file.header())),
+            Authorization::Signature(signer) => signer.sign(request).await?,
+        }
+        if let Some(value) = self.proxy_authorization.as_ref().filter(|_| request.uri().scheme_str() == Some("http")) {
+            request.headers_mut().insert(PROXY_AUTHORIZATION, value.clone());
+        }
+        Ok(())
+    }
+
+    pub async fn send(&self, mut request: Request<Bytes>) -> Result<(), Failure> {
+        self.authorize(&mut request).await?;
+        let changing_secrets =
+            [AUTHORIZATION.as_str(), "x-amz-security-token"].map(|name| request.headers().get(name).cloned());
+        let late = |_| Failure::timeout(format_args!("no answer in {}", duration::format(self.timeout)));
+        let reply = timeout(self.timeout, self.pool.request(request.map(Full::new))).await.map_err(late)?;
+        let (head, body) = reply.map_err(|cause| connection_failure(&cause))?.into_parts();
+        let status = head.status.as_u16();
+        // A status in both lists parks, since that loses nothing.
+        let parks = self.parking.contains(&status);
+        let is_taken = !parks && (head.status.is_success() || self.acknowledging.contains(&status));
+        let body = start_of(body, if is_taken { 0 } else { KEPT_OF_REFUSAL }).await;
+        if is_taken {
+            return Ok(());
+        }
+        if let (Authorization::Signature(signer), 401 | 403) = (&self.authorization, status) {
+            signer.keyring.doubt();
+        }
+        let secrets = self.secrets.iter().map(Vec::as_slice).chain(changing_secrets.iter().flatten().map(last_word));
+        let words = match excerpt(&body, secrets) {
+            said if said.is_empty() => format!("status {status}"),
+            said => format!("status {status} ({said})"),
+        };
+        let failure = match status {
+            _ if parks => Failure::reject(words),
+            429 | 502..=504 => Failure::outage(words),
+            _ => Failure::retry(words),
+        };
+        Err(failure.after(retry_after(&head.headers).unwrap_or_default().min(LONGEST_RETRY_AFTER)))
+    }
+}
+
+/// A credential without its scheme.
+fn last_word(value: &HeaderValue) -> &[u8] {
+    value.as_bytes().rsplit(|byte| *byte == b' ').next().unwrap_or_default()
+}
+
+fn connection_failure(cause: &legacy::Error) -> Failure {
+    let cause = chain(cause);
+    Failure::outage(format_args!("a connection error ({cause}{})", tls_advice(&cause)))
+}
+
+fn tls_advice(cause: &str) -> &'static str {
+    let advice = [
+        ("UnknownIssuer", "; give its CA as sink.tls.ca"),
+        ("CertificateRequired", "; set sink.tls.cert and sink.tls.key"),
+        ("corrupt message", "; does it speak plain HTTP?"),
+    ];
+    advice.into_iter().find(|(sign, _)| cause.contains(sign)).map_or("", |(_, advice)| advice)
+}
+
+/// Reads a body for a short while, and gives its first `kept` bytes.
+async fn start_of(mut body: Incoming, kept: usize) -> Vec<u8> {
+    let mut start = Vec::new();
+    let read = async {
+        let mut length = 0;
+        while length <= LARGEST_REPLY
+            && let Some(Ok(frame)) = body.frame().await
+        {
+            let data = frame.into_data().unwrap_or_default();
+            length += data.len();
+            start.extend(data.iter().take(kept - start.len()));
+        }
+    };
+    timeout(REPLY_BODY_WAIT, read).await.ok();
+    start
+}
+
+fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+    let text = headers.get(RETRY_AFTER)?.to_str().ok()?;
+    let until = |date: DateTime| time::between(time::local_now(), date.secs().saturating_mul(1000));
+    text.parse().map(Duration::from_secs).ok().or_else(|| DateTime::from_str(text, Format::HttpDate).ok().map(until))
+}

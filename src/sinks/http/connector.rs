@@ -1,0 +1,144 @@
+//! The way to the sink's host: direct, or through `sink.proxy`, with TLS on top.
+
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use http::{HeaderValue, Uri};
+use hyper::rt::{Read, ReadBufCursor, Write};
+use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
+use hyper_util::client::legacy::connect::proxy::Tunnel;
+use hyper_util::client::legacy::connect::{Connected, Connection, HttpConnector};
+use hyper_util::rt::TokioIo;
+use rustls::ClientConfig;
+use tokio::io::AsyncReadExt;
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+use tower_service::Service;
+
+use super::Endpoint;
+use crate::model::{Error, Result, chain};
+
+/// With TLS 1.3 a server refuses a client's certificate only after the client has finished its handshake.
+const LATE_REFUSAL: Duration = Duration::from_millis(500);
+
+type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+#[derive(Clone)]
+struct Proxy {
+    uri: Uri,
+    authorization: Option<HeaderValue>,
+}
+
+#[derive(Clone)]
+pub(super) struct Dialer {
+    tcp: HttpConnector,
+    proxy: Option<Proxy>,
+}
+
+pub(super) type Connector = HttpsConnector<Dialer>;
+
+pub(super) fn connector(tls: ClientConfig, proxy: Option<&Endpoint>, connect_timeout: Duration) -> Result<Connector> {
+    let mut tcp = HttpConnector::new();
+    tcp.set_nodelay(true);
+    tcp.enforce_http(false);
+    tcp.set_connect_timeout(Some(connect_timeout));
+    let proxy = proxy.map(|proxy| {
+        let uri = proxy.origin.parse().map_err(|cause| Error::setting("sink.proxy", cause))?;
+        Ok::<_, Error>(Proxy { uri, authorization: proxy.credentials.clone().map(|(_, value)| value) })
+    });
+    let dialer = Dialer { tcp, proxy: proxy.transpose()? };
+    Ok(HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http().enable_http1().wrap_connector(dialer))
+}
+
+/// Connects, completes any handshake, and sends no request.
+pub(super) async fn shake_hands(mut connector: Connector, endpoint: &Endpoint, limit: Duration) -> Result<(), String> {
+    let uri: Uri = endpoint.origin.parse().map_err(|cause| format!("{cause}"))?;
+    let silent =
+        |_| if endpoint.is_https() { "no answer to the TLS handshake; does it speak plain HTTP?" } else { "no answer" };
+    let connection = timeout(limit, connector.call(uri)).await.map_err(silent)?.map_err(|cause| chain(&*cause))?;
+    if endpoint.is_https()
+        && let Ok(Err(cause)) = timeout(LATE_REFUSAL, TokioIo::new(connection).read(&mut [0])).await
+    {
+        return Err(chain(&cause));
+    }
+    Ok(())
+}
+
+impl Dialer {
+    async fn dial(mut self, target: Uri) -> Result<Link, BoxError> {
+        let Some(Proxy { uri, authorization }) = self.proxy else {
+            return Ok(Link { socket: self.tcp.call(target).await?, is_forwarded: false });
+        };
+        let blame = |cause: &(dyn std::error::Error + 'static)| format!("sink.proxy: {}", chain(cause));
+        if target.scheme_str() == Some("http") {
+            return Ok(Link { socket: self.tcp.call(uri).await.map_err(|cause| blame(&cause))?, is_forwarded: true });
+        }
+        let mut tunnel = authorization.into_iter().fold(Tunnel::new(uri, self.tcp), Tunnel::with_auth);
+        Ok(Link { socket: tunnel.call(target).await.map_err(|cause| blame(&cause))?, is_forwarded: false })
+    }
+}
+
+impl Service<Uri> for Dialer {
+    type Response = Link;
+    type Error = BoxError;
+    type Future = BoxFuture<'static, Result<Link, BoxError>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, target: Uri) -> Self::Future {
+        Box::pin(self.clone().dial(target))
+    }
+}
+
+/// A socket that tells hyper whether its requests must name the whole URL, as a forwarding proxy needs.
+pub(super) struct Link {
+    socket: TokioIo<TcpStream>,
+    is_forwarded: bool,
+}
+
+impl Connection for Link {
+    fn connected(&self) -> Connected {
+        self.socket.connected().proxy(self.is_forwarded)
+    }
+}
+
+impl Read for Link {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: ReadBufCursor<'_>,
+    ) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.socket).poll_read(context, buffer)
+    }
+}
+
+impl Write for Link {
+    fn poll_write(mut self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.socket).poll_write(context, bytes)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.socket).poll_write_vectored(context, slices)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.socket.is_write_vectored()
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.socket).poll_flush(context)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.socket).poll_shutdown(context)
+    }
+}

@@ -1,0 +1,49 @@
+//! Signs requests with AWS Signature Version 4.
+
+use std::time::SystemTime;
+
+use aws_config::SdkConfig;
+use aws_sigv4::http_request::{SignableBody, SignableRequest, SigningSettings, sign};
+use aws_sigv4::sign::v4::SigningParams;
+use bytes::Bytes;
+use http::Request;
+
+use crate::credentials::Keyring;
+use crate::dmux::Failure;
+use crate::model::{Error, Result, chain};
+
+pub(super) struct Signer {
+    service: String,
+    region: String,
+    pub keyring: Keyring,
+}
+
+impl Signer {
+    /// `region` stands in for that of `aws`.
+    pub fn new(service: &str, region: Option<&str>, aws: &SdkConfig) -> Result<Self> {
+        let region = region.or(aws.region().map(AsRef::as_ref));
+        let region =
+            region.ok_or_else(|| Error::setting("sink", "signing needs a region; set AWS_REGION or pass --region"))?;
+        let provider =
+            aws.credentials_provider().ok_or_else(|| Error::setting("sink", "signing needs AWS credentials"))?;
+        Ok(Self { service: service.into(), region: region.into(), keyring: Keyring::new(provider) })
+    }
+
+    /// Nothing that it signs may change afterwards.
+    pub async fn sign(&self, request: &mut Request<Bytes>) -> Result<(), Failure> {
+        let keys = self.keyring.keys().await;
+        let identity =
+            keys.map_err(|cause| Failure::outage(format_args!("no AWS credentials ({})", chain(&cause))))?.into();
+        let unsignable =
+            |cause: &dyn std::fmt::Display| Failure::retry(format_args!("a request that cannot be signed ({cause})"));
+        let parameters = SigningParams::builder().identity(&identity).region(&self.region).name(&self.service);
+        let parameters = parameters.time(SystemTime::now()).settings(SigningSettings::default()).build();
+        let parameters = parameters.map_err(|cause| unsignable(&cause))?.into();
+        let headers = request.headers().iter().filter_map(|(name, value)| Some((name.as_str(), value.to_str().ok()?)));
+        let body = SignableBody::Bytes(request.body());
+        let signable = SignableRequest::new(request.method().as_str(), request.uri().to_string(), headers, body);
+        let signed = signable.and_then(|signable| sign(signable, &parameters)).map_err(|cause| unsignable(&cause))?;
+        signed.into_parts().0.apply_to_request_http1x(request);
+        Ok(())
+    }
+}
