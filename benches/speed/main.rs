@@ -6,6 +6,7 @@ mod allocator;
 #[path = "../common/mod.rs"]
 mod common;
 mod consumers;
+mod delivery;
 mod feeder;
 mod latency;
 mod throughput;
@@ -31,6 +32,10 @@ async fn main() -> anyhow::Result<()> {
     if wants("latency") {
         latency::start_to_first_record().await?;
         latency::put_to_sink().await?;
+    }
+    if wants("delivery") {
+        delivery::hot_key().await?;
+        delivery::parking_cost().await?;
     }
     if wants("workers") {
         workers::busy_share().await?;

@@ -11,6 +11,7 @@ mod network;
 mod output;
 mod parked_lines;
 mod run;
+mod services;
 mod settings;
 mod state;
 mod status;

@@ -61,8 +61,10 @@ impl Checker {
         self.require(is_alone, || format!("two readers: shard {shard} at {now}, with the store working for all"));
     }
 
-    pub fn sent(&mut self, (key, n): &Pair) {
-        let is_in_order = *n == 0 || self.accepted.contains(&(key.clone(), n - 1));
+    /// `before` goes before it in the same batch.
+    pub fn sent(&mut self, (key, n): &Pair, before: &[Pair]) {
+        let earlier = (key.clone(), n.wrapping_sub(1));
+        let is_in_order = *n == 0 || self.accepted.contains(&earlier) || before.contains(&earlier);
         self.require(is_in_order, || format!("order: {key} {n} was sent before {key} {} was accepted", n - 1));
     }
 

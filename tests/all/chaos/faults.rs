@@ -25,6 +25,9 @@ pub struct World {
     /// The sink rejects these until they are cured.
     pub poison: Mutex<BTreeSet<Pair>>,
     pub sink_down_until: Mutex<Instant>,
+    /// The sink blames every record, as it does when a token has expired.
+    pub refusing_until: Mutex<Instant>,
+    pub judges_outages: bool,
     pub store_down_until: Mutex<Instant>,
     /// Reads often come back before writes.
     pub writes_down_until: Mutex<Instant>,
@@ -264,10 +267,13 @@ impl Sink<Record> for Wiring {
     async fn consume_batch(&mut self, records: &[Record]) -> Result<(), Failure> {
         let (world, pairs): (_, Vec<_>) = (&self.world, records.iter().map(pair).collect());
         self.power.pass(0).await;
-        pairs.iter().for_each(|pair| world.checker.lock().sent(pair));
+        pairs.iter().enumerate().for_each(|(index, pair)| world.checker.lock().sent(pair, &pairs[..index]));
         sleep(ms(fastrand::u64(..if world.chance(3) { 1500 } else { 30 }))).await;
         tracing::debug!("{} {:?} sends {pairs:?}", world.stream.now(), self.subtask);
         let outcome = match () {
+            () if Instant::now() < *world.refusing_until.lock() => {
+                Err(Failure::retry("401").after(ms(fastrand::u64(..500))))
+            }
             () if Instant::now() < *world.sink_down_until.lock() || world.chance(3) => Err(Failure::outage("down")),
             () if pairs.iter().any(|pair| world.poison.lock().contains(pair)) => Err(Failure::reject("poison")),
             () if world.chance(5) => {
@@ -281,6 +287,10 @@ impl Sink<Record> for Wiring {
             .for_each(|pair| world.checker.lock().accepted(pair, world.stream.now()));
         self.power.pass(0).await;
         outcome
+    }
+
+    fn judges_outages(&self) -> bool {
+        self.world.judges_outages
     }
 
     async fn event(&mut self, event: &Event) -> Result<(), Failure> {

@@ -65,6 +65,8 @@ impl Settings {
         (sideline.retries, sideline.max_keys) = (2, 4);
         (dmux.batch_size, dmux.sideline) = ([1, 4][fastrand::usize(..2)], Some(sideline));
         dmux.distributor_type = [DistributorType::KeyOrdered, DistributorType::Hash][fastrand::usize(..2)];
+        dmux.batch_per_key = [1, 3, 0][fastrand::usize(..3)];
+        dmux.rate_limit = (fastrand::u8(..4) == 0).then_some(40.0);
         match bug {
             Some(Bug::IgnoresLineage) => source.lineage = Lineage::Ignore,
             Some(Bug::IgnoresKeys) => dmux.distributor_type = DistributorType::RoundRobin,
@@ -85,6 +87,8 @@ impl Job {
             checker: Mutex::new(checker),
             poison: Mutex::default(),
             sink_down_until: Mutex::new(Instant::now()),
+            refusing_until: Mutex::new(Instant::now()),
+            judges_outages: fastrand::bool(),
             store_down_until: Mutex::new(Instant::now()),
             writes_down_until: Mutex::new(Instant::now()),
             is_stormy: false.into(),
@@ -171,13 +175,18 @@ impl Job {
 
     fn start_replay(&mut self) {
         if self.replay.as_ref().is_none_or(|(power, task)| power.is_off() || task.is_finished()) {
-            let wiring = self.wiring(Subtask::default(), !self.crashes);
-            let sideline = StoreSideline::new(wiring.store(), &SidelineSettings::default());
-            self.replay = Some((
-                wiring.power.clone(),
-                tokio::spawn(async move { sideline.replay(&Selection::all(), wiring).await }),
-            ));
+            self.replay = Some(self.spawn_replay());
         }
+    }
+
+    fn spawn_replay(&self) -> (Arc<Power>, JoinHandle<shardmux::Result<u64>>) {
+        let wiring = self.wiring(Subtask::default(), !self.crashes);
+        let sideline = StoreSideline::new(wiring.store(), &SidelineSettings::default());
+        let settings = self.settings.dmux.clone();
+        (
+            wiring.power.clone(),
+            tokio::spawn(async move { sideline.replay_with(&Selection::all(), wiring, &settings).await }),
+        )
     }
 
     pub fn disturb(&mut self) {
@@ -195,6 +204,8 @@ impl Job {
             34..37 => world.poison.lock().clear(),
             37..44 => self.start_replay(),
             44..46 => *world.sink_down_until.lock() = Instant::now() + ms(fastrand::u64(..4000)),
+            63..65 => *world.refusing_until.lock() = Instant::now() + ms(fastrand::u64(..5000)),
+            65..67 => drop(self.spawn_replay()),
             _ if !self.crashes => {}
             46..50 => self.kill(index),
             50..53 => {

@@ -69,7 +69,7 @@ fn the_checker_catches_planted_bugs() {
         (Bug::FencesNobody, "two readers"),
     ] {
         let is_caught =
-            (0..60).filter_map(|seed| run(seed, Some(bug)).err()).any(|broken| broken.starts_with(expected));
+            (0..300).filter_map(|seed| run(seed, Some(bug)).err()).any(|broken| broken.starts_with(expected));
         assert!(is_caught, "{bug:?} was never caught as {expected}");
     }
 }

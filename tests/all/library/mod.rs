@@ -1,10 +1,12 @@
 mod codec;
 mod costs;
+mod delivery;
 mod dmux;
 mod event_time;
 mod fetcher;
 mod formats;
 mod reading;
+mod replays;
 mod retention;
 mod sideline;
 mod state;

@@ -1,6 +1,7 @@
 pub mod memory;
 pub mod orders;
 pub mod process;
+pub mod proxy;
 pub mod receiver;
 pub mod tls;
 

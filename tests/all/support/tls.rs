@@ -23,9 +23,24 @@ pub struct TlsFront {
 
 impl TlsFront {
     pub async fn start(backend: String) -> Self {
+        Self::start_for(backend, None).await
+    }
+
+    /// With `client`, it takes only connections that show that certificate.
+    pub async fn start_for(backend: String, client: Option<&rcgen::Certificate>) -> Self {
         let identity = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
         let config = ServerConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()));
-        let config = config.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
+        let config = config.with_safe_default_protocol_versions().unwrap();
+        let config = match client {
+            None => config.with_no_client_auth(),
+            Some(client) => {
+                let mut roots = rustls::RootCertStore::empty();
+                roots.add(client.der().clone()).unwrap();
+                let provider = config.crypto_provider().clone();
+                let verifier = rustls::server::WebPkiClientVerifier::builder_with_provider(roots.into(), provider);
+                config.with_client_cert_verifier(verifier.build().unwrap())
+            }
+        };
         let key = identity.signing_key.serialize_der().try_into().unwrap();
         let mut config = config.with_single_cert(vec![identity.cert.der().clone()], key).unwrap();
         config.alpn_protocols = vec!["h2".into(), "http/1.1".into()];
