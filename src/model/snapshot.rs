@@ -21,6 +21,12 @@ pub struct Snapshot {
     pub(crate) watermark: Option<i64>,
     pub(crate) idle: bool,
     pub(crate) alignment: Progress,
+    /// The member of a fleet that wrote it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) member: Option<String>,
+    /// In a fleet's bounded run: the goal at which the subtask stopped.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) reached: Option<i64>,
     pub(crate) shards: Vec<ShardEntry>,
 }
 
@@ -54,6 +60,8 @@ impl Snapshot {
             watermark: None,
             idle: false,
             alignment: Progress::Unknown,
+            member: None,
+            reached: None,
             shards: Vec::new(),
         }
     }
@@ -86,6 +94,11 @@ impl Snapshot {
     /// The positions of its shards, and those that it only keeps for others.
     pub(crate) fn entries(&self) -> impl Iterator<Item = &Checkpoint> {
         self.shards.iter().map(|entry| &entry.checkpoint)
+    }
+
+    /// The member that runs the subtask, unless it has stopped or its index is fixed.
+    pub(crate) fn running_member(&self) -> Option<&str> {
+        self.member.as_deref().filter(|_| !self.stopped)
     }
 
     /// How long its writer may go without a snapshot and still count as live.
