@@ -3,7 +3,7 @@
 //! A release ignores unknown fields and refuses a newer format. So an object has a higher format only where ignoring
 //! one of its fields would be wrong, and a job that uses nothing new can be upgraded one subtask at a time.
 
-use crate::model::{EndNotice, Generation, Snapshot, StreamStart};
+use crate::model::{Beat, EndNotice, Generation, Snapshot, StreamStart};
 
 pub(crate) trait Stored {
     /// The highest format of this kind of object that this release reads.
@@ -15,7 +15,22 @@ pub(crate) trait Stored {
     }
 }
 
-impl Stored for Snapshot {}
+impl Stored for Snapshot {
+    const HIGHEST_FORMAT: u32 = 2;
+
+    /// A reader of format 1 would take a live member's index.
+    fn format(&self) -> u32 {
+        if self.running_member().is_some() { 2 } else { 1 }
+    }
+}
+
+impl Stored for Beat {
+    const HIGHEST_FORMAT: u32 = 2;
+
+    fn format(&self) -> u32 {
+        2
+    }
+}
 
 impl Stored for EndNotice {}
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::names::{GENERATIONS, numbered};
-use super::{StateStore, Writer};
+use super::{Members, StateStore, Writer};
 use crate::model::{Checkpoint, Error, ErrorKind, Generation, JobState, Result, Snapshot, StreamStart};
 
 impl StateStore {
@@ -47,6 +47,7 @@ impl StateStore {
             Writer::claim(
                 self,
                 Snapshot { assigner: last.assigner.clone(), ..Snapshot::empty(last.subtask, last.time) },
+                Members::Replace,
             )
             .await?;
         }

@@ -4,6 +4,7 @@ mod bucket;
 mod format;
 mod generation;
 mod loader;
+mod members;
 mod names;
 mod objects;
 pub(crate) mod parked;
@@ -13,5 +14,6 @@ mod store;
 mod writer;
 
 pub(crate) use loader::Loader;
+pub(crate) use members::{Census, new_member_id};
 pub use store::{StateStore, Storage};
-pub(crate) use writer::Writer;
+pub(crate) use writer::{Members, Writer};

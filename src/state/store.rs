@@ -78,12 +78,16 @@ impl StateStore {
     pub(crate) async fn read<T: Stored + DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
         let Some(body) = self.request("read", name, self.storage.read(name)).await? else { return Ok(None) };
         let Version { format } = serde_json::from_slice(&body).map_err(|cause| self.damaged(name, cause))?;
-        let highest = T::HIGHEST_FORMAT;
-        if format > highest {
-            let problem = format!("{self}/{name} has format {format}, which is newer than this release's {highest}");
-            return Err(Error::new(ErrorKind::State, format_args!("{problem}; upgrade shardmux")));
+        let newer_than = |known: u32| {
+            let problem = format!("{self}/{name} has format {format}, which is newer than this release's {known}");
+            Error::new(ErrorKind::State, format_args!("{problem}; upgrade shardmux"))
+        };
+        if format > T::HIGHEST_FORMAT {
+            return Err(newer_than(T::HIGHEST_FORMAT));
         }
-        serde_json::from_slice(&body).map(Some).map_err(|cause| self.damaged(name, cause))
+        let content: T = serde_json::from_slice(&body).map_err(|cause| self.damaged(name, cause))?;
+        // A format is raised only for a field that must not be ignored. If we find none, it is one that we do not know.
+        if format > content.format() { Err(newer_than(content.format())) } else { Ok(Some(content)) }
     }
 
     pub(crate) fn damaged(&self, name: &str, cause: impl fmt::Display) -> Error {

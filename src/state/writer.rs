@@ -33,26 +33,55 @@ pub(crate) struct Writer {
     next: u64,
 }
 
+/// What a claim does where a member of a fleet has the index.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Members {
+    /// It is refused while any member lives.
+    Spare,
+    Replace,
+}
+
 impl Writer {
     /// Step 2. It tries until it wins, so the newest process of an index always takes over.
-    pub async fn claim(store: &StateStore, mut claim: Snapshot) -> Result<(Self, Snapshot)> {
+    pub async fn claim(store: &StateStore, claim: Snapshot, members: Members) -> Result<(Self, Snapshot)> {
         let folder = snapshot_folder(claim.subtask.index);
         for _ in 0..CLAIM_ATTEMPTS {
-            if let Some(&id) = store.numbers(&folder).await?.last() {
-                let Some(previous) = store.read::<Snapshot>(&numbered(&folder, id)).await? else { continue };
-                claim.id = id + 1;
-                claim.generation = previous.generation;
-                claim.watermark = previous.watermark;
-                claim.shards = previous.shards;
-                claim.shards.iter_mut().for_each(|entry| entry.owned = None);
+            let previous = match store.numbers(&folder).await?.last() {
+                None => None,
+                Some(&id) => match store.read::<Snapshot>(&numbered(&folder, id)).await? {
+                    None => continue,
+                    previous => previous,
+                },
+            };
+            if members == Members::Spare && previous.as_ref().is_some_and(|previous| previous.member.is_some()) {
+                store.refuse_live_members().await?;
             }
-            let mut writer = Self { store: store.clone(), folder: folder.clone(), next: claim.id };
-            if store.create(&numbered(&folder, claim.id), &claim).await? && writer.confirm().await? {
-                return Ok((writer, claim));
+            if let Some(won) = Self::claim_after(store, claim.clone(), previous.as_ref()).await? {
+                return Ok(won);
             }
         }
         let problem = format!("cannot claim {store}/{folder}: another process keeps writing there; stop it first");
         Err(Error::new(ErrorKind::Store, problem))
+    }
+
+    /// Step 2, tried once. It loses if anybody has written since `previous`, so two members never evict each other.
+    pub async fn claim_after(
+        store: &StateStore,
+        mut claim: Snapshot,
+        previous: Option<&Snapshot>,
+    ) -> Result<Option<(Self, Snapshot)>> {
+        if let Some(previous) = previous {
+            claim.id = previous.id + 1;
+            claim.generation = previous.generation;
+            claim.watermark = previous.watermark;
+            claim.shards = previous.shards.clone();
+            claim.shards.iter_mut().for_each(|entry| entry.owned = None);
+        }
+        let folder = snapshot_folder(claim.subtask.index);
+        let name = numbered(&folder, claim.id);
+        let mut writer = Self { store: store.clone(), folder, next: claim.id };
+        let is_won = store.create(&name, &claim).await? && writer.confirm().await?;
+        Ok(is_won.then_some((writer, claim)))
     }
 
     /// Stores the snapshot under the next number, and gives it back with that number.

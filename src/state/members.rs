@@ -1,0 +1,149 @@
+//! The beats of a fleet's members. A name says whose beat it is and how new, so one listing shows who lives.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::try_join_all;
+use tokio::time::sleep;
+
+use super::StateStore;
+use crate::model::{Beat, Error, ErrorKind, Membership, Result, time};
+use crate::rules::{BeatNumber, Roster};
+
+const MEMBERS: &str = "members";
+const ID_DIGITS: usize = 12;
+const REVISION_DIGITS: usize = 8;
+const COUNT_DIGITS: usize = 12;
+/// A listing that runs beside a beat and a pruning still finds one of two.
+const KEPT: usize = 2;
+const ATTEMPTS: usize = 5;
+/// How often a process that is no member looks whether the members' beats go on.
+const LOOK_INTERVAL: Duration = Duration::from_millis(250);
+
+pub(crate) fn new_member_id() -> String {
+    format!("{:0ID_DIGITS$x}", fastrand::u64(..1 << (4 * ID_DIGITS)))
+}
+
+fn beat_name(id: &str, BeatNumber { revision, count }: BeatNumber) -> String {
+    format!("{MEMBERS}/{id}{revision:0REVISION_DIGITS$x}{count:0COUNT_DIGITS$x}.json")
+}
+
+fn parse_beat_name(name: &str) -> Option<(&str, BeatNumber)> {
+    let stem = name.strip_prefix(MEMBERS)?.strip_prefix('/')?.strip_suffix(".json")?;
+    let (id, number) = stem.split_at_checked(ID_DIGITS)?;
+    let (revision, count) =
+        number.split_at_checked(REVISION_DIGITS).filter(|(_, count)| count.len() == COUNT_DIGITS)?;
+    Some((
+        id,
+        BeatNumber { revision: u32::from_str_radix(revision, 16).ok()?, count: u64::from_str_radix(count, 16).ok()? },
+    ))
+}
+
+/// Lists the members again and again, and keeps a [`Roster`] of them.
+#[derive(Debug)]
+pub(crate) struct Census {
+    store: StateStore,
+    pub roster: Roster,
+    /// The beats of each member in the last listing, oldest first.
+    listed: BTreeMap<String, Vec<BeatNumber>>,
+}
+
+impl Census {
+    pub fn new(store: &StateStore) -> Self {
+        Self { store: store.clone(), roster: Roster::default(), listed: BTreeMap::new() }
+    }
+
+    pub async fn take(&mut self) -> Result<()> {
+        for _ in 0..ATTEMPTS {
+            let asked = time::now();
+            self.list().await?;
+            let highest = self.listed.iter().filter_map(|(id, numbers)| Some(self.read(id, *numbers.last()?)));
+            // A beat that was pruned before it was read means a newer one, or a member that has left.
+            if let Some(beats) = try_join_all(highest).await?.into_iter().collect() {
+                self.roster.observe(beats, asked, time::now());
+                return Ok(());
+            }
+        }
+        Err(Error::new(ErrorKind::Store, format_args!("{}/{MEMBERS} lists objects that cannot be read", self.store)))
+    }
+
+    async fn list(&mut self) -> Result<()> {
+        let names = self.store.list(MEMBERS).await?;
+        self.listed.clear();
+        for (id, number) in names.iter().filter_map(|name| parse_beat_name(name)) {
+            self.listed.entry(id.into()).or_default().push(number);
+        }
+        Ok(())
+    }
+
+    async fn read(&self, id: &str, number: BeatNumber) -> Result<Option<(BeatNumber, Arc<Beat>)>> {
+        let beat = match self.roster.get(id).filter(|known| known.number.revision == number.revision) {
+            Some(known) => Some(known.beat.clone()),
+            None => self.store.read(&beat_name(id, number)).await?.map(Arc::new),
+        };
+        Ok(beat.map(|beat| (number, beat)))
+    }
+
+    /// Deletes the old beats of `own_id`, and all of the dead. What stays goes after a later census.
+    pub async fn tidy(&self, own_id: Option<&str>) -> Result<()> {
+        for (id, numbers) in &self.listed {
+            if Some(id.as_str()) == own_id {
+                self.delete(id, &numbers[..numbers.len().saturating_sub(KEPT)]).await?;
+            } else if self.roster.is_dead(id) {
+                self.delete(id, numbers).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Deletes all beats of a member that has stopped, so that nobody waits for it.
+    pub async fn strike_off(&mut self, id: &str) -> Result<()> {
+        self.list().await?;
+        self.delete(id, self.listed.get(id).map_or(&[], Vec::as_slice)).await
+    }
+
+    async fn delete(&self, id: &str, numbers: &[BeatNumber]) -> Result<()> {
+        for number in numbers {
+            self.store.delete(&beat_name(id, *number)).await?;
+        }
+        Ok(())
+    }
+}
+
+impl StateStore {
+    pub(crate) async fn store_beat(&self, number: BeatNumber, beat: &Beat) -> Result<()> {
+        let name = beat_name(&beat.presence.id, number);
+        match self.create(&name, beat).await? {
+            true => Ok(()),
+            false => Err(Error::new(ErrorKind::Store, format_args!("{self}/{name} is being written"))),
+        }
+    }
+
+    /// The last beat of each member that has not left, whether or not it lives.
+    pub(crate) async fn last_beats(&self) -> Result<Vec<Arc<Beat>>> {
+        let mut census = Census::new(self);
+        census.take().await?;
+        Ok(census.roster.live().map(|sighting| sighting.beat.clone()).collect())
+    }
+
+    /// For a process with a fixed index. It watches until each member has beaten, left or died.
+    pub(crate) async fn refuse_live_members(&self) -> Result<()> {
+        let mut census = Census::new(self);
+        loop {
+            census.take().await?;
+            let admitted = || census.roster.live().filter(|seen| seen.beat.presence.membership != Membership::Joining);
+            if let Some(live) = admitted().find(|seen| seen.has_beaten) {
+                let parallelism = live.beat.presence.parallelism;
+                let problem = format!("is a fixed index, but a fleet runs this job, on {:?}", live.beat.presence.host);
+                let advice =
+                    format!("join it with \"any\" and subtask.parallelism = {parallelism}, or stop all members first");
+                return Err(Error::setting("subtask.index", format_args!("{problem}; {advice}")));
+            }
+            if admitted().next().is_none() {
+                return census.tidy(None).await;
+            }
+            sleep(LOOK_INTERVAL).await;
+        }
+    }
+}
