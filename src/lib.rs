@@ -47,6 +47,7 @@ pub mod dmux;
 #[cfg(feature = "emulator")]
 pub mod emulator;
 mod fetcher;
+mod fleet;
 mod model;
 mod rules;
 mod sideline;
@@ -66,6 +67,7 @@ pub use fetcher::{
     Deserializer, Fetched, Fetcher, FetcherBuilder, FetcherHandle, OutOfRange, SnapshotSettings, SourceSettings,
     WatermarkAssigner, WatermarkSettings, WatermarkTracker,
 };
+pub use fleet::FleetSettings;
 pub use model::{
     Checkpoint, Error, ErrorKind, Event, JobState, Progress, RawRecord, Record, Result, SequenceNumber, Shard,
     Snapshot, StartFrom, Subtask,

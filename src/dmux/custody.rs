@@ -30,6 +30,9 @@ pub(crate) trait Custody<T>: Send + Sync {
     /// Asks for items beyond the byte budget, or with `false` for an end to that. Keys that all fail may fill it.
     fn read_further(&self, _is_needed: bool) {}
 
+    /// Whether another process may have the shards by now. It is asked at the last moment before deliveries start.
+    fn is_in_doubt(&self) -> bool;
+
     async fn next_recall(&self) -> Recall;
 }
 

@@ -23,6 +23,7 @@ use crate::model::{Error, ErrorKind, Result, duration, time};
 const LAST_EVENTS: Duration = Duration::from_secs(2);
 /// Items that are still here this long after their batch came count as stragglers, and are offered for repacking.
 const STRAGGLING: Duration = Duration::from_millis(100);
+const DOUBT_RECHECK: Duration = Duration::from_millis(50);
 
 #[derive(Debug)]
 pub(super) enum Command {
@@ -198,7 +199,13 @@ impl<S: Source, K: Sink<S::Item>> Stage<S, K> {
         if self.repack_at.is_some_and(|due| due <= now) {
             self.repack(now);
         }
-        let dispatch_at = if flow == Flow::Run && !self.is_paused { self.scheduler.dispatch(now, jobs) } else { None };
+        let dispatch_at = if flow != Flow::Run || self.is_paused {
+            None
+        } else if self.custody.as_ref().is_some_and(|custody| custody.is_in_doubt()) {
+            Some(now + DOUBT_RECHECK)
+        } else {
+            self.scheduler.dispatch(now, jobs)
+        };
         jobs.drain(..).for_each(|job| self.spawn(job, now));
         if self.wiring().sideline.is_some() {
             self.wiring().stats.parked_keys.store(self.wiring().parked_keys() as u64, Relaxed);

@@ -36,7 +36,7 @@ pub struct FetcherBuilder<T = ()> {
     tracker: Option<Box<dyn WatermarkTracker>>,
     hooks: Hooks<T>,
     until_caught_up: bool,
-    pricing: Pricing,
+    pub(crate) pricing: Pricing,
 }
 
 impl Fetcher {
@@ -162,6 +162,7 @@ impl<T: Send + Sync + 'static> FetcherBuilder<T> {
             control: Default::default(),
             health: Default::default(),
             generation: Arc::default(),
+            member: OnceLock::new(),
             subtasks: Default::default(),
             shard_sink: OnceLock::new(),
         });

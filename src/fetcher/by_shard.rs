@@ -163,6 +163,10 @@ impl Custody<Step> for Control {
         true
     }
 
+    fn is_in_doubt(&self) -> bool {
+        Control::is_in_doubt(self)
+    }
+
     async fn next_recall(&self) -> Recall {
         Control::next_recall(self).await
     }

@@ -7,7 +7,8 @@ use tokio::sync::oneshot;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::dmux::{Flow, Recall};
-use crate::model::{Error, Event, Result, Watched};
+use crate::model::{Error, Event, Result, Watched, time};
+use crate::rules::Tenure;
 
 /// It only moves forward.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -29,6 +30,14 @@ struct State {
     is_paused: bool,
     events: VecDeque<Event>,
     recalls: VecDeque<Recall>,
+    /// Only a member of a fleet has one.
+    tenure: Option<Tenure>,
+}
+
+impl State {
+    fn is_in_doubt(&self) -> bool {
+        self.tenure.as_ref().is_some_and(|tenure| !tenure.allows_delivery(time::now()))
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -93,7 +102,24 @@ impl Control {
     }
 
     pub async fn unheld(&self) {
-        self.0.until(|state| (state.holds == 0).then_some(())).await;
+        self.0.until(|state| (state.holds == 0 && !state.is_in_doubt()).then_some(())).await;
+    }
+
+    pub fn begin_tenure(&self, tenure: Tenure) {
+        self.0.update(|state| state.tenure = Some(tenure));
+    }
+
+    pub fn with_tenure<R>(&self, change: impl FnOnce(&mut Tenure) -> R) -> Option<R> {
+        self.0.update(|state| state.tenure.as_mut().map(change))
+    }
+
+    /// Whether another member may have taken over. A process that thaws must ask this before it believes any news.
+    pub fn is_in_doubt(&self) -> bool {
+        self.0.read(State::is_in_doubt)
+    }
+
+    pub async fn out_of_doubt(&self) {
+        self.0.until(|state| (!state.is_in_doubt()).then_some(())).await;
     }
 
     pub fn is_paused(&self) -> bool {

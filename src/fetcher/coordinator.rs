@@ -59,6 +59,8 @@ pub(super) struct Coordinator<T> {
     pub timekeeper: Timekeeper,
     /// False from a stop or a failure on. Snapshots go on while the deliveries in flight finish.
     pub is_reading: bool,
+    /// The goal that the last snapshot reports as reached.
+    pub reached: Option<i64>,
 }
 
 impl<T: Send + 'static> Coordinator<T> {
@@ -95,7 +97,7 @@ impl<T: Send + 'static> Coordinator<T> {
                 self.work_until(timeout(drain_timeout, control.recall())).await?;
             }
             // The goal is reached, so nothing is in flight.
-            None => {}
+            None => self.reached = self.process.settings.goal,
         }
         let closed = self.readers.break_off(Closing::Stopped).await;
         self.go_on_after(closed)?;
@@ -278,6 +280,7 @@ impl<T: Send + 'static> Coordinator<T> {
         let owned = self.reports().into_iter().map(entry).collect();
         let (mut snapshot, cleanup) = self.ownership.snapshot(owned, self.process.streams.clock.now());
         snapshot.stopped = is_last;
+        snapshot.reached = self.reached.filter(|_| snapshot.member.is_some());
         snapshot.watermark = self.timekeeper.timeline.watermark;
         snapshot.idle = self.timekeeper.timeline.is_idle;
         snapshot.alignment = if is_last { Progress::Idle } else { self.timekeeper.alignment(&self.readers) };

@@ -1,10 +1,22 @@
 use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::{join_all, try_join_all};
+use tokio::time::timeout;
 
 use super::control::Phase;
 use super::process::Process;
 use super::shard_state::ShardReport;
 use super::subtask::{self, SubtaskHandle};
 use crate::model::{Checkpoint, Result, Snapshot};
+
+const REPORT_PATIENCE: Duration = Duration::from_secs(1);
+
+#[derive(Debug)]
+pub(crate) struct SubtaskReport {
+    pub subtask: Arc<SubtaskHandle>,
+    pub shards: Vec<ShardReport>,
+}
 
 /// Watches and stops a [`Fetcher`](super::Fetcher) from elsewhere.
 ///
@@ -26,23 +38,36 @@ impl FetcherHandle {
         self.process.subtasks.lock().values().cloned().collect()
     }
 
-    /// A fetcher from [`FetcherBuilder::start`](super::FetcherBuilder::start) has one subtask until it stops.
-    pub(crate) fn only_subtask(&self) -> Result<Arc<SubtaskHandle>> {
-        self.subtasks().into_iter().next().ok_or_else(subtask::stopped)
+    /// The subtask of a process with a fixed index, until it stops. None for a member of a fleet.
+    pub(crate) fn fixed_subtask(&self) -> Result<Option<Arc<SubtaskHandle>>> {
+        match self.process.member.get() {
+            Some(_) => Ok(None),
+            None => self.subtasks().into_iter().next().ok_or_else(subtask::stopped).map(Some),
+        }
     }
 
     /// Stores a snapshot of all that is acknowledged by now, and gives it.
+    ///
+    /// A member of a fleet stores one for each of its subtasks, and gives that of the lowest index. It fails if it has none.
     pub async fn snapshot(&self) -> Result<Arc<Snapshot>> {
-        self.only_subtask()?.snapshot().await
+        let snapshots = try_join_all(self.subtasks().iter().map(|subtask| subtask.snapshot())).await?;
+        snapshots.into_iter().next().ok_or_else(subtask::stopped)
     }
 
-    /// Where each shard of this subtask stands now, which may be past the last snapshot.
+    /// Where each shard of this process stands now, which may be past the last snapshot.
     pub async fn shards(&self) -> Result<Vec<Checkpoint>> {
-        Ok(self.reports().await?.into_iter().map(|report| report.checkpoint).collect())
+        Ok(self.reports().await?.into_iter().flat_map(|report| report.shards).map(|shard| shard.checkpoint).collect())
     }
 
-    pub(crate) async fn reports(&self) -> Result<Vec<ShardReport>> {
-        self.only_subtask()?.reports().await
+    pub(crate) async fn reports(&self) -> Result<Vec<SubtaskReport>> {
+        if let Some(subtask) = self.fixed_subtask()? {
+            return Ok(vec![SubtaskReport { shards: subtask.reports().await?, subtask }]);
+        }
+        // A subtask that is being handed over may not answer for a while.
+        let report = async |subtask: Arc<SubtaskHandle>| {
+            Some(SubtaskReport { shards: timeout(REPORT_PATIENCE, subtask.reports()).await.ok()?.ok()?, subtask })
+        };
+        Ok(join_all(self.subtasks().into_iter().map(report)).await.into_iter().flatten().collect())
     }
 
     /// The watermark of the whole job, as [`JobState::watermark`](crate::JobState::watermark) reads it from the store.

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
@@ -18,31 +17,32 @@ use super::saver::Saver;
 use super::stamper::Hooks;
 use super::subtask::SubtaskHandle;
 use super::timekeeper::Timekeeper;
-use super::tracker::track;
+use super::tracker::{SharedTracker, share, track};
 use super::viewer::Viewer;
 use crate::model::{Error, ErrorKind, Generation, Result, Snapshot, StreamStart, Subtask, backoff, time};
 use crate::rules::{Listed, Ownership, Policy, Steadiness, View};
-use crate::state::{Loader, Writer};
+use crate::state::{Loader, Members, Writer};
 
 /// A store that fails at the start is more likely mistyped than down.
 const STORE_PATIENCE: Duration = Duration::from_secs(3);
 
 /// While it lives the streams are listed. Dropping it closes the process, so it must outlive its subtasks.
 pub(crate) struct Launcher<T = ()> {
-    process: Arc<Process>,
+    pub process: Arc<Process>,
     policy: Policy,
     hooks: Arc<Hooks<T>>,
     feed: FeedSender<T>,
-    /// The caller's own, which goes to the first subtask.
-    tracker: Mutex<Option<Box<dyn WatermarkTracker>>>,
+    tracker: Option<SharedTracker>,
+    /// In a bounded run, the shards that every subtask of the process must read, whenever it starts.
+    first_listings: Option<Vec<Arc<Listed>>>,
     _discovery: JoinSet<()>,
 }
 
 /// A subtask that has restored, and reads once it is run.
 pub(crate) struct Launched<T = ()> {
     coordinator: Coordinator<T>,
-    handle: Arc<SubtaskHandle>,
-    tracker: Option<Box<dyn WatermarkTracker>>,
+    pub handle: Arc<SubtaskHandle>,
+    tracker: Option<SharedTracker>,
 }
 
 impl<T: Send + 'static> Launcher<T> {
@@ -66,7 +66,15 @@ impl<T: Send + 'static> Launcher<T> {
             };
             discovery.spawn(process.control.supervise("discovery", discover));
         }
-        Self { process, policy, hooks: Arc::new(hooks), feed, tracker: Mutex::new(tracker), _discovery: discovery }
+        Self {
+            first_listings: policy.is_bounded.then(|| process.streams.listings()),
+            process,
+            policy,
+            hooks: Arc::new(hooks),
+            feed,
+            tracker: tracker.map(share),
+            _discovery: discovery,
+        }
     }
 
     /// Takes `subtask` over, and runs it as the only one of the process.
@@ -82,33 +90,55 @@ impl<T: Send + 'static> Launcher<T> {
 
     /// Claims the index of `subtask`, whoever has it, and restores.
     pub async fn take_over(&self, subtask: Subtask) -> Result<Launched<T>> {
-        // A start in the future is refused before anything is written.
-        for listed in self.process.streams.listings() {
-            self.propose_start(&listed)?;
-        }
+        self.check_starts()?;
         let me = self.first_snapshot(subtask);
-        let (writer, claim) = patiently(|| Writer::claim(&self.process.store, me.clone())).await?;
+        let (writer, claim) = patiently(|| Writer::claim(&self.process.store, me.clone(), Members::Spare)).await?;
         self.restore(writer, claim).await
+    }
+
+    /// Claims the index of `subtask` unless anybody has written since `previous`, and restores.
+    pub async fn take_after(&self, subtask: Subtask, previous: Option<&Snapshot>) -> Result<Option<Launched<T>>> {
+        match Writer::claim_after(&self.process.store, self.first_snapshot(subtask), previous).await? {
+            Some((writer, claim)) => self.restore(writer, claim).await.map(Some),
+            None => Ok(None),
+        }
+    }
+
+    /// Refuses a start in the future, before anything is written.
+    pub fn check_starts(&self) -> Result<()> {
+        self.process.streams.listings().iter().try_for_each(|listed| self.propose_start(listed).map(drop))
+    }
+
+    pub fn assigner(&self) -> &str {
+        self.policy.assigner.name()
     }
 
     fn first_snapshot(&self, subtask: Subtask) -> Snapshot {
         Snapshot {
-            assigner: self.policy.assigner.name().into(),
+            assigner: self.assigner().into(),
+            member: self.process.member.get().cloned(),
             interval_ms: time::millis(self.process.settings.snapshots.interval),
             stopped: false,
             ..Snapshot::empty(subtask, self.process.streams.clock.now())
         }
     }
 
-    async fn restore(&self, writer: Writer, mut claim: Snapshot) -> Result<Launched<T>> {
+    async fn restore(&self, mut writer: Writer, mut claim: Snapshot) -> Result<Launched<T>> {
         let process = &self.process;
-        let listings = process.streams.listings();
+        let listings = self.first_listings.clone().unwrap_or_else(|| process.streams.listings());
         let asked = process.streams.clock.for_rules();
         let load = || async {
             let mut loader = Loader::new(&process.store);
             loader.load().await.map(|state| (loader, state))
         };
         let (loader, state) = patiently(load).await?;
+        if claim.member.is_none()
+            && state.latest.values().any(|peer| peer.running_member().is_some())
+            && let Err(refusal) = patiently(|| process.store.refuse_live_members()).await
+        {
+            writer.save(Snapshot { stopped: true, ..claim }).await.ok();
+            return Err(refusal);
+        }
         if claim.generation != state.generation() {
             claim.generation = state.generation();
             claim.watermark = None;
@@ -130,10 +160,11 @@ impl<T: Send + 'static> Launcher<T> {
             timekeeper: Timekeeper::new(process.clone(), handle.clone()),
             process: process.clone(),
             is_reading: true,
+            reached: None,
             messages,
             listings,
         };
-        Ok(Launched { coordinator, handle, tracker: self.tracker.lock().take() })
+        Ok(Launched { coordinator, handle, tracker: self.tracker.clone() })
     }
 
     fn propose_start(&self, listed: &Listed) -> Result<StreamStart> {
@@ -186,7 +217,7 @@ impl<T: Send + 'static> Launched<T> {
     }
 }
 
-async fn patiently<R, F: Future<Output = Result<R>>>(call: impl Fn() -> F) -> Result<R> {
+pub(crate) async fn patiently<R, F: Future<Output = Result<R>>>(call: impl Fn() -> F) -> Result<R> {
     let began = Instant::now();
     let mut failures = 0;
     loop {

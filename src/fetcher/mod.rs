@@ -33,9 +33,13 @@ mod viewer;
 mod waits;
 
 pub use builder::FetcherBuilder;
+pub(crate) use control::Phase;
 pub(crate) use discovery::first_listings;
 pub use handle::FetcherHandle;
+pub(crate) use handle::SubtaskReport;
 pub use hooks::{Deserializer, WatermarkAssigner, WatermarkTracker};
+pub(crate) use launcher::{Launched, Launcher, patiently};
+pub(crate) use process::Process;
 pub use settings::{OutOfRange, SnapshotSettings, SourceSettings, WatermarkSettings};
 pub(crate) use shard_sink::{OpenShard, ShardSink, Slice};
 pub(crate) use shard_state::ShardReport;

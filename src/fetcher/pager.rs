@@ -1,6 +1,7 @@
 //! Turns what a read gave into pages that fit the budget, enters them in the ledger, and hands them to the consumer.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::OutOfRange;
 use super::feed::{FeedSender, FetchedPage, ReadAhead, ShardNews};
@@ -10,7 +11,7 @@ use super::stamper::{Hooks, Stamper};
 use super::unpacker::{Unpacked, Unpacker};
 use super::waits::{Seat, Turnstile};
 use crate::model::{Checkpoint, Page, RecordBuffer};
-use crate::rules::Memory;
+use crate::rules::{Memory, RECORD_WEIGHT};
 use crate::stream::ReadFrom;
 
 /// What the last read took of the budget. The next one leases as much beforehand.
@@ -104,6 +105,9 @@ impl<T: Send + 'static> Pager<T> {
         health.odd_records(key, Oddity::OutOfRange, out_of_range);
         health.odd_records(key, Oddity::WithoutTime, stamped.without_time);
         health.odd_records(key, Oddity::InFuture, stamped.in_future);
+
+        let weight = page.records.data_bytes() as u64 + length as u64 * RECORD_WEIGHT;
+        self.seat.subtask.fetched.fetch_add(weight, Relaxed);
 
         let page = Arc::new(page);
         let queued = self.read_ahead.add(lease.bytes());

@@ -40,6 +40,8 @@ pub(crate) struct Process {
     pub health: Health,
     /// The job's generation, as the subtask that started last found it.
     pub generation: Arc<AtomicU64>,
+    /// Its id in a fleet. Unset with a fixed index.
+    pub member: OnceLock<String>,
     /// The running subtasks, by index.
     pub(super) subtasks: Mutex<BTreeMap<u32, Arc<SubtaskHandle>>>,
     /// Unset where the consumer is keyed.

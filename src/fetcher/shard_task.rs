@@ -66,6 +66,7 @@ impl<T: Send + 'static> ShardTask<T> {
             let limit = self.pacer.limit(time::now()).min(lease.affordable(self.pager.last_cost.per_record));
             match self.turnstile.reader.read(&self.pager.unpacker.from, limit).await {
                 Ok(reading) => {
+                    self.turnstile.wait_for_tenure().await;
                     let is_crossing_gap = reading.is_crossing_gap;
                     if self.accept(reading, lease, asked_at).await?.is_break() {
                         return Ok(());
@@ -97,7 +98,9 @@ impl<T: Send + 'static> ShardTask<T> {
         let last = self.pager.last_cost;
         // A shard whose last read was empty reads on without a lease, so a full budget delays no idle shard.
         let least = last.per_record.filter(|_| last.total > 0).unwrap_or(0);
-        self.turnstile.wait_for_budget(least, last.total, || ()).await
+        let lease = self.turnstile.wait_for_budget(least, last.total, || ()).await;
+        self.turnstile.wait_for_tenure().await;
+        lease
     }
 
     fn retention(&self) -> Option<Duration> {

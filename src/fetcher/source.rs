@@ -61,16 +61,22 @@ impl<T: Send + Sync + 'static> Fetcher<T> {
     /// Waits for records or an event. It is safe to cancel.
     ///
     /// After a shutdown or an error, the next call stores the last snapshot: acknowledge what is done before it.
-    /// The last events follow, and then none, or the first error.
+    /// The last events follow, and then none, or the first error. In a fleet, any call may hand an index over.
     pub async fn next(&self) -> Result<Option<Fetched<T>>> {
         let control = &self.process.control;
         let records = async {
             control.unheld().await;
             self.feed.next_records().await
         };
-        tokio::select! {
-            biased;
+        // The caller has nothing in flight, so a subtask that is being handed over need not wait.
+        let answer_recalls = async {
+            loop {
+                control.next_recall().await;
+            }
+        };
+        tokio::select! { biased;
             () = control.reached(Phase::Stopping) => {}
+            () = answer_recalls => {}
             Some(event) = control.next_event() => return Ok(Some(Fetched::Event(event))),
             records = records => match records.iter().find_map(Item::fault) {
                 Some(fault) => control.fail(Error::new(ErrorKind::Hook, fault)),
@@ -157,6 +163,10 @@ impl<T> Custody<Record<T>> for Process {
 
     fn read_further(&self, is_needed: bool) {
         self.budget.stretch(is_needed);
+    }
+
+    fn is_in_doubt(&self) -> bool {
+        self.control.is_in_doubt()
     }
 
     async fn next_recall(&self) -> Recall {

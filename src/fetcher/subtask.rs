@@ -1,6 +1,7 @@
 //! What others see of one running subtask, and what they can ask of its coordinator.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::time::Instant;
 
 use parking_lot::Mutex;
@@ -27,6 +28,8 @@ pub(crate) struct SubtaskHandle {
     pub watermark: Mutex<Option<i64>>,
     /// When the last snapshot was stored.
     pub stored_at: Mutex<Instant>,
+    /// The weight of all that it has fetched.
+    pub fetched: AtomicU64,
     pub(super) alignment: Watched<Alignment>,
     messages: mpsc::UnboundedSender<Message>,
 }
@@ -38,6 +41,7 @@ impl SubtaskHandle {
             generation: claim.generation,
             watermark: Mutex::new(claim.watermark),
             stored_at: Mutex::new(time::now()),
+            fetched: AtomicU64::new(0),
             alignment: Watched::default(),
             messages,
         }

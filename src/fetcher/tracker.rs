@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use tokio::sync::Mutex;
 use tokio::time::{sleep, timeout};
 
 use super::WatermarkTracker;
@@ -15,6 +16,13 @@ use crate::state::Loader;
 const EXCHANGE_TIMEOUT: Duration = Duration::from_secs(20);
 /// After so many failed exchanges the peers count as dead.
 const FAILURES_TOLERATED: u32 = 3;
+
+/// The subtasks of a member take turns with the caller's tracker.
+pub(super) type SharedTracker = Arc<Mutex<Box<dyn WatermarkTracker>>>;
+
+pub(super) fn share(tracker: Box<dyn WatermarkTracker>) -> SharedTracker {
+    Arc::new(Mutex::new(tracker))
+}
 
 /// Publishes nothing itself: each snapshot carries the subtask's progress.
 struct StoreTracker {
@@ -37,18 +45,20 @@ impl WatermarkTracker for StoreTracker {
 
 /// Keeps the subtask's idea of its slowest peer fresh, through `given` or else through the store. It never ends.
 pub(super) async fn track(
-    given: Option<Box<dyn WatermarkTracker>>,
+    given: Option<SharedTracker>,
     process: Arc<Process>,
     handle: Arc<SubtaskHandle>,
 ) -> Result<()> {
     let settings = &process.settings;
     let period = if given.is_some() { settings.watermarks.interval } else { settings.snapshots.interval / 2 };
-    let mut tracker = given.unwrap_or_else(|| Box::new(StoreTracker { loader: Loader::new(&process.store), process }));
+    let tracker =
+        given.unwrap_or_else(|| share(Box::new(StoreTracker { loader: Loader::new(&process.store), process })));
     let warnings = WarningLimit::default();
     let mut failures = 0;
     loop {
         let own = handle.alignment.read(|alignment| alignment.own);
-        let exchanged = timeout(EXCHANGE_TIMEOUT, tracker.exchange(handle.subtask, own)).await;
+        let exchanged =
+            timeout(EXCHANGE_TIMEOUT, async { tracker.lock().await.exchange(handle.subtask, own).await }).await;
         match exchanged.unwrap_or_else(|late| Err(late.into())) {
             Ok(peers) => {
                 failures = 0;

@@ -19,6 +19,8 @@ const PATIENCE: Duration = Duration::from_secs(5);
 /// Every wait for alignment is cut short this often, since the shard's own progress wakes nobody.
 const ALIGNMENT_RECHECK: Duration = Duration::from_millis(250);
 
+const IN_DOUBT: &str = "paused: the member's heartbeat was not stored in time";
+
 /// One shard's place in the process.
 #[derive(Clone)]
 pub(super) struct Seat {
@@ -97,6 +99,14 @@ impl Turnstile {
         if read_ahead.is_full() {
             let words = "budget full: the sink is slower than the shard";
             self.held(Reason::BudgetFull, words, read_ahead.clone().room(), || ()).await;
+        }
+    }
+
+    /// A member that may have lost the shard must not take its quota, or evict its successor's subscription.
+    pub async fn wait_for_tenure(&mut self) {
+        if self.seat.process.control.is_in_doubt() {
+            let control = self.seat.process.control.clone();
+            self.held(Reason::StoreFailing, IN_DOUBT, control.out_of_doubt(), || ()).await;
         }
     }
 

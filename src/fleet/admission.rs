@@ -1,0 +1,82 @@
+//! Refuses a member beside live processes that it does not fit. What a crash has left behind is waited out.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
+use super::heart::Heart;
+use crate::fetcher::{Process, patiently};
+use crate::model::time::Moment;
+use crate::model::{Error, Membership, Presence, Result, Snapshot};
+
+const LOOK_INTERVAL: Duration = Duration::from_millis(500);
+/// A fixed index whose snapshots are further apart than this cannot be told from a dead one in any useful time.
+const LONGEST_WATCH: Duration = Duration::from_secs(20);
+
+pub(super) async fn check(process: &Process, heart: &Heart) -> Result<()> {
+    check_members(heart).await?;
+    check_fixed_indexes(process).await
+}
+
+/// Our own beat is stored before the first census, so of two that join together at least one sees the other.
+async fn check_members(heart: &Heart) -> Result<()> {
+    let me = heart.presence();
+    let mut seen = Moment::default();
+    loop {
+        let outlook = heart.outlook_after(seen).await;
+        seen = outlook.asked;
+        let misfits = || outlook.peers.iter().filter(|peer| !peer.beat.presence.shares_layout_with(&me));
+        let came_first = |peer: &Presence| match (peer.membership, me.membership) {
+            (Membership::Joining, Membership::Joining) => peer.id < me.id,
+            (theirs, _) => theirs != Membership::Joining,
+        };
+        if let Some(peer) = misfits().find(|peer| peer.has_beaten && came_first(&peer.beat.presence)) {
+            return Err(misfit(&me, &peer.beat.presence));
+        }
+        if misfits().next().is_none() {
+            return Ok(());
+        }
+    }
+}
+
+fn misfit(me: &Presence, peer: &Presence) -> Error {
+    let advice = "use the same, or stop all members before you change it";
+    let host = &peer.host;
+    if peer.parallelism == me.parallelism {
+        let problem = format!("is {:?}, but the live member on {host:?} has {:?}", me.assigner, peer.assigner);
+        return Error::setting("source.assigner", format_args!("{problem}; {advice}"));
+    }
+    let problem = format!("is {}, but the live member on {host:?} has {}", me.parallelism, peer.parallelism);
+    Error::setting("subtask.parallelism", format_args!("{problem}; {advice}"))
+}
+
+async fn check_fixed_indexes(process: &Process) -> Result<()> {
+    let began = Instant::now();
+    let mut first_seen = BTreeMap::new();
+    loop {
+        let state = patiently(|| process.store.load()).await?;
+        let now = process.streams.clock.now();
+        let fixed: Vec<_> =
+            state.latest.values().filter(|last| last.member.is_none() && last.is_live_at(now)).collect();
+        if fixed.is_empty() {
+            return Ok(());
+        }
+        if first_seen.is_empty() {
+            tracing::info!("the job's last subtasks had fixed indexes and did not stop; watching whether they live");
+        }
+        for last in fixed {
+            let has_written = *first_seen.entry(last.subtask.index).or_insert(last.id) < last.id;
+            if has_written || began.elapsed() > LONGEST_WATCH {
+                return Err(beside_fixed(last));
+            }
+        }
+        sleep(LOOK_INTERVAL).await;
+    }
+}
+
+fn beside_fixed(last: &Snapshot) -> Error {
+    let problem = format!("is \"any\", but subtask {} of this job runs with a fixed index", last.subtask.index);
+    let advice = "stop all such subtasks first; one that was killed counts as live for three of its snapshots.interval";
+    Error::setting("subtask.index", format_args!("{problem}; {advice}"))
+}

@@ -1,0 +1,39 @@
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use crate::model::Result;
+use crate::model::duration::{self, require_period};
+
+/// The `fleet` settings.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct FleetSettings {
+    /// The time between a member's beats. One that misses three is dead.
+    #[serde(deserialize_with = "duration::deserialize")]
+    pub heartbeat: Duration,
+    /// The least time between two moves for load.
+    #[serde(deserialize_with = "duration::deserialize")]
+    pub rebalance_interval: Duration,
+    /// How long a handover waits for the deliveries in flight.
+    #[serde(skip)]
+    pub drain_timeout: Duration,
+}
+
+impl Default for FleetSettings {
+    fn default() -> Self {
+        Self {
+            heartbeat: Duration::from_secs(2),
+            rebalance_interval: Duration::from_mins(1),
+            drain_timeout: Duration::from_secs(25),
+        }
+    }
+}
+
+impl FleetSettings {
+    pub(crate) fn check(&self) -> Result<()> {
+        require_period("fleet.heartbeat", self.heartbeat)?;
+        require_period("fleet.rebalance_interval", self.rebalance_interval)
+    }
+}
