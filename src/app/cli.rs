@@ -84,7 +84,7 @@ pub(super) struct JobFlags {
     /// Read by enhanced fan-out under this name or ARN
     #[arg(long)]
     pub consumer: Option<String>,
-    /// This subtask's index, from 0, or auto for the Kubernetes ordinal
+    /// This subtask's index, from 0, auto for the Kubernetes ordinal, or any to join a fleet
     #[arg(long, value_name = "INDEX", allow_negative_numbers = true)]
     pub subtask_index: Option<String>,
     /// The number of subtasks in the job [default: 1]
@@ -97,7 +97,7 @@ pub(super) struct JobFlags {
 
 #[derive(Debug, Subcommand)]
 pub(super) enum Command {
-    /// Run one subtask
+    /// Run one subtask, or one member of a fleet
     #[command(after_help = RUN_EXAMPLES)]
     Run {
         #[command(flatten)]
@@ -126,16 +126,7 @@ pub(super) enum Command {
     #[command(
         after_help = "Examples:\n  shardmux status --config job.toml --watch\n  shardmux status --state s3://bucket/job --json"
     )]
-    Status {
-        #[command(flatten)]
-        streams: Streams,
-        /// Print one JSON object
-        #[arg(long)]
-        json: bool,
-        /// Refresh every two seconds
-        #[arg(long)]
-        watch: bool,
-    },
+    Status(Status),
     /// Show, reset or import the job's positions
     #[command(subcommand)]
     State(StateCommand),
@@ -151,6 +142,21 @@ pub(super) enum Command {
         /// The shell to write them for
         shell: clap_complete::Shell,
     },
+}
+
+#[derive(Debug, Args)]
+pub(super) struct Status {
+    #[command(flatten)]
+    pub streams: Streams,
+    /// Print one JSON object
+    #[arg(long)]
+    pub json: bool,
+    /// Refresh every two seconds
+    #[arg(long)]
+    pub watch: bool,
+    /// Exit with 1 if the job has a problem
+    #[arg(long, conflicts_with = "watch")]
+    pub check: bool,
 }
 
 #[derive(Debug, Args)]

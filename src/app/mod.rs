@@ -6,11 +6,12 @@ mod commands;
 mod context;
 mod handles;
 mod import;
-mod job_status;
+
 mod log_queue;
 mod logging;
 mod settings;
 mod signals;
+mod status;
 mod terminal;
 
 use std::process::ExitCode;

@@ -11,20 +11,18 @@ use prometheus_client::registry::Registry;
 
 use super::Running;
 use crate::dmux::Stats;
-use crate::fetcher::{FetcherHandle, ShardReport, SubtaskHandle};
+use crate::fetcher::{FetcherHandle, ShardReport, SubtaskHandle, SubtaskReport};
 use crate::model::Result;
 
 pub(super) async fn render(running: &Running) -> Result<String> {
-    let subtask = running.fetcher.only_subtask()?;
-    let mut shards = subtask.reports().await?;
-    shards.retain(|shard| !shard.checkpoint.ended);
+    let mut reports = running.fetcher.reports().await?;
+    reports.iter_mut().for_each(|report| report.shards.retain(|shard| !shard.checkpoint.ended));
     let mut registry = Registry::with_prefix("shardmux");
     let mut text = String::new();
     registry.register_collector(Box::new(Scrape {
         fetcher: running.fetcher.clone(),
-        subtask,
         stage: running.stage.stats.clone(),
-        shards,
+        reports,
     }));
     prometheus_text::encode(&mut text, &registry).expect("writing to a string cannot fail");
     Ok(text)
@@ -33,9 +31,8 @@ pub(super) async fn render(running: &Running) -> Result<String> {
 #[derive(Debug)]
 struct Scrape {
     fetcher: FetcherHandle,
-    subtask: Arc<SubtaskHandle>,
     stage: Arc<Stats>,
-    shards: Vec<ShardReport>,
+    reports: Vec<SubtaskReport>,
 }
 
 type OfShard = fn(&ShardReport) -> Option<f64>;
@@ -52,6 +49,19 @@ const PER_SHARD: [(&str, MetricType, &str, OfShard); 5] = [
     }),
 ];
 
+type OfSubtask = fn(&SubtaskHandle) -> Option<f64>;
+
+const PER_SUBTASK: [(&str, &str, OfSubtask); 2] = [
+    ("watermark_timestamp_seconds", "The subtask's watermark.", |subtask| {
+        Some((*subtask.watermark.lock())? as f64 / 1000.0)
+    }),
+    ("snapshot_age_seconds", "Time since the last stored snapshot.", |subtask| {
+        Some(subtask.stored_at.lock().elapsed().as_secs_f64())
+    }),
+];
+
+type Labels = Vec<(&'static str, String)>;
+
 fn sample(encoder: &mut MetricEncoder<'_>, kind: MetricType, value: f64) -> fmt::Result {
     match kind {
         Counter => encoder.encode_counter::<NoLabelSet, _, u64>(&(value as u64), None),
@@ -59,29 +69,48 @@ fn sample(encoder: &mut MetricEncoder<'_>, kind: MetricType, value: f64) -> fmt:
     }
 }
 
-fn labels(shard: &ShardReport) -> Vec<(&'static str, &str)> {
-    vec![("stream", shard.checkpoint.stream()), ("shard", shard.checkpoint.shard())]
-}
-
 impl Scrape {
-    fn per_subtask(&self) -> [(&'static str, MetricType, &'static str, Option<f64>); 18] {
+    /// With a fixed index the scraped target names the subtask, and its series keep the labels that they have always had.
+    fn subtask_label(&self, subtask: &SubtaskHandle) -> Option<(&'static str, String)> {
+        self.fetcher.process.member.get().map(|_| ("subtask", subtask.subtask.index.to_string()))
+    }
+
+    fn shards(&self) -> impl Iterator<Item = (Labels, &ShardReport)> {
+        self.reports.iter().flat_map(move |report| {
+            report.shards.iter().map(move |shard| {
+                let names = [("stream", shard.checkpoint.stream().into()), ("shard", shard.checkpoint.shard().into())];
+                (names.into_iter().chain(self.subtask_label(&report.subtask)).collect(), shard)
+            })
+        })
+    }
+
+    fn encode_subtasks(&self, encoder: &mut DescriptorEncoder<'_>) -> fmt::Result {
+        for (name, help, of_subtask) in PER_SUBTASK {
+            let values: Vec<_> = self
+                .reports
+                .iter()
+                .filter_map(|report| Some((&report.subtask, of_subtask(&report.subtask)?)))
+                .collect();
+            if values.is_empty() {
+                continue;
+            }
+            let mut family = encoder.encode_descriptor(name, help, None, Gauge)?;
+            for (subtask, value) in values {
+                match self.subtask_label(subtask) {
+                    Some(label) => sample(&mut family.encode_family(&vec![label])?, Gauge, value)?,
+                    None => sample(&mut family, Gauge, value)?,
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn per_process(&self) -> Vec<(&'static str, MetricType, &'static str, Option<f64>)> {
         let process = &self.fetcher.process;
         let stage = &self.stage;
         let read = |number: &AtomicU64| Some(number.load(Relaxed) as f64);
         let counters = &process.health.counters;
-        [
-            (
-                "watermark_timestamp_seconds",
-                Gauge,
-                "The subtask's watermark.",
-                self.subtask.watermark.lock().map(|time| time as f64 / 1000.0),
-            ),
-            (
-                "snapshot_age_seconds",
-                Gauge,
-                "Time since the last stored snapshot.",
-                Some(self.subtask.stored_at.lock().elapsed().as_secs_f64()),
-            ),
+        vec![
             ("snapshot_errors", Counter, "Snapshots that the store failed.", read(&counters.snapshot_errors)),
             (
                 "buffer_used_bytes",
@@ -116,17 +145,18 @@ impl Collector for Scrape {
     fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
         for (name, kind, help, of_shard) in PER_SHARD {
             let mut family = encoder.encode_descriptor(name, help, None, kind)?;
-            for (shard, value) in self.shards.iter().filter_map(|shard| Some((shard, of_shard(shard)?))) {
-                sample(&mut family.encode_family(&labels(shard))?, kind, value)?;
+            for (labels, value) in self.shards().filter_map(|(labels, shard)| Some((labels, of_shard(shard)?))) {
+                sample(&mut family.encode_family(&labels)?, kind, value)?;
             }
         }
         let mut family =
             encoder.encode_descriptor("shard_state", "1, with the reason that status gives.", None, Gauge)?;
-        for shard in &self.shards {
-            let reason = shard.activity.reason.name();
-            sample(&mut family.encode_family(&[labels(shard), vec![("reason", &*reason)]].concat())?, Gauge, 1.0)?;
+        for (mut labels, shard) in self.shards() {
+            labels.push(("reason", shard.activity.reason.name()));
+            sample(&mut family.encode_family(&labels)?, Gauge, 1.0)?;
         }
-        for (name, kind, help, value) in self.per_subtask() {
+        self.encode_subtasks(&mut encoder)?;
+        for (name, kind, help, value) in self.per_process() {
             if let Some(value) = value {
                 sample(&mut encoder.encode_descriptor(name, help, None, kind)?, kind, value)?;
             }

@@ -1,6 +1,7 @@
 //! The admin server: health, status, metrics, and the guarded routes that steer a running subtask.
 
 mod guard;
+mod job;
 mod metrics;
 mod recent;
 mod routes;

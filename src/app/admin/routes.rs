@@ -15,8 +15,8 @@ use serde_json::{Value, json};
 use super::guard::Guard;
 use super::{Running, metrics};
 use crate::app::handles;
-use crate::app::job_status::ShardStatus;
-use crate::fetcher::ShardReport;
+use crate::app::status::ShardStatus;
+use crate::fetcher::SubtaskReport;
 use crate::model::{Error, ErrorKind, time};
 
 const LARGEST_BODY: usize = 1024;
@@ -50,6 +50,7 @@ pub(super) fn router(running: Arc<OnceLock<Running>>, guard: Guard) -> Router {
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(ready))
         .route("/status", get(status))
+        .route("/job", get(job))
         .route("/metrics", get(metrics))
         .layer(DefaultBodyLimit::max(LARGEST_BODY))
         .with_state(running)
@@ -78,23 +79,29 @@ async fn status(subtask: Subtask) -> Result<impl IntoResponse, Refusal> {
 
 async fn render_status(Running { fetcher, stage, .. }: &Running) -> Result<String, Error> {
     let process = &fetcher.process;
-    let subtask = fetcher.only_subtask()?;
+    let reports = fetcher.reports().await?;
+    let fixed = fetcher.fixed_subtask()?;
     let now = process.streams.clock.now();
-    let index = subtask.subtask.index;
-    let status_of = |report: &ShardReport| {
-        ShardStatus::new(&report.checkpoint, Some(index), report.holding(), report.retention, now)
-    };
-    let mut shards: Vec<_> = subtask.reports().await?.iter().map(status_of).collect();
+    let mut shards = Vec::new();
+    for SubtaskReport { subtask, shards: owned } in &reports {
+        let owner = Some(subtask.subtask.index);
+        shards.extend(
+            owned.iter().map(|shard| ShardStatus::new(&shard.checkpoint, owner, shard.holding(), shard.retention, now)),
+        );
+    }
+    let subtasks = || reports.iter().map(|report| &report.subtask);
     ShardStatus::sort(&mut shards);
     let age_ms = |since| time::millis(time::now() - since);
     let last_error = process.health.last_error.get().max(stage.stats.last_error.get());
     Ok(json!({
-        "subtask": index,
-        "parallelism": subtask.subtask.parallelism,
-        "generation": subtask.generation,
+        "subtask": fixed.map(|fixed| fixed.subtask.index),
+        "member": process.member.get(),
+        "subtasks": subtasks().map(|subtask| subtask.subtask.index).collect::<Vec<_>>(),
+        "parallelism": subtasks().next().map(|subtask| subtask.subtask.parallelism),
+        "generation": process.generation.load(Relaxed),
         "state": if !fetcher.is_running() { "stopping" } else if fetcher.is_paused() { "paused" } else { "running" },
-        "watermark": *subtask.watermark.lock(),
-        "snapshot_age_ms": age_ms(*subtask.stored_at.lock()),
+        "watermark": subtasks().map(|subtask| *subtask.watermark.lock()).min(),
+        "snapshot_age_ms": subtasks().map(|subtask| age_ms(*subtask.stored_at.lock())).max(),
         "workers": {"size": stage.size(), "busy": stage.busy_workers()},
         "buffer": {"used": process.budget.used(), "limit": process.budget.total()},
         "parked_keys": stage.stats.parked_keys.load(Relaxed),
@@ -102,6 +109,10 @@ async fn render_status(Running { fetcher, stage, .. }: &Running) -> Result<Strin
         "shards": shards,
     })
     .to_string())
+}
+
+async fn job(subtask: Subtask) -> Result<impl IntoResponse, Refusal> {
+    Ok(([(CONTENT_TYPE, "application/json")], running(&subtask)?.job.json().await?))
 }
 
 async fn metrics(subtask: Subtask) -> Result<impl IntoResponse, Refusal> {

@@ -1,4 +1,6 @@
+use super::job::JobReplies;
 use super::recent::RecentReply;
+use crate::app::status::JobView;
 use crate::dmux::DmuxHandle;
 use crate::fetcher::FetcherHandle;
 
@@ -8,12 +10,20 @@ pub(in crate::app) struct Running {
     pub stage: DmuxHandle,
     /// Whether a resize must respect the limit on file handles.
     pub(super) holds_connections: bool,
+    pub(super) job: JobReplies,
     pub(super) status: RecentReply,
     pub(super) metrics: RecentReply,
 }
 
 impl Running {
-    pub fn new(fetcher: FetcherHandle, stage: DmuxHandle, holds_connections: bool) -> Self {
-        Self { fetcher, stage, holds_connections, status: RecentReply::default(), metrics: RecentReply::default() }
+    pub fn new(fetcher: FetcherHandle, stage: DmuxHandle, view: JobView, holds_connections: bool) -> Self {
+        Self {
+            fetcher,
+            stage,
+            holds_connections,
+            job: JobReplies::new(view),
+            status: RecentReply::default(),
+            metrics: RecentReply::default(),
+        }
     }
 }

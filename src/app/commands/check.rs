@@ -32,7 +32,7 @@ impl Findings {
 pub(super) async fn check(context: &Context) -> anyhow::Result<()> {
     let settings = &context.settings;
     settings.require_streams()?;
-    settings.given_subtask().and(settings.admin_address()).and(settings.admin_token())?;
+    settings.given_role().and(settings.admin_address()).and(settings.admin_token())?;
     let store = context.store().await?;
     let mut findings = Findings::default();
     say("ok    settings")?;

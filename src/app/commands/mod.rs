@@ -29,8 +29,8 @@ pub(super) async fn dispatch(Cli { command, common }: Cli) -> anyhow::Result<()>
             tail::tail(&context(flags.with("source.from", &Some(options.from.clone())))?, &options).await
         }
         Command::Check(job) => check::check(&context(job_flags(&job)?)?).await,
-        Command::Status { streams, json, watch } => {
-            status::status(&context(flags.with_streams(&streams.names))?, json, watch).await
+        Command::Status(options) => {
+            status::status(&context(flags.with_streams(&options.streams.names))?, &options).await
         }
         Command::State(StateCommand::Show { json }) => state::show(&context(flags)?, json).await,
         Command::State(StateCommand::Reset { to, streams, yes }) => {

@@ -25,9 +25,9 @@ impl Progress {
         let draw = done.clone().run_until_cancelled_owned(async move {
             let bar = progress_bar("shards caught up,");
             while !bar.is_hidden()
-                && let Ok(shards) = fetcher.reports().await
+                && let Ok(reports) = fetcher.reports().await
             {
-                update(&bar, &shards);
+                update(&bar, &reports.into_iter().flat_map(|report| report.shards).collect::<Vec<_>>());
                 sleep(REFRESH).await;
             }
         });

@@ -5,10 +5,13 @@ use tokio_util::task::AbortOnDropHandle;
 use super::progress::Progress;
 use crate::app::admin::{Admin, Running};
 use crate::app::context::Context;
+use crate::app::settings::Role;
+use crate::app::status::JobView;
 use crate::app::{signals, terminal};
 use crate::dmux::Dmux;
 use crate::fetcher::Fetcher;
-use crate::model::{ErrorKind, Result, Subtask};
+use crate::fleet;
+use crate::model::{ErrorKind, Result};
 use crate::sideline::StoreSideline;
 use crate::sinks::Destination;
 use crate::state::StateStore;
@@ -16,11 +19,11 @@ use crate::state::StateStore;
 pub(super) async fn run(context: &Context, until_caught_up: bool) -> anyhow::Result<()> {
     let settings = &context.settings;
     let stop = signals::stop_requested()?;
-    let subtask = settings.subtask()?;
+    let role = settings.role()?;
     settings.require_streams()?;
     let store = context.store().await?;
     let admin = Admin::start(settings).await?;
-    let starting = start(context, &store, subtask, until_caught_up);
+    let starting = start(context, &store, role, until_caught_up);
     let Some((running, destination)) = stop.run_until_cancelled(starting).await.transpose()? else {
         return signals::interrupted(until_caught_up);
     };
@@ -29,7 +32,13 @@ pub(super) async fn run(context: &Context, until_caught_up: bool) -> anyhow::Res
     admin.attach(running);
 
     let streams = context.stream_names()?.join(", ");
-    tracing::info!("subtask {} of {} reads {streams}; its state is in {store}", subtask.index(), subtask.parallelism());
+    let who = match role {
+        Role::Fixed(subtask) => format!("subtask {}", subtask.index()),
+        Role::Member => {
+            format!("member {} of a fleet with a parallelism", fetcher.process.member.get().map_or("", String::as_str))
+        }
+    };
+    tracing::info!("{who} of {} reads {streams}; its state is in {store}", settings.parallelism());
     let _notice = AbortOnDropHandle::new(tokio::spawn(warn_of_parked_keys(store, settings.dmux.sideline.is_some())));
     let shares_terminal = settings.sink.is_stdout() && std::io::stdout().is_terminal();
     let progress = (until_caught_up && !shares_terminal).then(|| Progress::show(fetcher.clone()));
@@ -53,11 +62,11 @@ pub(super) async fn run(context: &Context, until_caught_up: bool) -> anyhow::Res
     if is_interrupted { signals::interrupted(until_caught_up) } else { Ok(()) }
 }
 
-/// Opens the sink, lists the streams, connects the two through the stage, and restores the subtask.
+/// Opens the sink, lists the streams, connects the two through the stage, and restores the subtask or joins the fleet.
 async fn start(
     context: &Context,
     store: &StateStore,
-    subtask: Subtask,
+    role: Role,
     until_caught_up: bool,
 ) -> Result<(Running, Destination)> {
     let settings = &context.settings;
@@ -73,8 +82,12 @@ async fn start(
     let dmux = Dmux::new(settings.dmux.clone()).drain_timeout(settings.drain_timeout);
     let sideline = settings.dmux.sideline.as_ref().map(|sideline| StoreSideline::new(store.clone(), sideline));
     let stage = destination.connect(dmux, fetcher, sideline)?;
-    launcher.run_fixed(subtask).await?;
-    Ok((Running::new(handle, stage, settings.sink.holds_connections()), destination))
+    match role {
+        Role::Fixed(subtask) => launcher.run_fixed(subtask).await?,
+        Role::Member => fleet::join(launcher, settings.parallelism(), settings.fleet.clone()).await?,
+    }
+    let view = JobView::of_running(handle.clone(), settings);
+    Ok((Running::new(handle, stage, view, settings.sink.holds_connections()), destination))
 }
 
 async fn warn_of_parked_keys(store: StateStore, is_sideline_on: bool) {

@@ -13,10 +13,18 @@ pub(super) use self::file::syntax_error;
 pub(super) use self::layers::Flags;
 use crate::dmux::DmuxSettings;
 use crate::fetcher::{SnapshotSettings, SourceSettings, WatermarkSettings};
+use crate::fleet::FleetSettings;
 use crate::model::lenient::{self, Scalar};
 use crate::model::schema::Schema;
 use crate::model::{Error, ErrorKind, Result, Subtask, duration};
 use crate::sinks::SinkSettings;
+
+/// How a process comes by its subtasks.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Role {
+    Fixed(Subtask),
+    Member,
+}
 
 /// Not `Debug`, since it holds secrets.
 #[derive(Deserialize)]
@@ -26,6 +34,7 @@ pub(super) struct Settings {
     #[serde(deserialize_with = "duration::deserialize")]
     pub drain_timeout: Duration,
     subtask: SubtaskSettings,
+    pub fleet: FleetSettings,
     pub source: SourceSettings,
     pub watermarks: WatermarkSettings,
     pub snapshots: SnapshotSettings,
@@ -42,6 +51,7 @@ impl Default for Settings {
             state: None,
             drain_timeout: Duration::from_secs(25),
             subtask: SubtaskSettings::default(),
+            fleet: FleetSettings::default(),
             source: SourceSettings::default(),
             watermarks: WatermarkSettings::default(),
             snapshots: SnapshotSettings::default(),
@@ -83,6 +93,8 @@ impl Settings {
         settings.source.check()?;
         settings.watermarks.check()?;
         settings.snapshots.check()?;
+        settings.fleet.check()?;
+        settings.fleet.drain_timeout = settings.drain_timeout;
 
         duration::require_period("drain_timeout", settings.drain_timeout)?;
         Subtask::new(0, settings.parallelism())?;
@@ -108,25 +120,27 @@ impl Settings {
         self.subtask.parallelism.unwrap_or(1)
     }
 
-    /// The subtask, if the settings say which one this is.
-    pub fn given_subtask(&self) -> Result<Option<Subtask>> {
+    /// None if the settings do not say which subtask this is.
+    pub fn given_role(&self) -> Result<Option<Role>> {
         let index = match &self.subtask.index {
             None => (self.parallelism() == 1).then_some(0),
             Some(word) if word.to_string().trim().eq_ignore_ascii_case("auto") => Some(kubernetes_ordinal()?),
-            Some(number) => Some(
-                number
-                    .whole()
-                    .map_err(|problem| Error::setting("subtask.index", format_args!("{problem}, nor \"auto\"")))?,
-            ),
+            Some(word) if word.to_string().trim().eq_ignore_ascii_case("any") => return Ok(Some(Role::Member)),
+            Some(number) => Some(number.whole().map_err(|problem| {
+                Error::setting("subtask.index", format_args!("{problem}, nor \"auto\" or \"any\""))
+            })?),
         };
-        index.map(|index| Subtask::new(index, self.parallelism())).transpose()
+        index.map(|index| Subtask::new(index, self.parallelism()).map(Role::Fixed)).transpose()
     }
 
-    pub fn subtask(&self) -> Result<Subtask> {
+    pub fn role(&self) -> Result<Role> {
         let missing = || {
-            Error::setting("subtask.index", "is required where subtask.parallelism is above 1; pass --subtask-index")
+            Error::setting(
+                "subtask.index",
+                "is required where subtask.parallelism is above 1; pass --subtask-index, with a number or \"any\"",
+            )
         };
-        self.given_subtask()?.ok_or_else(missing)
+        self.given_role()?.ok_or_else(missing)
     }
 
     pub fn admin_address(&self) -> Result<Option<SocketAddr>> {
