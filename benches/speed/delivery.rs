@@ -47,19 +47,25 @@ pub async fn hot_key() -> anyhow::Result<()> {
 }
 
 #[derive(Debug, Default)]
-struct Cost {
-    requests: usize,
+pub struct Cost {
+    pub requests: usize,
+    pub writes_and_lists: usize,
+    pub reads: usize,
     /// Bodies in both directions, and listed names.
     bytes: usize,
 }
 
 #[derive(Clone, Default)]
-struct Metered {
+pub struct Metered {
     objects: Arc<Mutex<BTreeMap<String, Vec<u8>>>>,
     cost: Arc<Mutex<Cost>>,
 }
 
 impl Metered {
+    pub fn take_cost(&self) -> Cost {
+        std::mem::take(&mut *self.cost.lock())
+    }
+
     fn charge(&self, bytes: usize) {
         let mut cost = self.cost.lock();
         cost.requests += 1;
@@ -71,6 +77,7 @@ impl Metered {
 impl Storage for Metered {
     async fn create(&self, name: &str, body: Vec<u8>) -> anyhow::Result<bool> {
         self.charge(body.len());
+        self.cost.lock().writes_and_lists += 1;
         let mut objects = self.objects.lock();
         Ok(!objects.contains_key(name) && objects.insert(name.into(), body).is_none())
     }
@@ -78,12 +85,14 @@ impl Storage for Metered {
     async fn read(&self, name: &str) -> anyhow::Result<Option<Vec<u8>>> {
         let body = self.objects.lock().get(name).cloned();
         self.charge(body.as_ref().map_or(0, Vec::len));
+        self.cost.lock().reads += 1;
         Ok(body)
     }
 
     async fn list(&self, folder: &str) -> anyhow::Result<Vec<String>> {
         let names: Vec<_> = self.objects.lock().keys().filter(|name| name.starts_with(folder)).cloned().collect();
         self.charge(names.iter().map(String::len).sum());
+        self.cost.lock().writes_and_lists += 1;
         Ok(names)
     }
 
@@ -112,7 +121,7 @@ pub async fn parking_cost() -> anyhow::Result<()> {
     sideline.park(&records[0], &Cause::new("bad")).await?;
     for (record, number) in records[1..].chunks(1).zip(2..) {
         sideline.follow(record).await?;
-        let Cost { requests, bytes } = std::mem::take(&mut *storage.cost.lock());
+        let Cost { requests, bytes, .. } = storage.take_cost();
         if number == 100 || number == 10_000 {
             println!("parked record {number}: {requests} requests, {bytes} bytes");
         }

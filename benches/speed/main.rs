@@ -1,4 +1,4 @@
-//! `cargo bench --bench speed [-- throughput|scale|latency|workers]`. docs/performance.md has the method.
+//! `cargo bench --bench speed [-- SECTION]`. docs/performance.md has the method.
 //!
 //! The feeder and the consumers to compare with are this program again, started with a role.
 
@@ -8,6 +8,7 @@ mod common;
 mod consumers;
 mod delivery;
 mod feeder;
+mod fleet;
 mod latency;
 mod throughput;
 mod workers;
@@ -36,6 +37,10 @@ async fn main() -> anyhow::Result<()> {
     if wants("delivery") {
         delivery::hot_key().await?;
         delivery::parking_cost().await?;
+    }
+    if wants("fleet") {
+        fleet::failover().await?;
+        fleet::requests().await?;
     }
     if wants("workers") {
         workers::busy_share().await?;

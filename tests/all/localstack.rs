@@ -302,3 +302,19 @@ async fn a_tables_changes_come_in_order_under_one_key_for_each_item() {
     }
     stack.written.assert_once_in_order(&pairs);
 }
+
+#[tokio::test]
+#[ignore = "needs LocalStack: run localstack/test.sh"]
+async fn a_fleet_of_three_on_s3_goes_on_after_a_kill_and_a_stop() {
+    let mut stack = Stack::on_s3_with_http(3).await;
+    stack.site.settings["subtask"] = json!({"index": "any", "parallelism": 3});
+    let [killed, stopped, last] = [(); 3].map(|()| stack.site.start("run"));
+    stack.site.until_shares(&[1, 1, 1]).await;
+    stack.write_and_wait(90).await;
+    killed.kill().await;
+    stack.write_and_wait(90).await;
+    stopped.stop().await;
+    stack.write_and_wait(90).await;
+    last.stop().await;
+    assert_key_order(&stack.http.accepted());
+}

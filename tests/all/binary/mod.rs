@@ -4,6 +4,7 @@ mod admin;
 mod commands;
 mod credentials;
 mod edges;
+mod fleet;
 mod generations;
 mod http;
 mod imports;

@@ -61,6 +61,11 @@ impl Checker {
         self.require(is_alone, || format!("two readers: shard {shard} at {now}, with the store working for all"));
     }
 
+    /// A member starts a delivery for an index whose last snapshot names `holder`.
+    pub fn started(&mut self, member: &str, holder: Option<String>) {
+        self.require(holder.as_deref() == Some(member), || format!("not the holder: {member} delivers for {holder:?}"));
+    }
+
     /// `before` goes before it in the same batch.
     pub fn sent(&mut self, (key, n): &Pair, before: &[Pair]) {
         let earlier = (key.clone(), n.wrapping_sub(1));

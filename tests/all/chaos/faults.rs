@@ -1,8 +1,8 @@
 //! All that a process touches passes its power switch, and may fail while the weather is stormy.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use shardmux::dmux::{Cause, Failure, Sideline, Sink};
@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::checker::{Checker, Witness};
 use super::job::Bug;
-use crate::support::memory::{MemoryStorage, MemoryStream};
+use crate::support::memory::{MemoryStorage, MemoryStream, shard_id};
 use crate::support::ms;
 use crate::support::orders::{Pair, pair};
 
@@ -32,6 +32,7 @@ pub struct World {
     /// Reads often come back before writes.
     pub writes_down_until: Mutex<Instant>,
     pub bug: Option<Bug>,
+    pub is_fleet: bool,
     pub is_stormy: AtomicBool,
 }
 
@@ -53,6 +54,8 @@ impl World {
 pub struct Power {
     is_off: AtomicBool,
     frozen_until: Mutex<Option<Instant>>,
+    /// This process alone cannot reach the store.
+    cut_off_until: Mutex<Option<Instant>>,
     /// Counts down before and after each store request.
     fuse: Mutex<Option<u64>>,
 }
@@ -72,6 +75,14 @@ impl Power {
 
     pub fn freeze(&self, millis: u64) {
         *self.frozen_until.lock() = Some(Instant::now() + ms(millis));
+    }
+
+    pub fn cut_off(&self, millis: u64) {
+        *self.cut_off_until.lock() = Some(Instant::now() + ms(millis));
+    }
+
+    fn is_cut_off(&self) -> bool {
+        Some(Instant::now()) < *self.cut_off_until.lock()
     }
 
     async fn pass(&self, most_millis: u64) {
@@ -106,6 +117,8 @@ pub struct Wiring {
     pub has_sound_store: bool,
     /// With [`Bug::FencesNobody`], the fences that this process believes it has written.
     pub imagined: MemoryStorage,
+    /// Its id in a fleet, as its beats show it.
+    pub member: Arc<OnceLock<String>>,
 }
 
 impl Wiring {
@@ -113,9 +126,23 @@ impl Wiring {
         StateStore::new("chaos", self.clone())
     }
 
+    fn index_of(&self, shard: &Shard) -> u32 {
+        let parallelism = self.subtask.parallelism();
+        (Assigner::Hash.assign(shard, parallelism) % u64::from(parallelism)) as u32
+    }
+
+    /// The member that the last snapshot of the shard's index names.
+    fn holder_of(&self, shard: &Shard) -> Option<String> {
+        let folder = format!("subtasks/{}/", self.index_of(shard));
+        let objects = self.world.storage.0.lock();
+        let (_, last) = objects.by_name.range(format!("{folder}0")..format!("{folder}:")).next_back()?;
+        serde_json::from_slice::<serde_json::Value>(last).unwrap()["member"].as_str().map(Into::into)
+    }
+
     async fn request<R>(&self, request: impl Future<Output = anyhow::Result<R>>) -> anyhow::Result<R> {
         let fails = || {
-            let is_down = self.world.chance(2) || Instant::now() < *self.world.store_down_until.lock();
+            let is_down =
+                self.world.chance(2) || self.power.is_cut_off() || Instant::now() < *self.world.store_down_until.lock();
             (is_down && !self.has_sound_store).then(|| self.world.trouble_for(0)).is_some()
         };
         self.power.pass_store().await;
@@ -130,6 +157,12 @@ impl Wiring {
 #[async_trait]
 impl Storage for Wiring {
     async fn create(&self, name: &str, mut body: Vec<u8>) -> anyhow::Result<bool> {
+        if let Some(stem) = name.strip_prefix("members/") {
+            self.member.get_or_init(|| stem[..12].into());
+            if self.world.bug == Some(Bug::DeliversWithoutBeats) && self.power.is_cut_off() {
+                return Ok(true);
+            }
+        }
         if self.world.bug == Some(Bug::ForgetsSettledRanges) {
             body = String::from_utf8(body)?.replace("\"settled\"", "\"forgotten\"").into();
         }
@@ -146,7 +179,7 @@ impl Storage for Wiring {
             anyhow::bail!("the store takes no writes");
         }
         self.world.checker.lock().stored(&body);
-        if !self.has_sound_store && self.world.chance(1) {
+        if !self.has_sound_store && !self.power.is_cut_off() && self.world.chance(1) {
             let (storage, name) = (self.world.storage.clone(), name.to_owned());
             let delay = ms(fastrand::u64(..3000));
             self.world.trouble_for(3000);
@@ -167,7 +200,11 @@ impl Storage for Wiring {
     }
 
     async fn list(&self, folder: &str) -> anyhow::Result<Vec<String>> {
-        Ok([self.request(self.world.storage.list(folder)).await?, self.imagined.list(folder).await?].concat())
+        let mut names = self.request(self.world.storage.list(folder)).await?;
+        if self.world.bug == Some(Bug::SeesNoPeers) && folder == "members" {
+            names.retain(|name| self.member.get().is_some_and(|id| name.contains(id)));
+        }
+        Ok([names, self.imagined.list(folder).await?].concat())
     }
 
     async fn delete(&self, name: &str) -> anyhow::Result<()> {
@@ -188,6 +225,9 @@ impl RecordPublisher for Wiring {
         }
         let listing = self.world.stream.listing();
         self.power.pass(30).await;
+        if self.world.is_fleet {
+            return Ok(listing);
+        }
         let (index, parallelism) = (self.subtask.index(), self.subtask.parallelism());
         let owned = listing
             .shards
@@ -266,6 +306,11 @@ impl Sink<Record> for Wiring {
 
     async fn consume_batch(&mut self, records: &[Record]) -> Result<(), Failure> {
         let (world, pairs): (_, Vec<_>) = (&self.world, records.iter().map(pair).collect());
+        if let Some(member) = self.member.get().filter(|_| !self.power.is_off()) {
+            records
+                .iter()
+                .for_each(|record| world.checker.lock().started(member, self.holder_of(record.raw().shard())));
+        }
         self.power.pass(0).await;
         pairs.iter().enumerate().for_each(|(index, pair)| world.checker.lock().sent(pair, &pairs[..index]));
         sleep(ms(fastrand::u64(..if world.chance(3) { 1500 } else { 30 }))).await;
@@ -294,10 +339,19 @@ impl Sink<Record> for Wiring {
     }
 
     async fn event(&mut self, event: &Event) -> Result<(), Failure> {
-        if let (Event::Watermark { timestamp, .. }, false) = (event, self.power.is_off()) {
+        if let (Event::Watermark { subtask, timestamp, .. }, false) = (event, self.power.is_off()) {
+            // Indexes come and go in a fleet. Every member has listed the first two shards before it had any.
+            let mut of_member = Witness::default();
+            of_member.adopted_at.extend(
+                [0, 1]
+                    .into_iter()
+                    .filter(|shard| self.index_of(&Shard::new("orders", &shard_id(*shard))) == subtask.index())
+                    .map(|shard| (shard, i64::MIN)),
+            );
+            let mut fixed = self.witness.lock();
             self.world.checker.lock().watermark(
-                self.subtask.index(),
-                &mut self.witness.lock(),
+                subtask.index(),
+                if self.world.is_fleet { &mut of_member } else { &mut fixed },
                 *timestamp,
                 &self.world.stream,
             );

@@ -6,8 +6,8 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 use shardmux::dmux::{BatchId, DistributorType, Dmux, DmuxHandle, DmuxSettings, Flow, SidelineSettings, Source};
 use shardmux::{
-    ErrorKind, Event, Fetcher, Lineage, RawRecord, Record, Selection, SnapshotSettings, SourceSettings, StoreSideline,
-    Subtask, WatermarkSettings,
+    ErrorKind, Event, Fetcher, FleetSettings, Lineage, RawRecord, Record, Selection, SnapshotSettings, SourceSettings,
+    StoreSideline, Subtask, WatermarkSettings,
 };
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
@@ -27,6 +27,10 @@ pub enum Bug {
     SidelineStoresNothing,
     /// A silent peer's shards are taken without its knowledge.
     FencesNobody,
+    /// A member that is cut off believes that its beats are stored.
+    DeliversWithoutBeats,
+    /// A member takes all others for dead.
+    SeesNoPeers,
 }
 
 struct Process {
@@ -39,6 +43,8 @@ pub struct Job {
     pub world: Arc<World>,
     crashes: bool,
     parallelism: u32,
+    /// The number of processes that a fleet should have. They are keyed by a number that is no index.
+    members: u32,
     settings: Settings,
     processes: BTreeMap<u32, Process>,
     replay: Option<(Arc<Power>, JoinHandle<shardmux::Result<u64>>)>,
@@ -77,7 +83,7 @@ impl Settings {
 }
 
 impl Job {
-    pub fn new(crashes: bool, bug: Option<Bug>) -> Self {
+    pub fn new(crashes: bool, is_fleet: bool, bug: Option<Bug>) -> Self {
         let mut checker = Checker::default();
         checker.allows_repeats = crashes;
         checker.checks_only_loss = matches!(bug, Some(Bug::StoresFetchedPosition | Bug::SidelineStoresNothing));
@@ -92,13 +98,15 @@ impl Job {
             store_down_until: Mutex::new(Instant::now()),
             writes_down_until: Mutex::new(Instant::now()),
             is_stormy: false.into(),
+            is_fleet,
             bug,
         };
-        let (parallelism, settings) = (fastrand::u32(1..5), Settings::at_random(bug));
+        let (parallelism, settings) = (fastrand::u32(1..if is_fleet { 7 } else { 5 }), Settings::at_random(bug));
         Self {
             world: Arc::new(world),
             crashes,
             parallelism,
+            members: fastrand::u32(1..5),
             settings,
             processes: BTreeMap::new(),
             replay: None,
@@ -107,7 +115,7 @@ impl Job {
     }
 
     pub fn steady(parallelism: u32) -> Self {
-        Self { parallelism, ..Self::new(true, None) }
+        Self { parallelism, ..Self::new(true, false, None) }
     }
 
     fn wiring(&self, subtask: Subtask, has_sound_store: bool) -> Wiring {
@@ -118,12 +126,15 @@ impl Job {
             witness: Arc::default(),
             has_sound_store,
             imagined: MemoryStorage::default(),
+            member: Arc::default(),
         }
     }
 
     fn start(&mut self, index: u32) -> Option<Process> {
-        let (wiring, stage) =
-            (self.wiring(Subtask::new(index, self.parallelism).unwrap(), false), Arc::<OnceLock<_>>::default());
+        let (wiring, stage) = (
+            self.wiring(Subtask::new(index % self.parallelism, self.parallelism).unwrap(), false),
+            Arc::<OnceLock<_>>::default(),
+        );
         self.world.trouble_for(1000);
         let task = tokio::spawn(run(wiring.clone(), self.settings.clone(), stage.clone()));
         self.processes.insert(index, Process { wiring, stage, task })
@@ -142,11 +153,15 @@ impl Job {
                 self.failure.get_or_insert(format!("exit: subtask {index}: {error}"));
             }
         }
-        for index in 0..self.parallelism {
+        for index in 0..self.wanted_processes() {
             if !self.processes.contains_key(&index) {
                 self.start(index);
             }
         }
+    }
+
+    fn wanted_processes(&self) -> u32 {
+        if self.world.is_fleet { self.members } else { self.parallelism }
     }
 
     pub fn power(&self, index: u32) -> Arc<Power> {
@@ -168,7 +183,9 @@ impl Job {
     fn outdated(&self) -> Vec<u32> {
         self.processes
             .iter()
-            .filter(|(_, process)| process.wiring.subtask.parallelism() != self.parallelism)
+            .filter(|(index, process)| {
+                process.wiring.subtask.parallelism() != self.parallelism || **index >= self.wanted_processes()
+            })
             .map(|(index, _)| *index)
             .collect()
     }
@@ -193,6 +210,7 @@ impl Job {
         let (world, index) = (self.world.clone(), *fastrand::choice(self.processes.keys()).unwrap());
         match fastrand::u8(..100) {
             0..6 => world.stream.reshard_at_random(),
+            6..9 if world.is_fleet => self.members = fastrand::u32(1..5),
             6..9 => self.parallelism = fastrand::u32(1..5),
             9..20 => fastrand::choice(self.outdated()).into_iter().for_each(|index| self.stop(index)),
             20..24 => self.stop(index),
@@ -212,6 +230,11 @@ impl Job {
                 let millis = fastrand::u64(..20_000);
                 world.trouble_for(millis);
                 self.power(index).freeze(millis);
+            }
+            53..56 if world.is_fleet => {
+                let millis = fastrand::u64(..10_000);
+                world.trouble_for(millis);
+                self.power(index).cut_off(millis);
             }
             // The older process lives on until it finds that it is replaced.
             53..56 if index < self.parallelism => drop(self.start(index)),
@@ -254,7 +277,14 @@ async fn run(wiring: Wiring, settings: Settings, stage: Arc<OnceLock<DmuxHandle>
     if wiring.world.bug == Some(Bug::WatermarkRunsAhead) {
         fetcher = fetcher.watermark_assigner(|_| |record: RawRecord<'_>, (): &()| Some(record.arrival() + 1000));
     }
-    let (fetcher, dmux) = (fetcher.start().await?, Dmux::new(settings.dmux));
+    let mut fleet = FleetSettings::default();
+    fleet.heartbeat = ms(700);
+    fleet.rebalance_interval = ms(3000);
+    let fetcher = match wiring.world.is_fleet {
+        true => fetcher.join_fleet(wiring.subtask.parallelism(), fleet).await?,
+        false => fetcher.start().await?,
+    };
+    let dmux = Dmux::new(settings.dmux);
     let handle = match wiring.world.bug {
         Some(Bug::StoresFetchedPosition) => dmux.connect_with_sideline(AcksOnEmit(fetcher), wiring, sideline)?,
         _ => dmux.connect_with_sideline(fetcher, wiring, sideline)?,

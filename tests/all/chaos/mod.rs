@@ -14,7 +14,7 @@ use crate::support::{ms, seeded};
 const STEPS: usize = 150;
 
 fn seeds() -> Range<u64> {
-    let Ok(range) = std::env::var("CHAOS_SEEDS") else { return 0..40 };
+    let Ok(range) = std::env::var("CHAOS_SEEDS") else { return 0..60 };
     let (start, end) = range.split_once("..").expect("CHAOS_SEEDS is like 0..2000");
     start.parse().unwrap()..end.parse().unwrap()
 }
@@ -23,7 +23,11 @@ fn seeds() -> Range<u64> {
 fn run(seed: u64, bug: Option<Bug>) -> Result<Vec<String>, String> {
     seeded(seed, async {
         // Every third seed has no crash, so that any repeat is a fault.
-        let mut job = Job::new(!seed.is_multiple_of(3), bug);
+        let is_fleet = match bug {
+            Some(bug) => matches!(bug, Bug::DeliversWithoutBeats | Bug::SeesNoPeers),
+            None => seed % 4 >= 2,
+        };
+        let mut job = Job::new(!seed.is_multiple_of(3), is_fleet, bug);
         job.world.set_stormy(true);
         for _ in 0..STEPS {
             job.revive();
@@ -55,6 +59,7 @@ fn a_seed_replays_exactly() {
     let first = run(1, None).unwrap();
     assert!(first.len() > 300 && first == run(1, None).unwrap());
     assert!(first != run(2, None).unwrap());
+    assert!(run(2, None) == run(2, None), "a fleet must replay too");
 }
 
 #[test]
@@ -67,6 +72,8 @@ fn the_checker_catches_planted_bugs() {
         (Bug::ForgetsSettledRanges, "repeat"),
         (Bug::SidelineStoresNothing, "lost"),
         (Bug::FencesNobody, "two readers"),
+        (Bug::DeliversWithoutBeats, "not the holder"),
+        (Bug::SeesNoPeers, "not the holder"),
     ] {
         let is_caught =
             (0..300).filter_map(|seed| run(seed, Some(bug)).err()).any(|broken| broken.starts_with(expected));

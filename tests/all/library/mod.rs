@@ -4,6 +4,7 @@ mod delivery;
 mod dmux;
 mod event_time;
 mod fetcher;
+mod fleet;
 mod formats;
 mod reading;
 mod replays;

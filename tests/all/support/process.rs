@@ -76,6 +76,18 @@ impl Site {
         self.succeeds(words).await.lines().remove(0)
     }
 
+    /// Waits until the live members of a fleet run so many indexes each, in ascending order.
+    pub async fn until_shares(&self, expected: &[usize]) {
+        let is_shared = async || {
+            let status = self.succeeds("status --json").await.lines().remove(0);
+            let members = status["members"].as_array().unwrap().iter();
+            let mut shares: Vec<_> = members.map(|member| member["subtasks"].as_array().unwrap().len()).collect();
+            shares.sort_unstable();
+            shares == expected
+        };
+        super::until_async(&format!("shares of {expected:?}"), is_shared).await;
+    }
+
     /// Runs all subtasks until they are caught up, and gives what each printed.
     pub async fn catch_up(&self, parallelism: u32) -> Vec<Vec<Pair>> {
         let subtasks = (0..parallelism).map(|index| self.subtask(index, parallelism, "--until-caught-up"));

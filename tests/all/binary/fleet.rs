@@ -1,0 +1,80 @@
+//! Members of a fleet as real processes, and the view of the whole job.
+
+use std::collections::BTreeSet;
+
+use nix::sys::signal::Signal;
+use serde_json::{Value, json};
+
+use super::World;
+use crate::support::orders::assert_key_order;
+use crate::support::receiver::call;
+use crate::support::{until, until_async};
+
+impl World {
+    async fn fleet(shards: usize) -> Self {
+        let mut world = Self::with_http(shards).await;
+        world.settings["subtask"] = json!({"index": "any", "parallelism": shards});
+        world.settings["fleet"] = json!({"heartbeat": "500ms"});
+        world
+    }
+
+    async fn write_and_wait(&mut self) {
+        self.write(60, 30);
+        until("all records", || self.http.accepted().iter().collect::<BTreeSet<_>>().len() == self.written.pairs.len())
+            .await;
+    }
+}
+
+#[tokio::test]
+async fn members_take_over_from_the_dead_and_the_frozen_and_a_thawed_one_goes_on() {
+    let mut world = World::fleet(3).await;
+    let [killed, frozen, survivor] = [(); 3].map(|()| world.start("run"));
+    world.until_shares(&[1, 1, 1]).await;
+    world.write_and_wait().await;
+    killed.kill().await;
+    frozen.freeze();
+    world.write_and_wait().await;
+    world.until_shares(&[3]).await;
+    frozen.signal(Signal::SIGCONT);
+    frozen.until_stderr("has stopped here").await;
+    world.until_shares(&[1, 2]).await;
+    survivor.stop().await;
+    world.write_and_wait().await;
+    frozen.stop().await;
+    assert_key_order(&world.http.accepted());
+    assert_eq!(std::fs::read_dir(world.path("state/members")).unwrap().count(), 0);
+}
+
+#[tokio::test]
+async fn a_reset_restarts_a_members_subtasks_in_place() {
+    let mut world = World::fleet(2).await;
+    let members = [world.start("run"), world.start("run")];
+    world.until_shares(&[1, 1]).await;
+    world.write_and_wait().await;
+    world.succeeds("state reset --to trim-horizon --yes").await;
+    let of_generation_1 =
+        || world.http.requests().iter().filter(|sent| sent.head.headers["x-shardmux-generation"] == "1").count();
+    until("all records again", || of_generation_1() >= 60).await;
+    for member in members {
+        member.stop().await;
+    }
+}
+
+#[tokio::test]
+async fn any_member_serves_the_whole_job_and_its_metrics_name_their_subtask() {
+    let mut world = World::fleet(2).await;
+    let (member, url) = world.with_admin("127.0.0.1").await;
+    world.write_and_wait().await;
+    let get = async |path: &str| call("GET", &format!("{url}{path}"), &[], "").await.1;
+    until_async("a job without problems", async || {
+        let job: Value = serde_json::from_str(&get("/job").await).unwrap();
+        job["members"][0]["subtasks"] == json!([0, 1]) && job["problems"] == json!([]) && job["lag_seconds"].is_f64()
+    })
+    .await;
+    let metrics = get("/metrics").await;
+    assert!(metrics.contains("shardmux_snapshot_age_seconds{subtask=\"1\"}"), "{metrics}");
+    assert!(metrics.lines().filter(|line| line.starts_with("shardmux_shard_")).all(|line| line.contains("subtask=")));
+    world.succeeds("status --check").await.saying(&["MEMBER"]);
+    member.stop().await;
+    world.start("status --check").exits(1).await.saying(&["no live owner", "SHARD"]);
+}
