@@ -1,4 +1,4 @@
-# What the StatefulSet and the Job share. Change the stream, the sink, the bucket and the role.
+# What the StatefulSet, the fleet and the Job share. Change the stream, the sink, the bucket and the role.
 apiVersion: v1
 kind: ServiceAccount
 metadata:

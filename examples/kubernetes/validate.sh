@@ -42,4 +42,5 @@ until control get namespace default >/dev/null 2>&1; do
 done
 
 control label namespace default pod-security.kubernetes.io/warn=restricted
-control apply --validate=strict --filename settings.yaml --filename statefulset.yaml --filename backfill-job.yaml
+control apply --validate=strict --filename settings.yaml --filename statefulset.yaml --filename backfill-job.yaml \
+  --filename fleet.yaml
