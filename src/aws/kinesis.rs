@@ -148,6 +148,7 @@ impl RecordPublisher for KinesisStream {
             retention: hours.map(Duration::from_hours),
             keeps_keys_together: summary.record_distribution_strategy() != Some(&RecordDistributionStrategy::Auto),
             is_retention_stale,
+            arn: Some(summary.stream_arn().into()),
             ..Listing::new(shards, interceptor.service_time())
         })
     }

@@ -115,7 +115,11 @@ impl<S: Source, K> Wiring<S, K> {
     fn report_retry(&self, first: &S::Item, failure: &Failure) {
         let problem = failure.on(first);
         let advice = match &self.sideline_settings {
-            _ if failure.verdict != Verdict::Retry => "",
+            _ if failure.verdict != Verdict::Retry
+                || self.custody.as_ref().is_some_and(|custody| custody.emits_slices()) =>
+            {
+                ""
+            }
             None => "; dmux.sideline can park a record that never passes",
             Some(sideline) if sideline.retries == 0 => "; dmux.sideline.retries is 0, so this failure never parks it",
             Some(_) => "",

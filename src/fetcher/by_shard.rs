@@ -6,18 +6,20 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
 
 use super::control::Control;
 use super::diversion::Diversion;
-use super::feed::ShardNews;
+use super::feed::{FetchedPage, Queued, ShardNews};
 use super::shard_sink::{OpenShard, ShardOutlet, ShardSink, Slice};
+use super::shard_state::Setback;
 use super::shard_table::ShardTable;
 use super::source::Fetcher;
 use crate::dmux::{
     BatchId, Custody, CustodyHandle, Dmux, DmuxHandle, Failure, Flow, Item, Recall, Sideline, Sink, Source, Stats,
 };
 use crate::model::time::Moment;
-use crate::model::{Closing, Error, ErrorKind, Event, Life, Page, Record, Result};
+use crate::model::{Closing, Error, ErrorKind, Event, Life, Record, Result};
 
 /// What a record's line takes beside its data.
 const LINE_BYTES: usize = 200;
@@ -26,6 +28,14 @@ const LINE_BYTES: usize = 200;
 struct Step {
     life: Arc<Life>,
     call: Call,
+    /// With the last slice of a page, where that holds the shard's next reads back.
+    _queued: Option<Queued>,
+}
+
+impl Step {
+    fn new(life: Arc<Life>, call: Call) -> Self {
+        Self { life, call, _queued: None }
+    }
 }
 
 enum Call {
@@ -63,6 +73,7 @@ impl Fetcher {
             slice_bytes: sink.slice_bytes(),
             slice_records: dmux.settings().largest_call(),
             stats: dmux.stats(),
+            has_independent_shards: K::HAS_INDEPENDENT_SHARDS,
         };
         dmux.one_by_one().connect(steps, Worker { sink, shards, table, diversion })
     }
@@ -74,10 +85,11 @@ struct Steps {
     slice_bytes: usize,
     slice_records: usize,
     stats: Arc<Stats>,
+    has_independent_shards: bool,
 }
 
 impl Steps {
-    fn slices(&self, page: &Arc<Page>) -> Vec<Step> {
+    fn slices(&self, FetchedPage { page, _queued: queued, .. }: FetchedPage<()>) -> Vec<Step> {
         let mut steps = Vec::new();
         let mut start = 0;
         let mut bytes = 0;
@@ -85,10 +97,13 @@ impl Steps {
             bytes += LINE_BYTES + page.records.data(entry).len();
             if bytes >= self.slice_bytes || index + 1 - start >= self.slice_records || index + 1 == page.records.len() {
                 let slice = Slice { page: page.clone(), indexes: start..index + 1, parked: Vec::new() };
-                steps.push(Step { life: page.life.clone(), call: Call::Take(slice) });
+                steps.push(Step::new(page.life.clone(), Call::Take(slice)));
                 start = index + 1;
                 bytes = 0;
             }
+        }
+        if let Some(last) = steps.last_mut().filter(|_| self.has_independent_shards) {
+            last._queued = Some(queued);
         }
         steps
     }
@@ -99,25 +114,33 @@ impl Source for Steps {
 
     async fn emit_batch(&self, _id: BatchId) -> Result<Option<Vec<Step>>> {
         Ok(Some(match self.fetcher.feed.next().await {
-            ShardNews::Opened(life) => vec![Step { life, call: Call::Open }],
-            ShardNews::Page(fetched) => self.slices(&fetched.page),
-            ShardNews::Ended(life) => vec![Step { life, call: Call::End }],
+            ShardNews::Opened(life) => vec![Step::new(life, Call::Open)],
+            ShardNews::Page(fetched) => self.slices(fetched),
+            ShardNews::Ended(life) => vec![Step::new(life, Call::End)],
         }))
     }
 
     /// What the stage calls settled is only *taken* here. The sink settles through its [`OpenShard`].
     fn settled(&self, steps: &[Step]) {
         let table = &self.fetcher.process().shards;
-        for Step { life, call } in steps {
+        for Step { life, call, .. } in steps {
             match call {
-                Call::Open => {}
+                Call::Open => {
+                    table.update(life, |state| state.note_taken_until(state.ledger.checkpoint().next_offset));
+                }
                 Call::Take(slice) => {
                     let next_offset = slice.page.first_offset + slice.indexes.end as u64;
                     table.settle(life, |ledger, watermark| ledger.take_until(next_offset, watermark));
+                    table.update(life, |state| state.note_taken_until(next_offset));
                 }
                 Call::End => drop(table.update(life, |state| state.is_open_in_sink = false)),
             }
         }
+    }
+
+    fn stalled(&self, step: &Step, failure: &Failure) {
+        let setback = Setback { words: format!("sink failing with {failure}"), ends_at: Some(0) };
+        self.fetcher.process().shards.update(&step.life, |state| state.setback = Some(setback));
     }
 
     fn paused(&self, is_paused: bool) {
@@ -126,7 +149,7 @@ impl Source for Steps {
 
     /// Further pages wait in the feed, where they hold their shard's next read back.
     fn max_pending(&self) -> usize {
-        self.stats.size.load(Relaxed) as usize + 1
+        if self.has_independent_shards { usize::MAX } else { self.stats.size.load(Relaxed) as usize + 1 }
     }
 
     async fn next_event(&self) -> Option<Event> {
@@ -175,7 +198,12 @@ impl Custody<Step> for Control {
 /// What the sink keeps for each open shard, by its life.
 struct OpenShards<K: ShardSink> {
     sink: K,
-    open: Mutex<BTreeMap<Moment, Arc<tokio::sync::Mutex<K::Shard>>>>,
+    open: Mutex<BTreeMap<Moment, Arc<Opened<K::Shard>>>>,
+}
+
+struct Opened<S> {
+    state: tokio::sync::Mutex<S>,
+    broken_off: CancellationToken,
 }
 
 #[async_trait]
@@ -186,8 +214,13 @@ impl<K: ShardSink> ShardOutlet for OpenShards<K> {
 
     async fn break_off(&self, life: &Life, why: Closing) -> Result<()> {
         let Some(shard) = self.open.lock().remove(&life.opened) else { return Ok(()) };
-        let closed = self.sink.clone().close(&mut *shard.lock().await, why).await;
+        shard.broken_off.cancel();
+        let closed = self.sink.clone().close(&mut *shard.state.lock().await, why).await;
         closed.map_err(|failure| Error::new(ErrorKind::Sink, failure))
+    }
+
+    fn forget(&self, life: &Life) {
+        self.open.lock().remove(&life.opened);
     }
 }
 
@@ -201,25 +234,34 @@ struct Worker<K: ShardSink> {
 }
 
 impl<K: ShardSink> Sink<Step> for Worker<K> {
-    async fn consume(&mut self, Step { life, call }: &Step) -> Result<(), Failure> {
+    async fn consume(&mut self, Step { life, call, .. }: &Step) -> Result<(), Failure> {
         let shard = self.shards.open.lock().get(&life.opened).cloned();
         match (call, shard) {
             (Call::Open, _) => {
                 let shard = self.sink.open(OpenShard { life: life.clone(), table: self.table.clone() }).await?;
-                self.shards.open.lock().insert(life.opened, Arc::new(shard.into()));
+                let mut open = self.shards.open.lock();
+                if !life.is_withdrawn() {
+                    open.insert(
+                        life.opened,
+                        Arc::new(Opened { state: shard.into(), broken_off: CancellationToken::new() }),
+                    );
+                }
             }
             (Call::Take(slice), Some(shard)) => {
                 let mut slice = slice.clone();
                 if let Some(diversion) = &self.diversion {
                     slice.parked = diversion.park_followers(&slice).await.map_err(Failure::fatal)?;
                 }
-                self.sink.take(&mut *shard.lock().await, &slice).await?;
+                let take = async { self.sink.take(&mut *shard.state.lock().await, &slice).await };
+                shard.broken_off.run_until_cancelled(take).await.ok_or_else(life_is_over)??;
             }
             (Call::End, Some(shard)) => {
-                self.sink.close(&mut *shard.lock().await, Closing::Ended).await?;
+                let close = async { self.sink.close(&mut *shard.state.lock().await, Closing::Ended).await };
+                shard.broken_off.run_until_cancelled(close).await.ok_or_else(life_is_over)??;
                 self.shards.open.lock().remove(&life.opened);
             }
-            // The shard was revoked while this step was on its way.
+            // The life ended while this step was on its way. The stage drops the step of a withdrawn life when it fails.
+            (_, None) if life.is_withdrawn() => return Err(life_is_over()),
             (_, None) => {}
         }
         Ok(())
@@ -228,4 +270,8 @@ impl<K: ShardSink> Sink<Step> for Worker<K> {
     async fn event(&mut self, event: &Event) -> Result<(), Failure> {
         self.sink.event(event).await
     }
+}
+
+fn life_is_over() -> Failure {
+    Failure::retry("a shard that is no longer read here")
 }

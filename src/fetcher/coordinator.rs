@@ -70,7 +70,7 @@ impl<T: Send + 'static> Coordinator<T> {
     pub async fn run(mut self, release: impl Future<Output = Duration>) -> Result<()> {
         let outcome = self.read_and_close(release).await;
         if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Replaced) {
-            self.readers.withdraw();
+            self.readers.revoke();
             timeout(REVOCATION, self.process.control.recall()).await.ok();
             timeout(REVOCATION, self.readers.break_off(Closing::Revoked)).await.ok();
         }
@@ -96,8 +96,18 @@ impl<T: Send + 'static> Coordinator<T> {
                 self.readers.withdraw();
                 self.work_until(timeout(drain_timeout, control.recall())).await?;
             }
-            // The goal is reached, so nothing is in flight.
-            None => self.reached = self.process.settings.goal,
+            None => {
+                self.reached = self.process.settings.goal;
+                // All is taken, but a shard sink may have settled its last records from inside a call that still runs.
+                if self.process.shard_sink.get().is_some() {
+                    self.readers.withdraw();
+                    tokio::select! {
+                        biased;
+                        _ = control.recall() => {}
+                        () = control.reached(Phase::Closing) => {}
+                    }
+                }
+            }
         }
         let closed = self.readers.break_off(Closing::Stopped).await;
         self.go_on_after(closed)?;
@@ -197,6 +207,8 @@ impl<T: Send + 'static> Coordinator<T> {
             Message::Reached(key, Milestone::End) => {
                 self.readers.read(&key, ShardState::checkpoint).into_iter().for_each(|end| self.saver.note_end(end));
             }
+            Message::StartOver(life, words) if self.is_reading => self.readers.start_over(&life, words),
+            Message::StartOver(..) => {}
             // It only wakes the loop, which asks `has_reached_goal`.
             Message::Reached(_, Milestone::Goal) => {}
         }

@@ -128,7 +128,8 @@ fn digest(publisher: &dyn RecordPublisher, asked: Moment, listing: Listing, befo
     if let Some(warning) = listing.warning(stream).filter(|_| before.is_none_or(|before| !before.is_disabled)) {
         tracing::warn!("{warning}");
     }
-    let Listing { shards, time, created, retention, keeps_keys_together, is_retention_stale, is_disabled } = listing;
+    let Listing { shards, time, created, retention, keeps_keys_together, is_retention_stale, is_disabled, .. } =
+        listing;
     if !keeps_keys_together && before.is_none_or(|before| before.keeps_keys_together) {
         tracing::warn!(
             "stream {stream:?} uses AUTO record distribution, which spreads a key over shards, so keys keep no order"

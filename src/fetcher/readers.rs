@@ -2,29 +2,38 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 use tokio::task::{AbortHandle, JoinSet};
+use tokio::time::sleep;
 
 use super::feed::{FeedSender, ShardNews};
 use super::pager::end_shard;
 use super::process::Process;
-use super::shard_state::ShardState;
+use super::shard_state::{Setback, ShardState};
 use super::shard_task::ShardTask;
 use super::stamper::Hooks;
 use super::subtask::SubtaskHandle;
 use super::waits::Seat;
 use crate::model::time::Moment;
-use crate::model::{Closing, Error, Life, Result, ShardKey};
+use crate::model::{Closing, Error, Life, Result, ShardKey, backoff, time};
 use crate::rules::{Listed, Opening};
 
 /// Shards that open together make their first reads this far apart, so that their polls do not come in bursts.
 const STAGGER: Duration = Duration::from_millis(2);
 
+/// A life that has lasted this long was no part of a crash loop, so the wait before the next is short again.
+const SOUND_LIFE: Duration = Duration::from_mins(1);
+
 struct Reader {
     seat: Seat,
     task: Option<AbortHandle>,
+    /// The arrival time to start at without a position.
+    start: Option<i64>,
+    opened_at: Instant,
+    /// How often in a row the shard was started over.
+    restarts: u32,
 }
 
 pub(super) struct Readers<T> {
@@ -52,20 +61,61 @@ impl<T> Readers<T> {
     {
         let stagger = STAGGER.min(self.process.settings.source.poll_interval / openings.len().max(1) as u32);
         for (opening, place) in openings.into_iter().zip(0..) {
-            let life = Arc::new(Life::new(opening.shard.clone(), opening.generation, Moment::now()));
-            let state =
-                ShardState::new(opening.checkpoint.clone(), starts_tasks && self.process.shard_sink.get().is_some());
-            self.process.shards.insert(&life, state, self.subtask.clone());
-
-            let stream = self.process.streams.id_of(life.shard.stream());
-            let seat = Seat { process: self.process.clone(), subtask: self.subtask.clone(), stream, life };
-            let task = starts_tasks.then(|| {
-                self.feed.send(ShardNews::Opened(seat.life.clone())).ok();
-                let task = ShardTask::new(seat.clone(), &opening, self.feed.clone(), self.hooks.clone());
-                self.tasks.spawn(task.run(stagger * place))
-            });
-            self.open.insert(opening.shard.key, Reader { seat, task });
+            let mut reader = self.enter(&opening, starts_tasks);
+            if starts_tasks {
+                self.feed.send(ShardNews::Opened(reader.seat.life.clone())).ok();
+                let task = ShardTask::new(reader.seat.clone(), &opening, self.feed.clone(), self.hooks.clone());
+                reader.task = Some(self.tasks.spawn(task.run(stagger * place)));
+            }
+            self.open.insert(opening.shard.key, reader);
         }
+    }
+
+    /// Begins a life.
+    fn enter(&self, opening: &Opening, will_be_read: bool) -> Reader {
+        let life = Arc::new(Life::new(opening.shard.clone(), opening.generation, Moment::now()));
+        let state =
+            ShardState::new(opening.checkpoint.clone(), will_be_read && self.process.shard_sink.get().is_some());
+        self.process.shards.insert(&life, state, self.subtask.clone());
+        let stream = self.process.streams.id_of(life.shard.stream());
+        let seat = Seat { process: self.process.clone(), subtask: self.subtask.clone(), stream, life };
+        Reader { seat, task: None, start: opening.start, opened_at: time::now(), restarts: 0 }
+    }
+
+    /// Ends `life`, and after a wait reads the shard again from its position.
+    pub fn start_over(&mut self, life: &Life, words: String)
+    where
+        T: Send + 'static,
+    {
+        let key = &life.shard.key;
+        let Some(old) = self.open.get(key).filter(|reader| reader.seat.life.opened == life.opened) else { return };
+        let Some(state) = self.process.shards.remove(life) else { return };
+        old.task.iter().for_each(AbortHandle::abort);
+        self.process.shard_sink.get().iter().for_each(|outlet| outlet.forget(life));
+
+        let opening = Opening {
+            shard: life.shard.clone(),
+            generation: life.generation,
+            checkpoint: state.checkpoint(),
+            start: old.start,
+        };
+        let restarts = if time::now() - old.opened_at < SOUND_LIFE { old.restarts + 1 } else { 1 };
+        let mut reader = Reader { restarts, ..self.enter(&opening, true) };
+        // If the shard was fetched to its end, the trouble is over only with that end.
+        let ends_at = Some(state.ledger.next_offset() + u64::from(state.ledger.is_fetched_to_end));
+        reader.seat.update(|fresh| {
+            fresh.totals = state.totals;
+            fresh.setback = Some(Setback { words, ends_at });
+        });
+        let task = ShardTask::new(reader.seat.clone(), &opening, self.feed.clone(), self.hooks.clone());
+        let opened = ShardNews::Opened(reader.seat.life.clone());
+        let feed = self.feed.clone();
+        reader.task = Some(self.tasks.spawn(async move {
+            sleep(backoff::usual(restarts)).await;
+            feed.send(opened).ok();
+            task.run(Duration::ZERO).await
+        }));
+        self.open.insert(key.clone(), reader);
     }
 
     /// Waits until a task fails. It is safe to cancel.
@@ -124,6 +174,12 @@ impl<T> Readers<T> {
         self.open.values().for_each(|reader| reader.seat.life.withdraw());
     }
 
+    /// As `withdraw`, where another process has the shards.
+    pub fn revoke(&self) {
+        self.withdraw();
+        self.open.values().for_each(|reader| _ = reader.seat.update(|state| state.is_revoked = true));
+    }
+
     /// Tells a shard sink that the lives of these shards are over.
     pub async fn break_off(&mut self, why: Closing) -> Result<()> {
         self.tasks.shutdown().await;
@@ -134,6 +190,6 @@ impl<T> Readers<T> {
 
 impl<T> Drop for Readers<T> {
     fn drop(&mut self) {
-        self.open.values().for_each(|reader| self.process.shards.remove(&reader.seat.life));
+        self.open.values().for_each(|reader| drop(self.process.shards.remove(&reader.seat.life)));
     }
 }

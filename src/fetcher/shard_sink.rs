@@ -2,12 +2,13 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 
 use super::shard_table::ShardTable;
 use crate::dmux::Failure;
-use crate::model::{Closing, Event, Life, Page, RawRecord, Result, Shard};
+use crate::model::{Closing, Event, Life, Page, Position, RawRecord, Result, Shard};
 use crate::rules::Mark;
 
 /// Each worker has its own clone. The calls for one shard come one at a time: `open`, any `take`s, then `close`.
@@ -16,6 +17,9 @@ use crate::rules::Mark;
 pub(crate) trait ShardSink: Clone + Send + Sync + 'static {
     /// What the sink keeps for each open shard.
     type Shard: Send + 'static;
+
+    /// Whether one shard can be stuck while the others go on. Then each reads only a little ahead of its own sink.
+    const HAS_INDEPENDENT_SHARDS: bool = false;
 
     /// About how much one `take` is given, counted as lines. A stop waits for the calls in flight.
     fn slice_bytes(&self) -> usize;
@@ -53,6 +57,27 @@ impl OpenShard {
     pub fn settle_through(&self, mark: &Mark) {
         self.table.settle(&self.life, |ledger, watermark| ledger.settle_through(mark, watermark));
     }
+
+    /// False once nothing that is settled can be stored any more.
+    pub fn is_owned(&self) -> bool {
+        self.table.read(&self.life, |state| !state.is_revoked) == Some(true)
+    }
+
+    /// The last record up to which all are settled.
+    pub fn position(&self) -> Option<Position> {
+        self.table.read(&self.life, |state| state.ledger.checkpoint().position()).flatten()
+    }
+
+    /// How far the last read was behind the shard's newest record.
+    pub fn read_lag(&self) -> Duration {
+        self.table.read(&self.life, |state| state.read_lag).flatten().unwrap_or_default()
+    }
+
+    /// Ends this life, since the sink has lost what it took. The next opens at the position, after a wait that grows.
+    pub fn start_over(&self, cause: &str) {
+        tracing::warn!("{}: {cause}; it starts again from its position", self.life.shard.key);
+        self.table.start_over(&self.life, format!("sink failing: {cause}"));
+    }
 }
 
 /// Neighbouring records of one page.
@@ -67,6 +92,10 @@ pub(crate) struct Slice {
 impl Slice {
     pub fn shard(&self) -> &Shard {
         &self.page.life.shard
+    }
+
+    pub fn page(&self) -> &Arc<Page> {
+        &self.page
     }
 
     /// The records to deliver. There may be none.
@@ -92,6 +121,9 @@ impl Slice {
 pub(super) trait ShardOutlet: Send + Sync {
     async fn make_durable(&self) -> Result<()>;
 
-    /// Closes a shard whose life breaks off. None of its records may be on their way through the stage.
+    /// Closes a shard whose life breaks off. A call for it that still runs is cancelled.
     async fn break_off(&self, life: &Life, why: Closing) -> Result<()>;
+
+    /// Drops what the sink keeps for a life that the sink itself has ended.
+    fn forget(&self, life: &Life);
 }

@@ -23,6 +23,14 @@ struct Stall {
     words: String,
 }
 
+/// Trouble of a shard sink with this shard.
+#[derive(Debug)]
+pub(super) struct Setback {
+    pub words: String,
+    /// It is over once the sink has taken all before this offset. None if the sink itself will say so.
+    pub ends_at: Option<u64>,
+}
+
 /// What a shard's coordinator must hear of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Milestone {
@@ -44,6 +52,8 @@ pub(super) struct ShardState {
     /// A shard sink has yet to close the shard. Until it has, the shard has not ended.
     pub is_open_in_sink: bool,
     pub totals: Totals,
+    pub is_revoked: bool,
+    pub setback: Option<Setback>,
     stall: Option<Stall>,
 }
 
@@ -76,6 +86,8 @@ impl ShardState {
             is_fetched_to_goal: false,
             is_open_in_sink: has_shard_sink,
             totals: Totals::default(),
+            is_revoked: false,
+            setback: None,
             stall: None,
         }
     }
@@ -103,6 +115,14 @@ impl ShardState {
         }
     }
 
+    pub fn note_taken_until(&mut self, next_offset: u64) {
+        self.setback.take_if(|setback| setback.ends_at.is_some_and(|ends_at| ends_at <= next_offset));
+    }
+
+    fn sink_trouble(&self) -> Option<&String> {
+        self.current_stall().map(|stall| &stall.words).or(self.setback.as_ref().map(|setback| &setback.words))
+    }
+
     fn current_stall(&self) -> Option<&Stall> {
         self.stall.as_ref().filter(|stall| self.ledger.is_pending(stall.offset))
     }
@@ -122,10 +142,10 @@ impl ShardState {
     pub fn report(&self, overriding: Option<&Activity>, retention: Option<Duration>, now: i64) -> ShardReport {
         // Delivery may be further behind than reading.
         let lag = self.read_lag.max(self.ledger.oldest_pending().map(|arrival| time::between(arrival, now)));
-        let activity = match (overriding, self.current_stall(), &self.obstacle) {
+        let activity = match (overriding, self.sink_trouble(), &self.obstacle) {
             _ if self.is_ended() => Activity::ended(),
             (Some(overriding), ..) => overriding.clone(),
-            (_, Some(stall), _) => Activity::new(Reason::SinkFailing, &stall.words),
+            (_, Some(words), _) => Activity::new(Reason::SinkFailing, words),
             (.., Some(obstacle)) => obstacle.clone(),
             _ if self.read_lag == Some(Duration::ZERO) && lag < Some(CAUGHT_UP) => {
                 Activity::new(Reason::CaughtUp, "caught up")

@@ -32,8 +32,8 @@ impl ShardTable {
         self.rows.insert(life.opened, Row { state, owner });
     }
 
-    pub(super) fn remove(&self, life: &Life) {
-        self.rows.remove(&life.opened);
+    pub(super) fn remove(&self, life: &Life) -> Option<ShardState> {
+        self.rows.remove(&life.opened).map(|(_, row)| row.state)
     }
 
     pub(super) fn read<R>(&self, life: &Life, look: impl FnOnce(&ShardState) -> R) -> Option<R> {
@@ -53,6 +53,14 @@ impl ShardTable {
             row.owner.send(Message::Reached(life.shard.key.clone(), reached));
         }
         Some(result)
+    }
+
+    pub(super) fn start_over(&self, life: &Arc<Life>, words: String) {
+        life.withdraw();
+        self.update_row(life, |row| {
+            row.state.is_fetched_to_goal = false;
+            row.owner.send(Message::StartOver(life.clone(), words));
+        });
     }
 
     /// Runs one of the ledger's ways to settle, which takes the subtask's watermark and counts the late records.

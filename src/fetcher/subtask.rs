@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
 use super::shard_state::{Milestone, ShardReport};
-use crate::model::{Error, ErrorKind, Result, ShardKey, Snapshot, Subtask, Watched, time};
+use crate::model::{Error, ErrorKind, Life, Result, ShardKey, Snapshot, Subtask, Watched, time};
 use crate::rules::Alignment;
 
 pub(super) type SnapshotReply = oneshot::Sender<Result<Arc<Snapshot>>>;
@@ -18,6 +18,8 @@ pub(super) enum Message {
     Snapshot(SnapshotReply),
     Report(oneshot::Sender<Vec<ShardReport>>),
     Reached(ShardKey, Milestone),
+    /// The sink has lost what it had taken and not settled, for this reason.
+    StartOver(Arc<Life>, String),
 }
 
 #[derive(Debug)]

@@ -25,7 +25,8 @@ pub(crate) struct Mark {
     position: Position,
     whole: bool,
     watermark: Option<i64>,
-    through: i64,
+    /// None where only the position is known for sure, and `next_offset` may be too high.
+    through: Option<i64>,
 }
 
 impl Mark {
@@ -36,14 +37,31 @@ impl Mark {
             position: record.position(),
             whole: entry.is_last_part,
             watermark: entry.watermark,
-            through: entry.arrival,
+            through: Some(entry.arrival),
         }
+    }
+
+    pub fn position(&self) -> &Position {
+        &self.position
+    }
+
+    pub fn next_offset(&self) -> u64 {
+        self.next_offset
+    }
+
+    /// For a record that was taken long ago, and is known only by its position. Its offset is below `offset_bound`.
+    pub fn estimated(position: Position, offset_bound: u64) -> Self {
+        Self { next_offset: offset_bound, position, whole: false, watermark: None, through: None }
+    }
+
+    fn is_estimated(&self) -> bool {
+        self.through.is_none()
     }
 
     fn apply(&self, checkpoint: &mut Checkpoint) {
         checkpoint.move_to(self.position.clone(), self.whole);
         checkpoint.next_offset = self.next_offset;
-        checkpoint.through = Some(self.through);
+        checkpoint.through = self.through.or(checkpoint.through);
         checkpoint.first = None;
         checkpoint.watermark = checkpoint.watermark.max(self.watermark);
     }
@@ -98,6 +116,8 @@ struct Taken {
     owed_until: u64,
     /// None of these records arrived earlier.
     oldest_arrival: i64,
+    /// The offset of the position may be too high, so no settled range may be stored with it.
+    is_offset_estimated: bool,
     /// As [`OpenPage::end`].
     end: Mark,
 }
@@ -159,7 +179,7 @@ impl<M: Memory> Ledger<M> {
     pub fn note_quiet(&mut self, through: i64) {
         let last_page = self.pages.back_mut().map(|last| &mut last.end);
         match last_page.or(self.taken.as_mut().map(|taken| &mut taken.end)) {
-            Some(end) => end.through = end.through.max(through),
+            Some(end) => end.through = end.through.max(Some(through)),
             None => self.base.through = self.base.through.max(Some(through)),
         }
     }
@@ -189,22 +209,31 @@ impl<M: Memory> Ledger<M> {
             }
             late += open.settle(0..owed, watermark);
             let oldest_arrival = self.taken.as_ref().map_or(arrival, |earlier| earlier.oldest_arrival);
-            self.taken =
-                Some(Taken { owed_until: open.page.first_offset + owed as u64, oldest_arrival, end: open.end });
+            let is_offset_estimated = self.taken.as_ref().is_some_and(|earlier| earlier.is_offset_estimated);
+            self.taken = Some(Taken {
+                owed_until: open.page.first_offset + owed as u64,
+                oldest_arrival,
+                is_offset_estimated,
+                end: open.end,
+            });
         }
         late
     }
 
     /// A shard sink has settled all up to `mark`. Counts late records as `settle` does.
     pub fn settle_through(&mut self, mark: &Mark, watermark: Option<i64>) -> u64 {
-        if let Some(taken) = self.taken.take_if(|taken| taken.owed_until <= mark.next_offset) {
+        if let Some(taken) = self.taken.take_if(|taken| taken.owed_until <= mark.next_offset && !mark.is_estimated()) {
             taken.end.apply(&mut self.base);
         }
         if let Some(taken) = &mut self.taken {
-            if mark.next_offset > self.base.next_offset {
+            if Some(&mark.position) > self.base.position().as_ref() {
                 mark.apply(&mut self.base);
-                taken.oldest_arrival = mark.through;
+                taken.oldest_arrival = mark.through.unwrap_or(taken.oldest_arrival);
+                taken.is_offset_estimated = mark.is_estimated();
             }
+            return 0;
+        }
+        if mark.is_estimated() {
             return 0;
         }
         let mut late = 0;
@@ -318,6 +347,10 @@ impl<M: Memory> Ledger<M> {
         }
         let oldest_unsettled = self.taken.as_ref().map(|taken| taken.oldest_arrival).or(self.oldest_pending());
         checkpoint.through = oldest_unsettled.or(checkpoint.through);
+        if self.taken.as_ref().is_some_and(|taken| taken.is_offset_estimated) {
+            return checkpoint;
+        }
+
         let position = checkpoint.next_offset;
         let mut note = |settled: Range<u64>| checkpoint.settled.push(settled.start.max(position)..settled.end);
         if let Some(taken) = &self.taken {

@@ -108,6 +108,7 @@ pub struct Listing {
     pub(crate) is_retention_stale: bool,
     /// A table's stream that takes no more changes.
     pub(crate) is_disabled: bool,
+    pub(crate) arn: Option<String>,
 }
 
 impl Listing {
@@ -121,6 +122,7 @@ impl Listing {
             keeps_keys_together: true,
             is_retention_stale: false,
             is_disabled: false,
+            arn: None,
         }
     }
 
