@@ -22,6 +22,7 @@ use crate::model::{Error, ErrorKind};
 
 /// Runs the command line, and gives the exit code.
 pub fn main() -> ExitCode {
+    crate::sinks::keep_if_asked();
     let cli = cli::Cli::parse();
     // The demo tells its own story.
     let is_tour = matches!(cli.command, cli::Command::Demo { serve: false, .. });
