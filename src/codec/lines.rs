@@ -66,7 +66,7 @@ pub(crate) fn write_record(out: &mut Vec<u8>, record: RawRecord<'_>) {
 }
 
 #[inline]
-fn put_text(out: &mut Vec<u8>, text: &str) {
+pub(crate) fn put_text(out: &mut Vec<u8>, text: &str) {
     if text.len() <= ESCAPED_AT_ONCE {
         json_escape_simd::escape_into(text, out);
     } else {
@@ -98,7 +98,7 @@ pub(crate) fn escape_bytes(data: &[u8]) -> usize {
     data.chunks(32).map(|chunk| usize::from(chunk.iter().map(added).sum::<u8>())).sum()
 }
 
-fn put_number(out: &mut Vec<u8>, number: impl itoa::Integer) {
+pub(crate) fn put_number(out: &mut Vec<u8>, number: impl itoa::Integer) {
     out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
 }
 

@@ -1,0 +1,155 @@
+//! Which checkpoints a processor may ask for, and what each settles.
+//!
+//! A processor may name any record since its last checkpoint, hours after it was given. Only the ends of batches are
+//! remembered, so that one that never checkpoints takes no more memory. For another record the position is exact, and
+//! its offset, which a processor never sees, is an estimate.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Weak};
+
+use super::messages::{CheckpointRequest, Refusal};
+use crate::model::{Page, Position};
+use crate::rules::Mark;
+
+const MOST_ENDS: usize = 256;
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Wish {
+    AllGiven,
+    ShardEnd,
+    At(Position),
+}
+
+impl Wish {
+    pub fn parse(request: &CheckpointRequest) -> Result<Self, Refusal> {
+        let digits = match &request.sequence_number {
+            serde_json::Value::Null => return Ok(Self::AllGiven),
+            given => given.as_str().ok_or(Refusal::IllegalArgument)?,
+        };
+        if digits == "SHARD_END" {
+            return Ok(Self::ShardEnd);
+        }
+        let part = &request.sub_sequence_number;
+        let subsequence = if part.is_null() { Some(0) } else { part.as_u64().and_then(|part| part.try_into().ok()) };
+        let position =
+            digits.parse().ok().zip(subsequence).map(|(sequence, subsequence)| Position { sequence, subsequence });
+        position.map(Self::At).ok_or(Refusal::IllegalArgument)
+    }
+}
+
+/// Invariant: no mark that it gives settles a record after the one that was asked for.
+#[derive(Debug)]
+pub(super) struct Checkpoints {
+    last: Option<Position>,
+    /// The last records of batches after `last`, oldest first. The newest is never thinned out.
+    ends: VecDeque<Mark>,
+    /// The page of the newest batch, for as long as it is in memory anyway.
+    page: Weak<Page>,
+}
+
+impl Checkpoints {
+    pub fn new(stored: Option<Position>) -> Self {
+        Self { last: stored, ends: VecDeque::new(), page: Weak::new() }
+    }
+
+    pub fn note_batch(&mut self, page: &Arc<Page>, end: Mark) {
+        if self.ends.len() >= MOST_ENDS {
+            self.ends = self.ends.drain(..).skip(1).step_by(2).collect();
+        }
+        self.ends.push_back(end);
+        self.page = Arc::downgrade(page);
+    }
+
+    /// Whether all that was given is checkpointed.
+    pub fn is_complete(&self) -> bool {
+        self.ends.is_empty()
+    }
+
+    /// Takes a checkpoint at `asked`, or at the last record given. Gives none for a repeat.
+    pub fn accept(&mut self, asked: Option<Position>) -> Result<Option<Mark>, Refusal> {
+        let asked = asked.or_else(|| self.ends.back().map(|end| end.position().clone()));
+        let Some(asked) = asked.filter(|asked| Some(asked) != self.last.as_ref()) else { return Ok(None) };
+        let passed = self.ends.partition_point(|end| *end.position() < asked);
+        let following =
+            self.ends.get(passed).filter(|_| Some(&asked) > self.last.as_ref()).ok_or(Refusal::IllegalArgument)?;
+        let is_end = *following.position() == asked;
+        let mark = if is_end { following.clone() } else { self.mark_before(following, &asked) };
+        self.ends.drain(..passed + usize::from(is_end));
+        self.last = Some(asked);
+        Ok(Some(mark))
+    }
+
+    fn mark_before(&self, following: &Mark, asked: &Position) -> Mark {
+        let in_page = self.page.upgrade().and_then(|page| {
+            let records = &page.records;
+            let count = records
+                .entries
+                .partition_point(|entry| asked.compare(records.sequence(entry), entry.subsequence).is_ge());
+            Some(Mark::after(page.record(count.checked_sub(1)?)))
+        });
+        in_page.unwrap_or_else(|| Mark::estimated(asked.clone(), following.next_offset() - 1))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::time::Moment;
+    use crate::model::{Checkpoint, Life, RecordBuffer, Shard};
+    use crate::rules::{Ledger, Memory};
+    use crate::testing::for_seeds;
+
+    struct Free;
+
+    impl Memory for Free {
+        fn bytes(&self) -> usize {
+            0
+        }
+
+        fn shrink(&mut self, _bytes: usize) {}
+
+        fn split_off(&mut self, _bytes: usize) -> Self {
+            Self
+        }
+    }
+
+    /// The record at each offset has the sequence number of ten times that, plus ten.
+    fn position(offset: u64) -> Position {
+        Position { sequence: (offset * 10 + 10).to_string().parse().unwrap(), subsequence: 0 }
+    }
+
+    #[test]
+    fn the_position_is_always_the_last_checkpoint_however_old_its_record() {
+        for_seeds(60, |random| {
+            let life = Arc::new(Life::new(Shard::new("s", "0"), 0, Moment::now()));
+            let mut ledger = Ledger::new(Checkpoint::unread(&life.shard.key));
+            let mut checkpoints = Checkpoints::new(None);
+            let mut unsettled = 0;
+            let rarity = random.usize(1..600);
+            for _ in 0..1200 {
+                let first_offset = ledger.next_offset();
+                let given = first_offset + random.u64(1..4);
+                let mut records = RecordBuffer::default();
+                (first_offset..given)
+                    .for_each(|offset| _ = records.push(position(offset).sequence.as_str(), None, b"", 0));
+                let page = Arc::new(Page { life: life.clone(), first_offset, records });
+                ledger.fetched(page.clone(), Free);
+                checkpoints.note_batch(&page, Mark::after(page.record(page.records.len() - 1)));
+                if random.usize(..rarity) == 0 {
+                    let offset = random.u64(unsettled..given);
+                    assert_eq!(checkpoints.accept(Some(position(given))).unwrap_err(), Refusal::IllegalArgument);
+                    ledger.settle_through(&checkpoints.accept(Some(position(offset))).unwrap().unwrap(), None);
+                    assert!(checkpoints.accept(Some(position(offset))).unwrap().is_none());
+                    assert!(offset == 0 || checkpoints.accept(Some(position(offset - 1))).is_err());
+                    unsettled = offset + 1;
+                }
+                ledger.take_until(given, None);
+                let stored = ledger.checkpoint();
+                assert_eq!(stored.position(), unsettled.checked_sub(1).map(position));
+                assert!(
+                    stored.settled.is_empty() && stored.next_offset >= unsettled && checkpoints.ends.len() <= MOST_ENDS
+                );
+            }
+        });
+    }
+}

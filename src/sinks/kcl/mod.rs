@@ -1,0 +1,8 @@
+//! KCL record processors, over the MultiLangDaemon protocol: one child for each shard.
+
+mod checkpoints;
+mod messages;
+mod processor;
+mod sink;
+
+pub(crate) use sink::{KclSettings, KclSink};

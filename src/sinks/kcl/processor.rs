@@ -1,0 +1,208 @@
+//! The task that talks with one shard's child. It listens between requests too, so it sees a child die at any time.
+
+use std::io;
+use std::process::Stdio;
+use std::time::Duration;
+
+use serde_json::json;
+use tokio::process::{ChildStdin, ChildStdout};
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::timeout;
+
+use super::checkpoints::{Checkpoints, Wish};
+use super::messages::{self, Action, CheckpointRequest, FromChild, Refusal};
+use crate::fetcher::{OpenShard, Slice};
+use crate::model::{Closing, duration};
+use crate::rules::Mark;
+use crate::sinks::children::{Child, Lines, Program, log_line};
+
+/// How long a child may take to exit once its stdin is closed.
+const EXIT_PATIENCE: Duration = Duration::from_secs(5);
+/// A child's exit, and the end of its stdout, come at nearly the same time and in either order.
+const ENDS_APART: Duration = Duration::from_millis(200);
+const WAITING_MESSAGES: usize = 16;
+
+pub(super) enum Task {
+    Process(Slice),
+    Close(Closing),
+}
+
+/// `done` is dropped if the task fails.
+pub(super) struct Order {
+    pub task: Task,
+    pub done: oneshot::Sender<()>,
+}
+
+/// What the child did wrong, in words that follow "the processor".
+type Fault = String;
+
+pub(super) struct Processor {
+    shard: OpenShard,
+    child: Child,
+    stdin: ChildStdin,
+    messages: mpsc::Receiver<FromChild>,
+    checkpoints: Checkpoints,
+    timeout: Option<Duration>,
+    /// It has checkpointed all of the shard in `shardEnded`.
+    has_finished_shard: bool,
+    /// Dropped only after a fault has ended the shard's life, so that nothing is tried again on a dead child.
+    done: Option<oneshot::Sender<()>>,
+}
+
+impl Processor {
+    pub fn start(program: &Program, shard: OpenShard, timeout: Option<Duration>) -> io::Result<Self> {
+        let mut child = Child::start(program.command().stdin(Stdio::piped()), shard.life.shard.key.to_string())?;
+        let (stdin, stdout) = child.process.stdin.take().zip(child.process.stdout.take()).expect("both are pipes");
+        let (sender, messages) = mpsc::channel(WAITING_MESSAGES);
+        tokio::spawn(sort_output(stdout, sender, child.label.clone()));
+        let checkpoints = Checkpoints::new(shard.position());
+        Ok(Self { shard, child, stdin, messages, checkpoints, timeout, has_finished_shard: false, done: None })
+    }
+
+    /// `start` is what `initialize` says for a shard without a position.
+    pub async fn run(mut self, start: &'static str, mut orders: mpsc::Receiver<Order>) {
+        match self.serve(start, &mut orders).await {
+            Ok(()) => {
+                drop(self.stdin);
+                self.child.end(EXIT_PATIENCE).await;
+                self.done.map(|done| done.send(()));
+            }
+            Err(fault) => {
+                self.child.end(Duration::ZERO).await;
+                self.shard.start_over(&format!("the processor {fault}"));
+            }
+        }
+    }
+
+    async fn serve(&mut self, start: &str, orders: &mut mpsc::Receiver<Order>) -> Result<(), Fault> {
+        let initialize = messages::initialize(self.shard.life.shard.id(), self.shard.position().as_ref(), start);
+        self.request(Action::Initialize, Body::Message(initialize)).await?;
+        loop {
+            let order = tokio::select! {
+                biased;
+                message = self.next_message() => {
+                    if let FromChild::Checkpoint(request) = message? {
+                        self.answer(&request, None).await?;
+                    }
+                    continue;
+                }
+                order = orders.recv() => order,
+            };
+            let Some(Order { task, done }) = order else { return Ok(()) };
+            self.done = Some(done);
+            match task {
+                Task::Process(slice) => self.process(slice).await?,
+                Task::Close(why) => return self.close(why).await,
+            }
+            self.done.take().map(|done| done.send(()));
+        }
+    }
+
+    async fn process(&mut self, slice: Slice) -> Result<(), Fault> {
+        let Some(last) = slice.records().last() else { return Ok(()) };
+        self.checkpoints.note_batch(slice.page(), Mark::after(last));
+        self.request(Action::ProcessRecords, Body::Records(&slice)).await
+    }
+
+    async fn close(&mut self, why: Closing) -> Result<(), Fault> {
+        if why == Closing::Ended {
+            let answered = self.request(Action::ShardEnded, Body::Bare).await;
+            let unfinished = "did not checkpoint in shardEnded, so the shard's children wait";
+            return if self.has_finished_shard { Ok(()) } else { answered.and(Err(unfinished.into())) };
+        }
+        let actions = [Action::ShutdownRequested, Action::LeaseLost];
+        for action in &actions[usize::from(why == Closing::Revoked)..] {
+            if let Err(fault) = self.request(*action, Body::Bare).await {
+                tracing::warn!("{}: the processor {fault} in {}", self.child.label, action.name());
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    async fn request(&mut self, action: Action, body: Body<'_>) -> Result<(), Fault> {
+        let Some(limit) = self.timeout else { return self.converse(action, body).await };
+        let late = |_| format!("did not finish {} within sink.timeout ({})", action.name(), duration::format(limit));
+        timeout(limit, self.converse(action, body)).await.map_err(late)?
+    }
+
+    async fn converse(&mut self, action: Action, body: Body<'_>) -> Result<(), Fault> {
+        let write = async {
+            match body {
+                Body::Bare => messages::write_message(&mut self.stdin, &json!({"action": action.name()})).await,
+                Body::Message(message) => messages::write_message(&mut self.stdin, &message).await,
+                Body::Records(slice) => messages::write_records(&mut self.stdin, slice, self.shard.read_lag()).await,
+            }
+        };
+        tokio::select! {
+            biased;
+            written = write => if written.is_err() { return Err(self.how_it_ended("closed its stdin").await) },
+            exit = self.child.exit() => return Err(exit),
+        }
+        loop {
+            match self.next_message().await? {
+                FromChild::Checkpoint(request) => self.answer(&request, Some(action)).await?,
+                FromChild::Status { response_for } if response_for == action.name() => return Ok(()),
+                FromChild::Status { response_for } => {
+                    return Err(format!("answered {} with a status for {response_for:.40?}", action.name()));
+                }
+            }
+        }
+    }
+
+    /// It is safe to cancel.
+    async fn next_message(&mut self) -> Result<FromChild, Fault> {
+        let message = tokio::select! {
+            biased;
+            message = self.messages.recv() => message,
+            _ = self.child.exit() => timeout(ENDS_APART, self.messages.recv()).await.ok().flatten(),
+        };
+        match message {
+            Some(message) => Ok(message),
+            None => Err(self.how_it_ended("closed its stdout").await),
+        }
+    }
+
+    async fn how_it_ended(&mut self, otherwise: &str) -> Fault {
+        timeout(ENDS_APART, self.child.exit()).await.unwrap_or_else(|_| otherwise.into())
+    }
+
+    /// `during` is the request that is open, if one is.
+    async fn answer(&mut self, request: &CheckpointRequest, during: Option<Action>) -> Result<(), Fault> {
+        let refusal = self.checkpoint(request, during).err();
+        let written = messages::write_message(&mut self.stdin, &messages::checkpoint_reply(request, refusal)).await;
+        written.map_err(|_| "closed its stdin".into())
+    }
+
+    fn checkpoint(&mut self, request: &CheckpointRequest, during: Option<Action>) -> Result<(), Refusal> {
+        let is_ending = during == Some(Action::ShardEnded);
+        let asked = match Wish::parse(request)? {
+            _ if matches!(during, Some(Action::Initialize | Action::LeaseLost)) => return Err(Refusal::InvalidState),
+            _ if !self.shard.is_owned() => return Err(Refusal::Shutdown),
+            Wish::ShardEnd if !is_ending => return Err(Refusal::IllegalArgument),
+            Wish::ShardEnd | Wish::AllGiven => None,
+            Wish::At(position) => Some(position),
+        };
+        self.checkpoints.accept(asked)?.iter().for_each(|mark| self.shard.settle_through(mark));
+        self.has_finished_shard |= is_ending && self.checkpoints.is_complete();
+        Ok(())
+    }
+}
+
+enum Body<'a> {
+    /// The action alone.
+    Bare,
+    Message(serde_json::Value),
+    Records(&'a Slice),
+}
+
+/// Passes the protocol's messages on, and logs all else.
+async fn sort_output(stdout: ChildStdout, messages: mpsc::Sender<FromChild>, label: String) {
+    let mut lines = Lines::new(stdout);
+    while let Some(line) = lines.next().await {
+        match serde_json::from_slice(&line) {
+            Ok(message) => drop(messages.send(message).await),
+            Err(_) => log_line(&label, &line),
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! The KCL sink. A batch is *taken* when the child answers it, and *settled* only by the child's checkpoints.
+
+use std::time::Duration;
+
+use serde::Deserialize;
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::timeout;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::processor::{Order, Processor, Task};
+use crate::dmux::Failure;
+use crate::fetcher::{OpenShard, ShardSink, Slice};
+use crate::model::{Closing, Error, Result, StartFrom, duration};
+use crate::sinks::children::Program;
+
+/// As much as one call of GetRecords gives.
+const BATCH_BYTES: usize = 10 << 20;
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct KclSettings {
+    command: Option<Program>,
+    #[serde(deserialize_with = "duration::deserialize_or_off")]
+    timeout: Option<Duration>,
+}
+
+impl KclSettings {
+    pub fn checked(self) -> Result<Self> {
+        self.timeout.map(|timeout| duration::require_period("sink.timeout", timeout)).transpose()?;
+        self.program()?;
+        Ok(self)
+    }
+
+    fn program(&self) -> Result<&Program> {
+        self.command.as_ref().ok_or_else(|| Error::setting("sink.command", "is needed for a KCL processor"))
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct KclSink {
+    pub program: Program,
+    timeout: Option<Duration>,
+    from: StartFrom,
+    /// How long a processor may take over `shutdownRequested` and `leaseLost`.
+    grace: Duration,
+}
+
+/// Dropping it kills the child.
+pub(crate) struct Running {
+    orders: mpsc::Sender<Order>,
+    /// An order was given, and has not been carried out.
+    is_busy: bool,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl Running {
+    async fn order(&mut self, task: Task) -> Result<(), Failure> {
+        let (done, is_done) = oneshot::channel();
+        self.is_busy = true;
+        self.orders.send(Order { task, done }).await.ok();
+        is_done.await.map_err(|_| Failure::retry("a processor that has ended"))?;
+        self.is_busy = false;
+        Ok(())
+    }
+}
+
+impl KclSink {
+    pub fn new(settings: &KclSettings, from: StartFrom, grace: Duration) -> Result<Self> {
+        let program = settings.program()?.clone();
+        program.try_start()?;
+        Ok(Self { program, timeout: settings.timeout, from, grace })
+    }
+}
+
+impl ShardSink for KclSink {
+    type Shard = Running;
+
+    const HAS_INDEPENDENT_SHARDS: bool = true;
+
+    fn slice_bytes(&self) -> usize {
+        BATCH_BYTES
+    }
+
+    async fn open(&mut self, shard: OpenShard) -> Result<Running, Failure> {
+        let start = match self.from {
+            StartFrom::TrimHorizon => "TRIM_HORIZON",
+            _ if shard.life.shard.parents().next().is_some() => "TRIM_HORIZON",
+            StartFrom::Latest => "LATEST",
+            StartFrom::At(_) | StartFrom::Ago(_) => "AT_TIMESTAMP",
+        };
+        let processor = Processor::start(&self.program, shard, self.timeout);
+        let processor =
+            processor.map_err(|cause| Failure::outage(format_args!("a processor that cannot start ({cause})")))?;
+        let (orders, received) = mpsc::channel(1);
+        Ok(Running {
+            orders,
+            is_busy: false,
+            _task: AbortOnDropHandle::new(tokio::spawn(processor.run(start, received))),
+        })
+    }
+
+    async fn take(&mut self, processor: &mut Running, slice: &Slice) -> Result<(), Failure> {
+        processor.order(Task::Process(slice.clone())).await
+    }
+
+    async fn close(&mut self, processor: &mut Running, why: Closing) -> Result<(), Failure> {
+        if why == Closing::Ended {
+            return processor.order(Task::Close(why)).await;
+        }
+        // One that is still in a batch has had its time. Its last checkpoint stands either way.
+        if !processor.is_busy && timeout(self.grace, processor.order(Task::Close(why))).await.is_err() {
+            tracing::warn!("a processor did not shut down within drain_timeout, and is killed");
+        }
+        Ok(())
+    }
+}
