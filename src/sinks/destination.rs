@@ -2,15 +2,13 @@
 
 use std::sync::Arc;
 
-use aws_config::SdkConfig;
-
-use super::SinkSettings;
 use super::http::HttpSink;
 use super::lines::{LineSink, Output};
 use super::null::NullSink;
-use crate::dmux::{Dmux, DmuxHandle, DmuxSettings};
+use super::{KclSink, LambdaSink};
+use crate::dmux::{Dmux, DmuxHandle, Sink};
 use crate::fetcher::Fetcher;
-use crate::model::Result;
+use crate::model::{Record, Result};
 use crate::rules::Pricing;
 use crate::sideline::StoreSideline;
 
@@ -18,31 +16,26 @@ pub(crate) enum Destination {
     Null,
     Lines(Arc<Output>),
     Http(HttpSink),
+    Kcl(KclSink),
+    Lambda(Box<LambdaSink>),
 }
 
 impl Destination {
-    /// `aws` must be given where the settings [need it](SinkSettings::needs_aws).
-    pub async fn open(settings: &SinkSettings, dmux: &DmuxSettings, aws: Option<&SdkConfig>) -> Result<Self> {
-        Ok(match settings {
-            SinkSettings::Null => Self::Null,
-            SinkSettings::Unset | SinkSettings::Stdout => Self::Lines(Output::stdout()?),
-            SinkSettings::File(file) => Self::Lines(Output::append_to(&file.path).await?),
-            SinkSettings::Http(http) => Self::Http(HttpSink::new(http, dmux, aws)?),
-        })
-    }
-
     /// Tries what can be tried without delivering anything, and says what holds.
     pub async fn check(&self) -> Result<String> {
         match self {
             Self::Null => Ok("null".into()),
             Self::Lines(output) => Ok(output.name.clone()),
             Self::Http(sink) => sink.check().await,
+            Self::Kcl(sink) => sink.program.try_start(),
+            Self::Lambda(sink) => sink.check().await,
         }
     }
 
     pub fn pricing(&self) -> Pricing {
         match self {
-            Self::Null | Self::Lines(_) => Pricing::BY_SHARD,
+            Self::Null | Self::Lines(_) | Self::Kcl(_) => Pricing::BY_SHARD,
+            Self::Lambda(_) => Pricing::BY_KEY.with_copies(2),
             Self::Http(sink) => sink.pricing(),
         }
     }
@@ -54,16 +47,27 @@ impl Destination {
             Self::Http(sink) => {
                 let mut sink = sink.clone();
                 sink.generation = fetcher.process().generation.clone();
-                match sideline {
-                    Some(sideline) => dmux.connect_with_sideline(fetcher, sink, sideline),
-                    None => dmux.connect(fetcher, sink),
-                }
+                connect_by_key(dmux, fetcher, sink, sideline)
             }
+            Self::Kcl(sink) => fetcher.connect_by_shard(dmux, sink.clone(), sideline),
+            Self::Lambda(sink) => connect_by_key(dmux, fetcher, LambdaSink::clone(sink), sideline),
         }
     }
 
     /// The reader of the pipe has gone, as `head` does.
     pub fn is_closed(&self) -> bool {
         matches!(self, Self::Lines(output) if output.is_closed())
+    }
+}
+
+fn connect_by_key(
+    dmux: Dmux,
+    fetcher: Fetcher,
+    sink: impl Sink<Record>,
+    sideline: Option<StoreSideline>,
+) -> Result<DmuxHandle> {
+    match sideline {
+        Some(sideline) => dmux.connect_with_sideline(fetcher, sink, sideline),
+        None => dmux.connect(fetcher, sink),
     }
 }

@@ -1,15 +1,15 @@
 //! The `sink` table. Its `type` picks a sink, which reads its own keys and passes over those of the others.
 
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::http::HttpSettings;
+use super::kcl::KclSettings;
+use super::lambda::LambdaSettings;
 use super::lines::FileSettings;
-use crate::model::Result;
 use crate::model::lenient::{choice, read_table};
 use crate::model::schema::Schema;
-
-const HTTP_WORKERS: usize = 32;
+use crate::model::{Error, Result};
 
 choice! {
     enum SinkType {
@@ -17,7 +17,7 @@ choice! {
         Stdout = "stdout",
         Null = "null",
         File = "file",
-        Http = "http",
+        Http = "http", Kcl = "kcl", Lambda = "lambda",
     }
 }
 
@@ -37,41 +37,59 @@ pub(crate) enum SinkSettings {
     Null,
     File(FileSettings),
     Http(Box<HttpSettings>),
+    Kcl(KclSettings),
+    Lambda(LambdaSettings),
 }
 
 impl SinkSettings {
     /// The keys of all sinks together.
     pub fn schema() -> Schema {
-        Schema::of::<Chosen>().and(Schema::of::<FileSettings>()).and(Schema::of::<HttpSettings>())
+        Schema::of::<Chosen>()
+            .and(Schema::of::<FileSettings>())
+            .and(Schema::of::<HttpSettings>())
+            .and(Schema::of::<KclSettings>())
+            .and(Schema::of::<LambdaSettings>())
     }
 
     pub fn read(table: &Value) -> Result<Self> {
-        let implied = || match (table.get("endpoint"), table.get("path")) {
-            (Some(_), _) => Some(SinkType::Http),
-            (None, Some(_)) => Some(SinkType::File),
-            (None, None) => None,
-        };
+        let signs = [("endpoint", SinkType::Http), ("path", SinkType::File), ("function", SinkType::Lambda)];
+        let implied = || signs.into_iter().find(|(key, _)| table.get(key).is_some()).map(|(_, sink_type)| sink_type);
         Ok(match read_table::<Chosen>("sink.", table)?.sink_type.or_else(implied) {
+            None if table.get("command").is_some() => {
+                return Err(Error::setting("sink.type", "must say whether sink.command is \"kcl\" or \"lambda\""));
+            }
             None => Self::Unset,
             Some(SinkType::Stdout) => Self::Stdout,
             Some(SinkType::Null) => Self::Null,
+            Some(SinkType::Kcl) => Self::Kcl(read_table::<KclSettings>("sink.", table)?.checked()?),
+            Some(SinkType::Lambda) => Self::Lambda(read_table::<LambdaSettings>("sink.", table)?.checked()?),
             Some(SinkType::File) => Self::File(read_table::<FileSettings>("sink.", table)?.checked()?),
             Some(SinkType::Http) => Self::Http(read_table::<HttpSettings>("sink.", table)?.checked()?.into()),
         })
     }
 
-    /// The default of `dmux.size`.
-    pub fn usual_workers(&self) -> usize {
-        if matches!(self, Self::Http(_)) { HTTP_WORKERS } else { 1 }
+    /// The keys of `dmux` whose default depends on the sink.
+    pub fn dmux_defaults(&self) -> Value {
+        match self {
+            Self::Http(_) => json!({"size": 32}),
+            Self::Lambda(_) => json!({"size": 4, "batch_size": 100, "batch_per_key": 0}),
+            // A worker waits while a child works, so there is one for each shard.
+            Self::Kcl(_) => json!({"size": 4096}),
+            _ => json!({}),
+        }
+    }
+
+    /// Why the sink can have no sideline, if it cannot.
+    pub fn sideline_obstacle(&self) -> Option<&'static str> {
+        match self {
+            Self::Kcl(_) => Some("a KCL processor takes its shard in order, and refuses no record"),
+            _ => None,
+        }
     }
 
     /// Whether each worker needs a file handle.
     pub fn holds_connections(&self) -> bool {
-        matches!(self, Self::Http(_))
-    }
-
-    pub fn needs_aws(&self) -> bool {
-        matches!(self, Self::Http(http) if http.sigv4.is_some())
+        matches!(self, Self::Http(_) | Self::Lambda(_))
     }
 
     pub fn is_stdout(&self) -> bool {

@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use aws_config::SdkConfig;
-use aws_types::service_config::ServiceConfigKey;
+
 use object_store::aws::{AmazonS3Builder, AwsCredential};
 use object_store::path::Path;
 use object_store::prefix::PrefixStore;
 use object_store::{CredentialProvider, ObjectStore, RetryConfig};
 
-use crate::credentials::Keyring;
+use crate::credentials::{Keyring, configured_endpoint, domain_of};
 use crate::model::{Error, Result, chain};
 
 pub(super) struct Bucket {
@@ -43,7 +43,7 @@ impl Bucket {
                 retry_timeout: Duration::from_secs(5),
                 ..RetryConfig::default()
             });
-        let builder = match configured_endpoint(aws) {
+        let builder = match configured_endpoint("S3", aws) {
             Some(endpoint) => builder.with_endpoint(endpoint).with_allow_http(true),
             // FIPS endpoints take the bucket only as a part of the host's name.
             None if aws.use_fips() == Some(true) => builder
@@ -56,22 +56,11 @@ impl Bucket {
     }
 }
 
-fn configured_endpoint(aws: &SdkConfig) -> Option<String> {
-    let key =
-        ServiceConfigKey::builder().service_id("S3").env("AWS_ENDPOINT_URL").profile("endpoint_url").build().ok()?;
-    let configured = aws.service_config().filter(|_| !aws.get_origin("endpoint_url").is_client_config());
-    configured.and_then(|config| config.load_config(key)).or_else(|| aws.endpoint_url().map(str::to_owned))
-}
-
 /// `object_store` knows only `s3.REGION.amazonaws.com`.
 fn regional_host(region: &str, aws: &SdkConfig) -> String {
     let service = if aws.use_fips() == Some(true) { "s3-fips" } else { "s3" };
     let stack = if aws.use_dual_stack() == Some(true) { ".dualstack" } else { "" };
-    let domain = match region.split('-').next() {
-        Some("cn") => "amazonaws.com.cn",
-        Some("eusc") => "amazonaws.eu",
-        _ => "amazonaws.com",
-    };
+    let domain = domain_of(region);
     format!("{service}{stack}.{region}.{domain}")
 }
 

@@ -13,7 +13,7 @@ use hyper_util::client::legacy;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use tokio::time::timeout;
 
-use super::connector::{Connector, connector, shake_hands};
+use super::connector::{Connector, Proxy, connector, shake_hands};
 use super::token::TokenFile;
 use super::{Endpoint, HttpSettings};
 use crate::dmux::{DmuxSettings, Failure};
@@ -56,7 +56,7 @@ impl Client {
         let proxy = settings.proxy()?;
         let tls = settings.tls.config(endpoints.iter().any(Endpoint::is_https))?;
         // A connection that cannot be made is an outage, so it must fail before the request times out.
-        let connector = connector(tls, proxy.as_ref(), settings.timeout.mul_f32(0.9))?;
+        let connector = connector(tls, proxy.as_ref().map(Proxy::at).transpose()?, settings.timeout.mul_f32(0.9));
         let authorization = match (&settings.token_file, settings.sigv4.as_ref().zip(aws)) {
             (Some(path), _) => Authorization::Token(TokenFile::open(path)?),
             (None, Some((service, aws))) => Authorization::Signature(Signer::new(service, None, aws)?),

@@ -11,6 +11,7 @@ use hyper::rt::{Read, ReadBufCursor, Write};
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::connect::proxy::Tunnel;
 use hyper_util::client::legacy::connect::{Connected, Connection, HttpConnector};
+use hyper_util::client::proxy::matcher::Matcher;
 use hyper_util::rt::TokioIo;
 use rustls::ClientConfig;
 use tokio::io::AsyncReadExt;
@@ -27,34 +28,50 @@ const LATE_REFUSAL: Duration = Duration::from_millis(500);
 type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 #[derive(Clone)]
-struct Proxy {
+pub(in crate::sinks) struct Proxy {
     uri: Uri,
     authorization: Option<HeaderValue>,
 }
 
+impl Proxy {
+    pub fn at(endpoint: &Endpoint) -> Result<Self> {
+        let uri = endpoint.origin.parse().map_err(|cause| Error::setting("sink.proxy", cause))?;
+        Ok(Self { uri, authorization: endpoint.credentials.clone().map(|(_, value)| value) })
+    }
+
+    /// The proxy that `HTTPS_PROXY` and its kin name for a call to AWS.
+    pub fn from_variables(target: &Uri) -> Option<Self> {
+        let found = Matcher::from_env().intercept(target)?;
+        Some(Self { uri: found.uri().clone(), authorization: found.basic_auth().cloned() })
+    }
+}
+
 #[derive(Clone)]
-pub(super) struct Dialer {
+pub(in crate::sinks) struct Dialer {
     tcp: HttpConnector,
     proxy: Option<Proxy>,
 }
 
-pub(super) type Connector = HttpsConnector<Dialer>;
+pub(in crate::sinks) type Connector = HttpsConnector<Dialer>;
 
-pub(super) fn connector(tls: ClientConfig, proxy: Option<&Endpoint>, connect_timeout: Duration) -> Result<Connector> {
+pub(in crate::sinks) fn connector(tls: ClientConfig, proxy: Option<Proxy>, connect_timeout: Duration) -> Connector {
     let mut tcp = HttpConnector::new();
     tcp.set_nodelay(true);
     tcp.enforce_http(false);
     tcp.set_connect_timeout(Some(connect_timeout));
-    let proxy = proxy.map(|proxy| {
-        let uri = proxy.origin.parse().map_err(|cause| Error::setting("sink.proxy", cause))?;
-        Ok::<_, Error>(Proxy { uri, authorization: proxy.credentials.clone().map(|(_, value)| value) })
-    });
-    let dialer = Dialer { tcp, proxy: proxy.transpose()? };
-    Ok(HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http().enable_http1().wrap_connector(dialer))
+    HttpsConnectorBuilder::new()
+        .with_tls_config(tls)
+        .https_or_http()
+        .enable_http1()
+        .wrap_connector(Dialer { tcp, proxy })
 }
 
 /// Connects, completes any handshake, and sends no request.
-pub(super) async fn shake_hands(mut connector: Connector, endpoint: &Endpoint, limit: Duration) -> Result<(), String> {
+pub(in crate::sinks) async fn shake_hands(
+    mut connector: Connector,
+    endpoint: &Endpoint,
+    limit: Duration,
+) -> Result<(), String> {
     let uri: Uri = endpoint.origin.parse().map_err(|cause| format!("{cause}"))?;
     let silent =
         |_| if endpoint.is_https() { "no answer to the TLS handshake; does it speak plain HTTP?" } else { "no answer" };
@@ -96,7 +113,7 @@ impl Service<Uri> for Dialer {
 }
 
 /// A socket that tells hyper whether its requests must name the whole URL, as a forwarding proxy needs.
-pub(super) struct Link {
+pub(in crate::sinks) struct Link {
     socket: TokioIo<TcpStream>,
     is_forwarded: bool,
 }

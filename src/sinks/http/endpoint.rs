@@ -62,7 +62,7 @@ impl Endpoint {
         values.chain(basic).map(Into::into).chain([password]).collect()
     }
 
-    pub(super) fn url(&self) -> String {
+    pub fn url(&self) -> String {
         let query = self.query.as_ref().map_or_else(String::new, |query| format!("?{query}"));
         format!("{}{}{query}", self.origin, self.path)
     }

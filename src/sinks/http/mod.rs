@@ -1,7 +1,7 @@
 //! Requests to a service, as go-dmux sends them or as JSON.
 
 mod client;
-mod connector;
+pub(super) mod connector;
 mod endpoint;
 mod request;
 mod settings;

@@ -1,0 +1,114 @@
+//! `sink.function`: Lambda's Invoke call, which waits for the function's answer.
+
+use std::time::Duration;
+
+use aws_config::SdkConfig;
+use bytes::Bytes;
+use http::header::CONTENT_TYPE;
+use http::{Request, Uri};
+use http_body_util::{BodyExt, Full, Limited};
+use hyper_util::client::legacy::Client;
+use hyper_util::rt::{TokioExecutor, TokioTimer};
+use tokio::time::timeout;
+
+use super::reply::{LARGEST_PAYLOAD, describe_error, function_error};
+use crate::aws::transport::tls_config;
+use crate::credentials::{configured_endpoint, domain_of};
+use crate::dmux::Failure;
+use crate::model::{Error, ErrorKind, Result, chain, duration};
+use crate::sinks::Endpoint;
+use crate::sinks::http::connector::{Connector, Proxy, connector, shake_hands};
+use crate::sinks::signer::Signer;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+
+pub(super) struct Function {
+    client: Client<Connector, Full<Bytes>>,
+    connector: Connector,
+    endpoint: Endpoint,
+    uri: Uri,
+    signer: Signer,
+    timeout: Duration,
+}
+
+fn regional_endpoint(region: &str, aws: &SdkConfig) -> String {
+    let service = if aws.use_fips() == Some(true) { "lambda-fips" } else { "lambda" };
+    let domain = match (aws.use_dual_stack() == Some(true), domain_of(region)) {
+        (true, "amazonaws.com") => "api.aws",
+        (true, "amazonaws.com.cn") => "api.amazonwebservices.com.cn",
+        (_, domain) => domain,
+    };
+    format!("https://{service}.{region}.{domain}")
+}
+
+impl Function {
+    /// An ARN brings its own region.
+    pub fn new(name: &str, timeout: Duration, aws: &SdkConfig) -> Result<Self> {
+        let own_region = name.strip_prefix("arn:").and_then(|arn| arn.split(':').nth(2));
+        let region = own_region.or(aws.region().map(AsRef::as_ref)).ok_or_else(Error::no_region)?;
+        let url = configured_endpoint("Lambda", aws).unwrap_or_else(|| regional_endpoint(region, aws));
+        let endpoint = Endpoint::parse("the endpoint of Lambda", &url)?;
+        let segment = name.replace(':', "%3A").replace('$', "%24");
+        let uri = format!("{}/2015-03-31/functions/{segment}/invocations", endpoint.url().trim_end_matches('/'));
+        let uri = uri.parse().map_err(|cause| Error::setting("sink.function", cause))?;
+        let connector = connector(tls_config(endpoint.is_https())?, Proxy::from_variables(&uri), CONNECT_TIMEOUT);
+        Ok(Self {
+            client: Client::builder(TokioExecutor::new()).pool_timer(TokioTimer::new()).build(connector.clone()),
+            signer: Signer::new("lambda", Some(region), aws)?,
+            connector,
+            endpoint,
+            uri,
+            timeout,
+        })
+    }
+
+    /// A dry run shows that the function exists and may be invoked, and does not run it.
+    pub async fn check(&self) -> Result<String> {
+        let failed =
+            |cause: &dyn std::fmt::Display| Error::new(ErrorKind::Sink, format_args!("sink.function: {cause}"));
+        let connected = shake_hands(self.connector.clone(), &self.endpoint, CONNECT_TIMEOUT).await;
+        connected.map_err(|cause| failed(&format_args!("cannot connect to {}: {cause}", self.endpoint.origin)))?;
+        self.call("DryRun", Bytes::new(), 204).await.map_err(|failure| failed(&failure))?;
+        Ok("the function exists, and may be invoked".into())
+    }
+
+    /// Gives what the handler returned.
+    pub async fn invoke(&self, event: Bytes) -> Result<Bytes, Failure> {
+        self.call("RequestResponse", event, 200).await
+    }
+
+    async fn call(&self, kind: &str, event: Bytes, success: u16) -> Result<Bytes, Failure> {
+        let request =
+            Request::post(&self.uri).header(CONTENT_TYPE, "application/json").header("x-amz-invocation-type", kind);
+        let mut request = request.body(event).map_err(Failure::fatal)?;
+        self.signer.sign(&mut request).await?;
+        let exchange = async {
+            let broken = |cause: &(dyn std::error::Error + 'static)| {
+                Failure::outage(format_args!("a connection error ({})", chain(cause)))
+            };
+            let (head, body) =
+                self.client.request(request.map(Full::new)).await.map_err(|cause| broken(&cause))?.into_parts();
+            let body = Limited::new(body, 2 * LARGEST_PAYLOAD).collect().await.map_err(|cause| broken(&*cause))?;
+            Ok((head, body.to_bytes()))
+        };
+        let late =
+            |_| Failure::timeout(format_args!("no answer within sink.timeout ({})", duration::format(self.timeout)));
+        let (head, body) = timeout(self.timeout, exchange).await.map_err(late)??;
+        let status = head.status.as_u16();
+        if status == success {
+            return if head.headers.contains_key("x-amz-function-error") {
+                Err(function_error(&body))
+            } else {
+                Ok(body)
+            };
+        }
+        if status == 403 {
+            self.signer.keyring.doubt();
+            // The body of a refused signature quotes the request, with its session token.
+            return Err(Failure::outage("status 403; check the credentials, and allow lambda:InvokeFunction"));
+        }
+        let words = format!("status {status} ({})", describe_error(&body));
+        // The function has not run, so only a refusal of the event itself can be a record's fault.
+        Err(if matches!(status, 400 | 413) { Failure::retry(words) } else { Failure::outage(words) })
+    }
+}

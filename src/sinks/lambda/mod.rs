@@ -1,0 +1,13 @@
+//! Lambda handlers: as children behind the Runtime API, or as a function on AWS.
+
+mod event;
+mod function;
+mod reply;
+mod runtime;
+mod runtime_api;
+mod settings;
+mod sink;
+
+pub(crate) use event::EventSource;
+pub(crate) use settings::LambdaSettings;
+pub(crate) use sink::LambdaSink;

@@ -1,0 +1,131 @@
+//! The Lambda sink. Each batch is one event, of one shard's records in order.
+
+use std::collections::BTreeMap;
+use std::hash::BuildHasher;
+use std::sync::Arc;
+use std::time::Duration;
+
+use aws_config::SdkConfig;
+use bytes::Bytes;
+use foldhash::quality::FixedState;
+
+use super::function::Function;
+use super::reply::{LARGEST_PAYLOAD, judge};
+use super::runtime::{Launch, Runtime};
+use super::{EventSource, LambdaSettings};
+use crate::dmux::{Failure, Sink};
+use crate::model::{Error, Record, Result, backoff};
+
+/// A batch stops short of 6 MB, however that is counted.
+const FULL_EVENT: usize = 5_990_000;
+
+enum Handler {
+    Children(Launch),
+    Function(Box<Function>),
+}
+
+struct Target {
+    handler: Handler,
+    /// By the name of the stream.
+    sources: BTreeMap<String, EventSource>,
+    first_wait: Duration,
+}
+
+pub(crate) struct LambdaSink {
+    target: Arc<Target>,
+    /// Each clone has its own child.
+    runtime: Runtime,
+    /// For a replay, whose keys are not in the order of their shard.
+    pub keeps_keys_apart: bool,
+}
+
+impl Clone for LambdaSink {
+    fn clone(&self) -> Self {
+        Self { target: self.target.clone(), runtime: Runtime::default(), keeps_keys_apart: self.keeps_keys_apart }
+    }
+}
+
+impl LambdaSink {
+    pub fn new(settings: &LambdaSettings, sources: BTreeMap<String, EventSource>, aws: &SdkConfig) -> Result<Self> {
+        let timeout = settings.timeout;
+        let handler = match (&settings.command, &settings.function) {
+            (Some(program), _) => {
+                program.try_start()?;
+                let region = aws.region().map(ToString::to_string).unwrap_or_default();
+                Handler::Children(Launch { program: program.clone(), region, timeout })
+            }
+            (None, Some(name)) => Handler::Function(Function::new(name, timeout, aws)?.into()),
+            (None, None) => return Err(Error::setting("sink.command", "is needed")),
+        };
+        let first_wait = settings.retry_interval.max(Duration::from_millis(1));
+        Ok(Self {
+            target: Arc::new(Target { handler, sources, first_wait }),
+            runtime: Runtime::default(),
+            keeps_keys_apart: false,
+        })
+    }
+
+    pub async fn check(&self) -> Result<String> {
+        match &self.target.handler {
+            Handler::Children(launch) => launch.program.try_start(),
+            Handler::Function(function) => function.check().await,
+        }
+    }
+}
+
+impl Target {
+    fn source_of(&self, record: &Record) -> Result<&EventSource, Failure> {
+        let stream = record.raw().shard().stream();
+        self.sources
+            .get(stream)
+            .ok_or_else(|| Failure::reject(format_args!("stream {stream:?}, which source.streams lacks")))
+    }
+
+    fn event(&self, records: &[Record]) -> Result<Bytes, Failure> {
+        let source = self.source_of(&records[0])?;
+        let too_large = || Failure::reject("a record that is too large for Lambda's events of 6 MB");
+        if records.iter().any(|record| record.data().len() > LARGEST_PAYLOAD) {
+            return Err(too_large());
+        }
+        let mut event = Vec::with_capacity(records.iter().map(|record| source.most_bytes(record.raw())).sum());
+        let mut separator = &br#"{"Records":["#[..];
+        for record in records {
+            event.extend_from_slice(std::mem::replace(&mut separator, b","));
+            let written = source.write(&mut event, record.raw());
+            written.map_err(|_| Failure::reject("a table's record that source.decode has left no JSON object"))?;
+        }
+        event.extend_from_slice(b"]}");
+        if event.len() >= LARGEST_PAYLOAD { Err(too_large()) } else { Ok(event.into()) }
+    }
+}
+
+impl Sink<Record> for LambdaSink {
+    async fn consume(&mut self, record: &Record) -> Result<(), Failure> {
+        self.consume_batch(std::slice::from_ref(record)).await
+    }
+
+    async fn consume_batch(&mut self, records: &[Record]) -> Result<(), Failure> {
+        let event = self.target.event(records)?;
+        let returned = match &self.target.handler {
+            Handler::Children(launch) => self.runtime.invoke(launch, event).await?,
+            Handler::Function(function) => function.invoke(event).await?,
+        };
+        judge(&returned, |sequence| records.iter().position(|record| record.raw().sequence() == sequence))
+    }
+
+    fn batch_group(&self, record: &Record) -> u64 {
+        FixedState::default().hash_one((record.raw().shard(), record.key().filter(|_| self.keeps_keys_apart)))
+    }
+
+    fn batch_share(&self, record: &Record) -> f32 {
+        self.target.source_of(record).map_or(1.0, |source| source.most_bytes(record.raw()) as f32 / FULL_EVENT as f32)
+    }
+
+    fn judges_outages(&self) -> bool {
+        true
+    }
+
+    fn retry_delay(&self, failures: u32) -> Duration {
+        backoff::delay(self.target.first_wait, backoff::LONGEST, failures)
+    }
+}
