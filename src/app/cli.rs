@@ -37,7 +37,7 @@ pub(super) struct Cli {
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Common options")]
 pub(super) struct Common {
-    /// A .toml or .json settings file
+    /// A .toml or .json settings file, or a KCL application's .properties
     #[arg(long, short, global = true, value_name = "FILE")]
     pub config: Option<PathBuf>,
     /// The job's state: a folder or s3://bucket/prefix [default: ./shardmux-state]

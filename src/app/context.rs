@@ -1,5 +1,6 @@
 //! What a command works with: its settings, the AWS configuration, the store and the streams.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use aws_config::{Region, SdkConfig};
@@ -12,7 +13,7 @@ use crate::aws::StreamName;
 use crate::credentials::Chain;
 use crate::fetcher::{SourceSettings, first_listings};
 use crate::model::Result;
-use crate::sinks::{Destination, Endpoint};
+use crate::sinks::{Destination, Endpoint, EventSource, HttpSink, KclSink, LambdaSink, Output, SinkSettings};
 use crate::state::StateStore;
 use crate::stream::{Listing, RecordPublisher};
 
@@ -36,13 +37,11 @@ impl Context {
     pub async fn aws(&self) -> Result<&SdkConfig> {
         let load = || async {
             let Common { region, profile, endpoint_url, .. } = &self.common;
-            let config = Chain {
-                region: region.clone().map(Region::new),
-                profile: profile.clone(),
-                endpoint_url: endpoint_url.clone(),
-            }
-            .load()
-            .await?;
+            let region = region.clone().or_else(|| self.settings.application.as_ref()?.region());
+            let config =
+                Chain { region: region.map(Region::new), profile: profile.clone(), endpoint_url: endpoint_url.clone() }
+                    .load()
+                    .await?;
             config
                 .endpoint_url()
                 .map(|url| Endpoint::parse("--endpoint-url (or AWS_ENDPOINT_URL)", url))
@@ -54,14 +53,50 @@ impl Context {
 
     pub async fn store(&self) -> Result<StateStore> {
         match self.settings.state()? {
-            url if url.contains("://") => StateStore::open(url, self.aws().await?),
+            url if url.contains("://") => StateStore::open(&url, self.aws().await?),
             folder => StateStore::folder(folder),
         }
     }
 
+    /// As [`aws`](Self::aws), with the endpoint that a KCL properties file gives for Kinesis alone.
+    pub async fn aws_for_streams(&self) -> Result<SdkConfig> {
+        let aws = self.aws().await?;
+        let own_endpoint =
+            self.settings.application.as_ref().and_then(|application| application.kinesis_endpoint.clone());
+        let mut builder = aws.to_builder();
+        builder.set_endpoint_url(aws.endpoint_url().map(str::to_owned).or(own_endpoint));
+        Ok(builder.build())
+    }
+
+    /// Opens the sink that the settings name.
     pub async fn destination(&self) -> Result<Destination> {
-        let aws = if self.settings.sink.needs_aws() { Some(self.aws().await?) } else { None };
-        Destination::open(&self.settings.sink, &self.settings.dmux, aws).await
+        let Settings { sink, dmux, source, drain_timeout, .. } = &self.settings;
+        Ok(match sink {
+            SinkSettings::Null => Destination::Null,
+            SinkSettings::Unset | SinkSettings::Stdout => Destination::Lines(Output::stdout()?),
+            SinkSettings::File(file) => Destination::Lines(Output::append_to(&file.path).await?),
+            SinkSettings::Http(http) => {
+                let aws = if http.sigv4.is_some() { Some(self.aws().await?) } else { None };
+                Destination::Http(HttpSink::new(http, dmux, aws)?)
+            }
+            SinkSettings::Kcl(kcl) => Destination::Kcl(KclSink::new(kcl, source.from, *drain_timeout)?),
+            SinkSettings::Lambda(lambda) => {
+                Destination::Lambda(LambdaSink::new(lambda, self.event_sources().await?, self.aws().await?)?.into())
+            }
+        })
+    }
+
+    /// Lambda's events name each stream's ARN. A stream that the settings have by its name is asked for it.
+    async fn event_sources(&self) -> Result<BTreeMap<String, EventSource>> {
+        let mut sources = BTreeMap::new();
+        for StreamName { name, arn, .. } in self.settings.source.check()? {
+            let arn = match arn {
+                Some(arn) => arn,
+                None => self.list(std::slice::from_ref(&name)).await?.remove(0).1.arn.unwrap_or_default(),
+            };
+            sources.insert(name, EventSource::new(&arn, self.settings.source.role_arn.as_deref()));
+        }
+        Ok(sources)
     }
 
     pub fn stream_names(&self) -> Result<Vec<String>> {
@@ -75,7 +110,9 @@ impl Context {
             configured.iter().find(|stream| stream.name == *name).and_then(|stream: &StreamName| stream.arn.clone())
         };
         let streams = streams.iter().map(|name| arn_of(name).unwrap_or_else(|| name.clone())).collect();
-        SourceSettings { streams, consumer: None, ..self.settings.source.clone() }.publishers(self.aws().await?).await
+        SourceSettings { streams, consumer: None, ..self.settings.source.clone() }
+            .publishers(&self.aws_for_streams().await?)
+            .await
     }
 
     /// Each stream's name and listing.

@@ -43,8 +43,11 @@ pub(super) async fn check(context: &Context) -> anyhow::Result<()> {
     }
     if settings.source.consumer.is_some() {
         for stream in settings.source.kinesis_streams()? {
-            let found =
-                settings.source.registration(context.aws().await?, &stream).await.and_then(|found| found.exists());
+            let found = settings
+                .source
+                .registration(&context.aws_for_streams().await?, &stream)
+                .await
+                .and_then(|found| found.exists());
             let words =
                 |is_registered| if is_registered { "is registered" } else { "will be registered by the first run" };
             findings.note(&format!("consumer on {}", stream.name), found.map(|found| ((), words(found).into())))?;
@@ -94,7 +97,9 @@ async fn check_state(store: &StateStore, listings: &[(String, Listing)]) -> Resu
 
 async fn check_sink(context: &Context) -> Result<String> {
     match &context.settings.sink {
-        SinkSettings::Http(_) => context.destination().await?.check().await,
+        SinkSettings::Http(_) | SinkSettings::Kcl(_) | SinkSettings::Lambda(_) => {
+            context.destination().await?.check().await
+        }
         SinkSettings::File(file) => {
             let path = &file.path;
             let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(".".as_ref());

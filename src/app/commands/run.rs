@@ -71,12 +71,21 @@ async fn start(
 ) -> Result<(Running, Destination)> {
     let settings = &context.settings;
     let destination = context.destination().await?;
+    if let Some(application) = &settings.application
+        && store.load().await.is_ok_and(|state| state.generation() == 0 && state.latest.is_empty())
+    {
+        tracing::warn!(
+            "{store} holds no job yet, so it starts from {}; {}",
+            settings.source.from,
+            application.import_advice()
+        );
+    }
     let builder = Fetcher::builder(store.clone())
         .source(settings.source.clone())
         .watermarks(settings.watermarks.clone())
         .snapshots(settings.snapshots.clone())
         .until_caught_up(until_caught_up)
-        .aws(context.aws().await?);
+        .aws(&context.aws_for_streams().await?);
     let (fetcher, launcher) = builder.open(destination.pricing()).await?;
     let handle = fetcher.handle();
     let dmux = Dmux::new(settings.dmux.clone()).drain_timeout(settings.drain_timeout);

@@ -9,7 +9,7 @@ use crate::app::terminal::{confirm, counted, or_dash, printable, progress_bar, s
 use crate::aws::StreamName;
 use crate::codec::lines::write_record;
 use crate::dmux::DmuxSettings;
-use crate::model::Result;
+use crate::model::{Error, Result};
 use crate::sideline::{ParkedRecord, Replay, Selection, StoreSideline};
 use crate::sinks::{Destination, ReplayedLines, SinkSettings};
 
@@ -136,6 +136,9 @@ impl Chosen {
 }
 
 pub(super) async fn replay(context: &Context, keys: &Keys) -> anyhow::Result<()> {
+    if let Some(obstacle) = context.settings.sink.sideline_obstacle() {
+        anyhow::bail!(Error::setting("sink.type", format_args!("cannot take a replay, since {obstacle}; pass --sink")));
+    }
     let chosen = Chosen::count(context, keys).await?;
     let destination = context.destination().await?;
     if matches!(destination, Destination::Null) && chosen.records > 0 {
@@ -155,6 +158,11 @@ pub(super) async fn replay(context: &Context, keys: &Keys) -> anyhow::Result<()>
         match destination {
             Destination::Null => sideline.discard_selected(selection, &replay).await,
             Destination::Http(sink) => sideline.drain(selection, sink, dmux, &replay).await,
+            Destination::Lambda(mut sink) => {
+                sink.keeps_keys_apart = true;
+                sideline.drain(selection, *sink, dmux, &replay).await
+            }
+            Destination::Kcl(_) => unreachable!("such a sink is refused above"),
             Destination::Lines(output) => {
                 // Lines are synced after each call, and need no batch to be configured.
                 let dmux = DmuxSettings { batch_size: LINES_AT_ONCE, batch_per_key: 0, ..dmux.clone() };

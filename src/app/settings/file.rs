@@ -4,6 +4,7 @@ use config::{FileFormat, Format};
 use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value};
 
+use super::properties::{self, Application};
 use crate::model::{Error, Result};
 use crate::text_file::read_text;
 
@@ -16,17 +17,31 @@ fn read_json(path: &Path) -> Result<Value> {
         .map_err(|cause| syntax_error(path, "JSON", &cause.to_string(), &text))
 }
 
-pub(super) fn read_table(path: &Path) -> Result<Map<String, Value>> {
+/// A settings file of any kind.
+#[derive(Default)]
+pub(super) struct Given {
+    pub table: Map<String, Value>,
+    /// Only from a KCL properties file.
+    pub application: Option<Application>,
+}
+
+pub(super) fn read(path: &Path) -> Result<Given> {
     let refuse = |problem: &str| Error::setting(&path.display().to_string(), problem);
     let extension = path.extension().and_then(|extension| extension.to_str()).map(str::to_ascii_lowercase);
+    let mut application = None;
     let mut tree = match extension.as_deref() {
         Some("json") => read_json(path)?,
         Some("toml") => read_toml(path)?,
-        _ => return Err(refuse("--config takes a file whose name ends in .toml or .json")),
+        Some("properties") => {
+            let (tree, described) = properties::read(path, &read_text(path, LARGEST_SETTINGS)?)?;
+            application = Some(described);
+            tree
+        }
+        _ => return Err(refuse("--config takes a file whose name ends in .toml or .json, or KCL's .properties")),
     };
     drop_nulls(&mut tree);
     match tree {
-        Value::Object(table) => Ok(table),
+        Value::Object(table) => Ok(Given { table, application }),
         _ => Err(refuse("must hold one JSON object")),
     }
 }

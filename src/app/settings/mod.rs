@@ -2,6 +2,7 @@
 
 mod file;
 mod layers;
+mod properties;
 
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::Path;
@@ -43,6 +44,8 @@ pub(super) struct Settings {
     #[serde(skip)]
     pub sink: SinkSettings,
     admin: AdminSettings,
+    #[serde(skip)]
+    pub application: Option<properties::Application>,
 }
 
 impl Default for Settings {
@@ -58,6 +61,7 @@ impl Default for Settings {
             dmux: DmuxSettings::default(),
             sink: SinkSettings::default(),
             admin: AdminSettings::default(),
+            application: None,
         }
     }
 }
@@ -80,14 +84,18 @@ struct AdminSettings {
 impl Settings {
     pub fn load(file: Option<&Path>, flags: Flags) -> Result<Self> {
         let schema = Schema::of::<Self>().with_table("sink", SinkSettings::schema());
-        let file = file.map(file::read_table).transpose()?.unwrap_or_default();
-        let mut tree = layers::layered(&schema, file, flags)?;
-        let sink = tree.remove("sink");
-        let has_size = tree.get("dmux").is_some_and(|dmux| dmux.get("size").is_some());
-        let mut settings: Self = lenient::read_table("", &tree.into())?;
-        settings.sink = sink.as_ref().map(SinkSettings::read).transpose()?.unwrap_or_default();
-        if !has_size {
-            settings.dmux.size = settings.sink.usual_workers();
+        let file = file.map(file::read).transpose()?.unwrap_or_default();
+        let mut tree = layers::layered(&schema, file.table, flags)?;
+        let sink = tree.remove("sink").as_ref().map(SinkSettings::read).transpose()?.unwrap_or_default();
+        let mut dmux = sink.dmux_defaults();
+        if let (Some(defaults), Some(serde_json::Value::Object(given))) = (dmux.as_object_mut(), tree.remove("dmux")) {
+            defaults.extend(given);
+        }
+        tree.insert("dmux".into(), dmux);
+
+        let mut settings = Self { sink, application: file.application, ..lenient::read_table("", &tree.into())? };
+        if let Some(obstacle) = settings.sink.sideline_obstacle().filter(|_| settings.dmux.sideline.is_some()) {
+            return Err(Error::setting("dmux.sideline", format_args!("does not apply, since {obstacle}; remove it")));
         }
         settings.dmux = settings.dmux.checked()?;
         settings.source.check()?;
@@ -101,18 +109,22 @@ impl Settings {
         Ok(settings)
     }
 
-    pub fn state(&self) -> Result<&str> {
+    pub fn state(&self) -> Result<String> {
         match self.state.as_deref() {
             Some("") => Err(Error::setting("state", "is empty; give a folder or s3://bucket/prefix")),
             Some(place) if place.starts_with("~/") => {
                 Err(Error::setting("state", "~ is only known to a shell; write the full path"))
             }
-            Some(place) => Ok(place),
+            Some(place) => Ok(place.into()),
             None if std::env::var_os("KUBERNETES_SERVICE_HOST").is_some() => Err(Error::setting(
                 "state",
                 "is required on Kubernetes, where a pod's own disk does not last; use s3://bucket/prefix",
             )),
-            None => Ok("./shardmux-state"),
+            // Two applications in one folder must not share their positions.
+            None => Ok(match &self.application {
+                Some(application) => format!("./shardmux-state-{}", application.name),
+                None => "./shardmux-state".into(),
+            }),
         }
     }
 

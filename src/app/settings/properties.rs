@@ -1,0 +1,178 @@
+//! The properties file of KCL's MultiLangDaemon, as settings.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use java_properties::PropertiesIter;
+use serde_json::{Value, json};
+
+use crate::aws::StreamName;
+use crate::model::{Error, Result, time};
+use crate::sinks::Endpoint;
+
+/// With one of these and no `retrievalMode`, KCL polls.
+const POLLING_KEYS: [&str; 4] =
+    ["maxRecords", "idleTimeBetweenReadsInMillis", "retryGetRecordsInSeconds", "maxGetRecordsThreadPool"];
+const USUAL_IDLE_MILLIS: u64 = 1500;
+const SHORTEST_IDLE_MILLIS: u64 = 200;
+
+/// What the file says that is no key of our settings.
+pub(in crate::app) struct Application {
+    pub name: String,
+    lease_table: String,
+    region: Option<String>,
+    pub kinesis_endpoint: Option<String>,
+}
+
+impl Application {
+    /// The file's region, unless a variable gives one.
+    pub fn region(&self) -> Option<String> {
+        let given =
+            ["AWS_REGION", "AWS_DEFAULT_REGION"].into_iter().flat_map(std::env::var).find(|region| !region.is_empty());
+        if let Some((own, given)) = self.region.as_ref().zip(given.as_ref()).filter(|(own, given)| own != given) {
+            tracing::warn!("regionName is {own:?}, but the environment's {given:?} wins; pass --region to choose");
+        }
+        given.or(self.region.clone())
+    }
+
+    pub fn import_advice(&self) -> String {
+        let scan = format!("aws dynamodb scan --table-name {} --consistent-read", self.lease_table.escape_debug());
+        format!("to go on from KCL's checkpoints, save `{scan}` and give it to `shardmux state import`")
+    }
+}
+
+/// The keys are in lower case, since files in use spell them in many ways.
+struct Properties<'a> {
+    path: &'a Path,
+    values: BTreeMap<String, String>,
+}
+
+/// A null in the settings means that the file does not give that key.
+pub(super) fn read(path: &Path, text: &str) -> Result<(Value, Application)> {
+    let properties = Properties::parse(path, text)?;
+    properties.warn_of_differences();
+    let name = properties.required("applicationName")?;
+    if !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte)) {
+        return Err(properties.refuse("applicationName", "may hold only letters, digits, _ . and -"));
+    }
+    let kinesis_endpoint = properties.get("kinesisEndpoint");
+    kinesis_endpoint.map(|url| Endpoint::parse("kinesisEndpoint", url)).transpose()?;
+    let application = Application {
+        name: name.into(),
+        lease_table: properties.get("tableName").unwrap_or(name).into(),
+        region: properties.get("regionName").map(Into::into),
+        kinesis_endpoint: kinesis_endpoint.map(Into::into),
+    };
+    let command: Vec<_> = properties.required("executableName")?.split_whitespace().collect();
+    let consumer = properties.consumer(name)?;
+    let idle_millis = properties.number("idleTimeBetweenReadsInMillis")?.unwrap_or(USUAL_IDLE_MILLIS);
+    let settings = json!({
+        "drain_timeout": properties.number("shutdownGraceMillis")?.filter(|millis| *millis > 0).map(|millis| format!("{millis}ms")),
+        "source": {
+            "streams": properties.stream()?.map(|stream| [stream]),
+            "from": properties.start()?,
+            "consumer": consumer,
+            "max_records": properties.number("maxRecords")?,
+            "poll_interval": consumer.is_none().then(|| format!("{}ms", idle_millis.max(SHORTEST_IDLE_MILLIS))),
+        },
+        "sink": {
+            "type": "kcl",
+            "command": command,
+            "timeout": properties.number("timeoutInSeconds")?.filter(|seconds| *seconds > 0).map(|seconds| format!("{seconds}s")),
+        },
+    });
+
+    Ok((settings, application))
+}
+
+impl<'a> Properties<'a> {
+    fn parse(path: &'a Path, text: &str) -> Result<Self> {
+        let mut values = BTreeMap::new();
+        // As in Java, the last of two lines with one key counts.
+        let keep = |key: String, value: String| drop(values.insert(key.trim().to_lowercase(), value.trim().to_owned()));
+        let parsed = PropertiesIter::new_with_encoding(text.as_bytes(), encoding_rs::UTF_8).read_into(keep);
+        parsed.map_err(|cause| {
+            Error::setting(&path.display().to_string(), format_args!("is not a properties file: {cause}"))
+        })?;
+        Ok(Self { path, values })
+    }
+
+    fn refuse(&self, key: &str, problem: impl std::fmt::Display) -> Error {
+        Error::setting(&format!("{}: {key}", self.path.display()), problem)
+    }
+
+    fn get(&self, key: &str) -> Option<&str> {
+        let key = key.to_lowercase();
+        let value = self.values.get(&key).or_else(|| self.values.get(&format!("pollingconfig.{key}")));
+        value.map(String::as_str).filter(|value| !value.is_empty())
+    }
+
+    fn required(&self, key: &str) -> Result<&str> {
+        self.get(key)
+            .ok_or_else(|| self.refuse(key, "is missing; is this the file of a KCL MultiLangDaemon application?"))
+    }
+
+    fn number(&self, key: &str) -> Result<Option<u64>> {
+        let parse =
+            |text: &str| text.parse().map_err(|_| self.refuse(key, format_args!("{text:?} is not a whole number")));
+        self.get(key).map(parse).transpose()
+    }
+
+    /// KCL takes only the name from an ARN, and AWS's samples come with one that is made up.
+    fn stream(&self) -> Result<Option<String>> {
+        let Some(arn) = self.get("streamArn") else { return Ok(self.get("streamName").map(Into::into)) };
+        let name = StreamName::parse(arn).map_err(|_| self.refuse("streamArn", "is not the ARN of a stream"))?.name;
+        if let Some(other) = self.get("streamName").filter(|other| *other != name) {
+            tracing::warn!("streamArn names stream {name:?}, which wins over streamName {other:?}, as it does in KCL");
+        }
+        Ok(Some(name))
+    }
+
+    fn start(&self) -> Result<String> {
+        const KEY: &str = "initialPositionInStream";
+        if let Some(seconds) = self.number("initialPositionInStreamExtended")? {
+            return Ok(time::format(i64::try_from(seconds).unwrap_or(i64::MAX).saturating_mul(1000)));
+        }
+        match self.get(KEY).unwrap_or("LATEST").to_uppercase().as_str() {
+            "LATEST" => Ok("latest".into()),
+            "TRIM_HORIZON" => Ok("trim-horizon".into()),
+            "AT_TIMESTAMP" => Err(self.refuse(KEY, "needs initialPositionInStreamExtended, in epoch seconds")),
+            other => Err(self.refuse(KEY, format_args!("{other:?} is neither LATEST nor TRIM_HORIZON"))),
+        }
+    }
+
+    /// The fan-out consumer, or none for polling.
+    fn consumer(&self, application: &'a str) -> Result<Option<&str>> {
+        let polls = match self.get("retrievalMode").unwrap_or("DEFAULT").to_uppercase().as_str() {
+            "POLLING" => true,
+            "FANOUT" => false,
+            "DEFAULT" => POLLING_KEYS.iter().any(|key| self.get(key).is_some()),
+            other => {
+                return Err(self.refuse("retrievalMode", format_args!("{other:?} is not FANOUT, POLLING or DEFAULT")));
+            }
+        };
+        let named = self.get("fanoutConfig.consumerArn").or(self.get("fanoutConfig.consumerName"));
+        Ok((!polls).then(|| named.unwrap_or(application)))
+    }
+
+    /// A provider's arguments may be secrets, so no value is shown.
+    fn warn_of_differences(&self) {
+        let is_standard = |class: &str| {
+            ["DefaultCredentialsProvider", "DefaultAWSCredentialsProviderChain"]
+                .iter()
+                .any(|name| class.ends_with(name))
+        };
+        if self.get("AwsCredentialsProvider").is_some_and(|class| !is_standard(class)) {
+            tracing::warn!(
+                "AwsCredentialsProvider is ignored, and the standard AWS chain is used; see --profile and source.role_arn"
+            );
+        }
+        if self.get("callProcessRecordsEvenForEmptyRecordList").is_some_and(|value| value.eq_ignore_ascii_case("true"))
+        {
+            tracing::warn!("callProcessRecordsEvenForEmptyRecordList is ignored: the processor gets no empty batches");
+        }
+        if self.get("maxLeasesForWorker").is_some() {
+            tracing::warn!("maxLeasesForWorker is ignored: subtask.parallelism decides how shards are shared");
+        }
+    }
+}
