@@ -1,11 +1,13 @@
 //! The binary as users run it, against the embedded endpoint.
 
 mod admin;
+mod clients;
 mod commands;
 mod credentials;
 mod edges;
 mod fleet;
 mod generations;
+mod handlers;
 mod http;
 mod imports;
 mod network;

@@ -4,6 +4,7 @@
 
 mod checker;
 mod faults;
+mod handlers;
 mod job;
 
 use std::ops::Range;

@@ -1,3 +1,4 @@
+pub mod children;
 pub mod memory;
 pub mod orders;
 pub mod process;

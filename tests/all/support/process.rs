@@ -76,6 +76,11 @@ impl Site {
         self.succeeds(words).await.lines().remove(0)
     }
 
+    /// The records that the children of a KCL or Lambda sink have handled.
+    pub fn handled(&self) -> Vec<Pair> {
+        super::children::journal(&self.path("journal"), "record")
+    }
+
     /// Waits until the live members of a fleet run so many indexes each, in ascending order.
     pub async fn until_shares(&self, expected: &[usize]) {
         let is_shared = async || {
