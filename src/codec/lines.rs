@@ -1,5 +1,7 @@
 //! The JSON lines of the stdout and file sinks.
 
+use std::convert::Infallible;
+
 use serde::Serialize;
 
 use crate::model::{Checkpoint, Event, RawRecord, SequenceNumber, Shard, Subtask};
@@ -15,9 +17,10 @@ const RECORD_START: &str = r#"{"type":"record","stream":"#;
 
 /// A control character becomes `\u0000`.
 pub(crate) const LONGEST_ESCAPE: usize = 6;
-const ESCAPED_AT_ONCE: usize = 64 << 10;
-/// Room for the quotes and brackets around a long text, so that they do not double its buffer.
-const LINE_END_BYTES: usize = 16;
+/// A multiple of three, so that pieces of base64 join up.
+pub(crate) const ESCAPED_AT_ONCE: usize = 48 << 10;
+/// Room for the fields around long data, so that they do not double its buffer.
+const LINE_END_BYTES: usize = 2 << 10;
 
 /// Writes records as JSON objects, without a line end.
 pub(crate) struct RecordWriter {
@@ -36,6 +39,22 @@ impl RecordWriter {
     }
 
     pub fn write(&self, out: &mut Vec<u8>, record: RawRecord<'_>) {
+        if record.data().len() > ESCAPED_AT_ONCE {
+            let length = record.data().len();
+            let is_text = simdutf8::basic::from_utf8(record.data()).is_ok();
+            out.reserve(LINE_END_BYTES + if is_text { length + escape_bytes(record.data()) } else { length / 3 * 4 });
+        }
+        let Ok(()) = self.write_in_pieces(out, record, |_| Ok::<_, Infallible>(()));
+    }
+
+    /// As `write`. Within long data it calls `drain` now and then, which may empty `out`.
+    #[inline]
+    pub fn write_in_pieces<E>(
+        &self,
+        out: &mut Vec<u8>,
+        record: RawRecord<'_>,
+        mut drain: impl FnMut(&mut Vec<u8>) -> Result<(), E>,
+    ) -> Result<(), E> {
         out.extend_from_slice(&self.head);
         out.extend_from_slice(record.sequence().as_bytes());
         out.extend_from_slice(br#"","subsequence":"#);
@@ -51,13 +70,19 @@ impl RecordWriter {
         put_number(out, record.entry().timestamp);
         if let Ok(text) = simdutf8::basic::from_utf8(record.data()) {
             out.extend_from_slice(br#","data":"#);
-            put_text(out, text);
+            put_text_in_pieces(out, text, drain)?;
         } else {
             out.extend_from_slice(br#","data_base64":""#);
-            base64_simd::STANDARD.encode_append(record.data(), out);
+            for (index, piece) in record.data().chunks(ESCAPED_AT_ONCE).enumerate() {
+                if index > 0 {
+                    drain(out)?;
+                }
+                base64_simd::STANDARD.encode_append(piece, out);
+            }
             out.push(b'"');
         }
         out.push(b'}');
+        Ok(())
     }
 }
 
@@ -67,17 +92,20 @@ pub(crate) fn write_record(out: &mut Vec<u8>, record: RawRecord<'_>) {
 
 #[inline]
 pub(crate) fn put_text(out: &mut Vec<u8>, text: &str) {
-    if text.len() <= ESCAPED_AT_ONCE {
-        json_escape_simd::escape_into(text, out);
-    } else {
-        put_long_text(out, text);
-    }
+    let Ok(()) = put_text_in_pieces(out, text, |_| Ok::<_, Infallible>(()));
 }
 
 /// The library reserves six bytes for each of the text's, so it gets a long one in pieces.
-#[cold]
-fn put_long_text(out: &mut Vec<u8>, mut text: &str) {
-    out.reserve(text.len() + escape_bytes(text.as_bytes()) + LINE_END_BYTES);
+#[inline]
+fn put_text_in_pieces<E>(
+    out: &mut Vec<u8>,
+    mut text: &str,
+    mut drain: impl FnMut(&mut Vec<u8>) -> Result<(), E>,
+) -> Result<(), E> {
+    if text.len() <= ESCAPED_AT_ONCE {
+        json_escape_simd::escape_into(text, out);
+        return Ok(());
+    }
     out.push(b'"');
     let mut quoted = Vec::new();
     while !text.is_empty() {
@@ -85,9 +113,11 @@ fn put_long_text(out: &mut Vec<u8>, mut text: &str) {
         quoted.clear();
         json_escape_simd::escape_into(piece, &mut quoted);
         out.extend_from_slice(&quoted[1..quoted.len() - 1]);
+        drain(out)?;
         text = rest;
     }
     out.push(b'"');
+    Ok(())
 }
 
 /// The most that escapes add to `data` in a JSON string.

@@ -1,6 +1,7 @@
 //! go-dmux's batch encodings and durations, for the receivers of the HTTP sink.
 
 mod batch;
+pub(crate) mod event_time;
 pub(crate) mod kpl;
 pub(crate) mod lines;
 pub(crate) mod pointer;

@@ -1,19 +1,20 @@
 //! The reply decoder against the SDK's, and fuzzing. `FUZZ_SECONDS` lengthens the fuzzing.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use md5::{Digest, Md5};
 use parking_lot::Mutex;
 use serde_json::json;
 
+use super::event_time::TimeReader;
 use super::kpl::Aggregate;
-use super::pointer::TimePointer;
+use super::pointer::Pointer;
 use super::reply::{self, Reply};
 use super::scanner;
 use crate::emulator::{Emulator, Fault};
 use crate::model::time;
+use crate::testing::{fuzz, mutate};
 
 type Row = (String, Option<String>, Vec<u8>, i64);
 
@@ -150,27 +151,6 @@ async fn any_valid_reply_is_decoded_as_the_sdk_decodes_it() {
     assert!((1000..1900).contains(&scanned), "both paths must be tried, but the scanner took {scanned}");
 }
 
-fn fuzz(mut case: impl FnMut(u64)) {
-    let length = Duration::from_secs(std::env::var("FUZZ_SECONDS").map_or(0, |seconds| seconds.parse().unwrap()));
-    let began = Instant::now();
-    let count = (0..).take_while(|seed| *seed < 10_000 || began.elapsed() < length).map(&mut case).count();
-    println!("{count} cases");
-}
-
-fn mutate(random: &mut Rng, bytes: &mut Vec<u8>) {
-    const TELLING: &[u8] = b"\"\\{}[],:.-+eE09= \0\xff\x80\x1a\x0a";
-    for _ in 0..random.u8(1..4) {
-        let at = random.usize(..=bytes.len());
-        let byte = if random.bool() { TELLING[random.usize(..TELLING.len())] } else { random.u8(..) };
-        let end = bytes.len().min(at + random.usize(..3));
-        match random.u8(..3) {
-            0 => drop(bytes.drain(at..end)),
-            1 => drop(bytes.splice(at..end, [byte])),
-            _ => drop(bytes.splice(at..at, bytes[at..bytes.len().min(at + random.usize(..60))].to_vec())),
-        }
-    }
-}
-
 #[test]
 fn fuzzed_replies_get_from_the_scanner_what_serde_alone_gives() {
     fuzz(|seed| {
@@ -259,7 +239,9 @@ fn the_last_of_a_parts_repeated_indexes_counts() {
 #[test]
 fn a_pointer_finds_what_serde_jsons_does() {
     let data = json!({"a/b": {"~": [0, {"t": 5}]}, "at": "1970-01-01T01:00:01+01:00", "digits": "17", "no": null, "t": 7.9, "deep": {"t": 1}});
-    let find = |pointer: &str| TimePointer::parse(pointer).unwrap().find(data.to_string().as_bytes());
+    let find = |pointer: &str| {
+        TimeReader::default().read(Pointer::parse(pointer).unwrap().find(data.to_string().as_bytes())?).ok()
+    };
     assert_eq!(find("/a~1b/~0/1/t"), data.pointer("/a~1b/~0/1/t").unwrap().as_i64());
     assert_eq!(["/at", "/digits", "/t"].map(find), [1000, 17, 7].map(Some));
     assert_eq!(["/no", "/deep", "/t/0", "/missing", "/a~1b/~0/2"].map(find), [None; 5]);
