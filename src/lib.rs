@@ -43,6 +43,7 @@ pub mod app;
 mod aws;
 pub mod codec;
 mod credentials;
+mod decode;
 pub mod dmux;
 #[cfg(feature = "emulator")]
 pub mod emulator;
@@ -63,6 +64,7 @@ mod text_file;
 pub use anyhow;
 pub use async_trait::async_trait;
 pub use aws_config::SdkConfig;
+pub use decode::DecodeStep;
 pub use fetcher::{
     Deserializer, Fetched, Fetcher, FetcherBuilder, FetcherHandle, OutOfRange, SnapshotSettings, SourceSettings,
     WatermarkAssigner, WatermarkSettings, WatermarkTracker,
