@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Position, SequenceNumber, ShardKey};
+use super::{Decoding, Position, SequenceNumber, ShardKey};
 
 /// How far one shard is settled.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -25,6 +25,11 @@ pub struct Checkpoint {
     /// The record at `next_offset`, which ties `settled` to records while there is no position.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) first: Option<Position>,
+    /// Reading goes on at `first`, since all before it was settled under another decoding.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_first_required: bool,
+    #[serde(default, skip_serializing_if = "Decoding::is_default")]
+    pub(crate) decoding: Decoding,
     /// An imported start time that overrides the stream's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) start: Option<i64>,
@@ -45,6 +50,8 @@ impl Checkpoint {
             whole: false,
             settled: OffsetRanges::default(),
             first: None,
+            is_first_required: false,
+            decoding: Decoding::default(),
             start: None,
             watermark: None,
             through: None,
@@ -94,16 +101,25 @@ impl Checkpoint {
         self.sequence.clone().map(|sequence| Position { sequence, subsequence: self.subsequence })
     }
 
+    /// The last part that must not come again. Of a whole record that is any part, however many it has now.
+    pub(crate) fn last_passed(&self) -> Option<Position> {
+        self.position().map(|position| Position {
+            subsequence: if self.whole { u32::MAX } else { position.subsequence },
+            ..position
+        })
+    }
+
     pub(crate) fn move_to(&mut self, position: Position, whole: bool) {
         self.sequence = Some(position.sequence);
         self.subsequence = position.subsequence;
         self.whole = whole;
+        self.is_first_required = false;
     }
 
     /// Orders two checkpoints of one shard by how much they have settled.
     pub(crate) fn compare(&self, other: &Self) -> Ordering {
-        (self.ended, &self.sequence, self.subsequence)
-            .cmp(&(other.ended, &other.sequence, other.subsequence))
+        (self.ended, self.decoding.epoch, &self.sequence, self.subsequence)
+            .cmp(&(other.ended, other.decoding.epoch, &other.sequence, other.subsequence))
             .then_with(|| (self.settled.count(), self.through).cmp(&(other.settled.count(), other.through)))
     }
 }

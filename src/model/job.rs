@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Checkpoint, ShardKey, Snapshot, StreamStart};
+use super::{Checkpoint, Decoding, ShardKey, Snapshot, StreamStart};
 
 /// What a reset or import gave. It outranks every position that was stored before it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -56,6 +56,8 @@ pub struct JobState {
     pub(crate) latest: BTreeMap<u32, Arc<Snapshot>>,
     pub(crate) notices: BTreeMap<NoticeId, Arc<EndNotice>>,
     pub(crate) positions: BTreeMap<ShardKey, Checkpoint>,
+    /// The latest. None if the job has never decoded anything.
+    pub(crate) decoding: Option<Decoding>,
 }
 
 impl JobState {

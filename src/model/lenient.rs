@@ -109,6 +109,23 @@ pub(crate) fn list<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Str
     Ok(deserializer.deserialize_any(List)?.iter().map(|element| element.to_string().trim().to_owned()).collect())
 }
 
+/// As [`list`], of words that each name a choice.
+pub(crate) fn choices<'de, D: Deserializer<'de>, T: de::DeserializeOwned>(deserializer: D) -> Result<Vec<T>, D::Error> {
+    list(deserializer)?.into_iter().map(|word| serde_json::from_value(word.into()).map_err(D::Error::custom)).collect()
+}
+
+/// One JSON document or a list of them, each as text or as a table. Gives their texts.
+pub(crate) fn documents<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
+    let given = match serde_json::Value::deserialize(deserializer)? {
+        serde_json::Value::String(text) if text.trim_start().starts_with('[') => {
+            serde_json::from_str(&text).map_err(D::Error::custom)?
+        }
+        serde_json::Value::Array(list) => list,
+        one => vec![one],
+    };
+    Ok(given.iter().map(|one| one.as_str().map_or_else(|| one.to_string(), Into::into)).collect())
+}
+
 pub(crate) fn status_codes<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<u16>, D::Error> {
     let code = |text: &String| {
         let code = text.parse().ok().filter(|code| (100..1000).contains(code));

@@ -11,6 +11,8 @@ pub(crate) struct Life {
     pub shard: Shard,
     /// The generation of the shard's stream.
     pub generation: u64,
+    /// The epoch of its [`Decoding`](super::Decoding). Subsequences compare only within one.
+    pub epoch: u64,
     /// When reading began. No two lives have the same, so it also names this one.
     pub opened: Moment,
     is_withdrawn: AtomicBool,
@@ -18,7 +20,11 @@ pub(crate) struct Life {
 
 impl Life {
     pub fn new(shard: Shard, generation: u64, opened: Moment) -> Self {
-        Self { shard, generation, opened, is_withdrawn: AtomicBool::new(false) }
+        Self { shard, generation, epoch: 0, opened, is_withdrawn: AtomicBool::new(false) }
+    }
+
+    pub fn in_epoch(self, epoch: u64) -> Self {
+        Self { epoch, ..self }
     }
 
     /// From now on none of its records may start on the way to the sink.

@@ -36,6 +36,8 @@ pub(crate) struct Entry {
     pub is_last_part: bool,
     /// Takes an offset but is not delivered.
     pub is_dropped: bool,
+    /// `source.decode` has failed on it, so it is as it came, and no filter applies.
+    pub is_undecoded: bool,
     pub arrival: i64,
     pub timestamp: i64,
     /// The shard's watermark once this record and all before it are settled.
@@ -65,6 +67,15 @@ impl RecordBuffer {
         self.index(sequence, key, start, arrival)
     }
 
+    /// As `push`, but an empty buffer takes `data` over instead of copying it.
+    pub fn push_owned(&mut self, sequence: &str, key: Option<&str>, data: Vec<u8>, arrival: i64) -> &mut Entry {
+        if !self.data.is_empty() {
+            return self.push(sequence, key, &data, arrival);
+        }
+        self.data = data;
+        self.index(sequence, key, 0, arrival)
+    }
+
     #[inline]
     pub fn push_base64(
         &mut self,
@@ -88,6 +99,7 @@ impl RecordBuffer {
             subsequence: 0,
             is_last_part: true,
             is_dropped: false,
+            is_undecoded: false,
             arrival,
             timestamp: arrival,
             watermark: None,
@@ -115,6 +127,12 @@ impl RecordBuffer {
     #[inline]
     pub fn data(&self, entry: &Entry) -> &[u8] {
         &self.data[entry.data.range()]
+    }
+
+    /// Drops the first record that arrived at or after `time`, and all that follow it. False if there is none.
+    pub fn cut_from(&mut self, time: i64) -> bool {
+        let first = self.entries.iter().position(|entry| entry.arrival >= time);
+        first.inspect(|first| self.entries.truncate(*first)).is_some()
     }
 
     pub fn len(&self) -> usize {

@@ -157,14 +157,24 @@ impl FromStr for StartFrom {
             "trim-horizon" => Some(Self::TrimHorizon),
             "latest" => Some(Self::Latest),
             _ => time::parse(text)
+                .or_else(|| time::parse_date(text))
                 .map(Self::At)
-                .or_else(|| duration::parse(text.strip_suffix(" ago").unwrap_or(text)).ok().map(Self::Ago)),
+                .or_else(|| parse_ago(text).map(Self::Ago)),
         }
         .ok_or_else(|| {
-            let forms = "trim-horizon, latest, a time such as 2026-01-31T12:00:00Z, or a duration ago such as 2h";
+            let forms =
+                "trim-horizon, latest, a date, a time such as 2026-01-31T12:00:00Z, or a duration ago such as 2h or 1d";
             Error::new(ErrorKind::Settings, format_args!("{text:?} is not a position; use {forms}"))
         })
     }
+}
+
+/// A duration, which here may begin with days.
+fn parse_ago(text: &str) -> Option<Duration> {
+    let text = text.strip_suffix(" ago").unwrap_or(text);
+    let Some((days, rest)) = text.split_once('d') else { return duration::parse(text).ok() };
+    let rest = if rest.is_empty() { Duration::ZERO } else { duration::parse(rest).ok()? };
+    duration::parse(&format!("{days}h")).ok()?.checked_mul(24)?.checked_add(rest)
 }
 
 impl TryFrom<String> for StartFrom {

@@ -43,6 +43,15 @@ pub(crate) struct Holding {
     #[serde(flatten)]
     pub activity: Activity,
     pub lag_ms: Option<i64>,
+    /// The `source.until` at which its reading has stopped. Its descendants then hold nothing earlier.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stopped_at: Option<i64>,
+}
+
+impl Holding {
+    pub fn new(activity: Activity, lag_ms: Option<i64>) -> Self {
+        Self { activity, lag_ms, stopped_at: None }
+    }
 }
 
 impl Snapshot {

@@ -23,6 +23,11 @@ pub(crate) fn parse(rfc3339: &str) -> Option<i64> {
     rfc3339.parse::<Timestamp>().ok().map(Timestamp::as_millisecond)
 }
 
+/// The start of a day such as `2026-12-26`, in UTC.
+pub(crate) fn parse_date(date: &str) -> Option<i64> {
+    parse(&format!("{date}T00:00:00Z")).filter(|_| date.contains('-'))
+}
+
 pub(crate) fn format(time: i64) -> String {
     Timestamp::from_millisecond(time).map_or_else(|_| time.to_string(), |time| time.to_string())
 }

@@ -27,11 +27,11 @@ pub struct ParkedRecord {
 
 /// Two processes that hold one shard for a moment can both write a record. Only its first copy counts.
 #[derive(Default)]
-pub(super) struct Seen(BTreeMap<(u64, Arc<str>), Position>);
+pub(super) struct Seen(BTreeMap<(u64, u64, Arc<str>), Position>);
 
 impl Seen {
     pub fn is_new(&mut self, Entry { place, .. }: &Entry) -> bool {
-        let shard = (place.generation, place.shard.clone());
+        let shard = (place.generation, place.epoch, place.shard.clone());
         self.0.get(&shard).is_none_or(|last| *last < place.position) && {
             self.0.insert(shard, place.position.clone());
             true

@@ -3,7 +3,7 @@
 //! A release ignores unknown fields and refuses a newer format. So an object has a higher format only where ignoring
 //! one of its fields would be wrong, and a job that uses nothing new can be upgraded one subtask at a time.
 
-use crate::model::{Beat, EndNotice, Generation, Snapshot, StreamStart};
+use crate::model::{Beat, Checkpoint, Decoding, EndNotice, Generation, Snapshot, StreamStart};
 
 pub(crate) trait Stored {
     /// The highest format of this kind of object that this release reads.
@@ -18,9 +18,9 @@ pub(crate) trait Stored {
 impl Stored for Snapshot {
     const HIGHEST_FORMAT: u32 = 2;
 
-    /// A reader of format 1 would take a live member's index.
+    /// A reader of format 1 would take a live member's index, or take decoded parts for those of an aggregate.
     fn format(&self) -> u32 {
-        if self.running_member().is_some() { 2 } else { 1 }
+        if self.running_member().is_some() || self.entries().any(is_decoded) { 2 } else { 1 }
     }
 }
 
@@ -39,8 +39,24 @@ impl Stored for StreamStart {}
 impl Stored for Generation {
     const HIGHEST_FORMAT: u32 = 2;
 
-    /// A reader of format 1 would give every stream the job's generation.
+    /// A reader of format 1 would give every stream the job's generation, or misread decoded parts.
     fn format(&self) -> u32 {
-        if self.streams.iter().any(|start| start.generation.is_some()) { 2 } else { 1 }
+        if self.streams.iter().any(|start| start.generation.is_some()) || self.shards.iter().any(is_decoded) {
+            2
+        } else {
+            1
+        }
     }
+}
+
+impl Stored for Decoding {
+    const HIGHEST_FORMAT: u32 = 2;
+
+    fn format(&self) -> u32 {
+        2
+    }
+}
+
+fn is_decoded(checkpoint: &Checkpoint) -> bool {
+    !checkpoint.decoding.is_default()
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures_util::{StreamExt, stream};
 
 use super::StateStore;
-use super::names::{GENERATIONS, SUBTASKS, SubtaskObject, notice_name, numbered, snapshot_folder};
+use super::names::{DECODINGS, GENERATIONS, SUBTASKS, SubtaskObject, notice_name, numbered, snapshot_folder};
 use crate::model::{EndNotice, Error, ErrorKind, JobState, NoticeId, Result, Snapshot, merge_into};
 
 const PARALLEL_READS: usize = 16;
@@ -61,11 +61,18 @@ impl Loader {
     async fn read_subtasks(&mut self) -> Result<bool> {
         let mut highest = BTreeMap::new();
         let mut notices = BTreeSet::new();
+        let mut latest_epoch = None;
         for object in self.store.list(SUBTASKS).await?.iter().filter_map(|name| SubtaskObject::parse(name)) {
             match object {
                 SubtaskObject::Snapshot { index, id } => drop(highest.insert(index, id)),
                 SubtaskObject::Notice(id) => drop(notices.insert(id)),
+                SubtaskObject::Decoding { epoch } => latest_epoch = Some(epoch),
             }
+        }
+        if let Some(epoch) =
+            latest_epoch.filter(|epoch| self.known.decoding.as_ref().is_none_or(|known| known.epoch < *epoch))
+        {
+            self.known.decoding = self.store.read(&numbered(DECODINGS, epoch)).await?;
         }
         Ok(self.read_snapshots(highest).await? && self.read_notices(notices).await?)
     }

@@ -1,6 +1,7 @@
 //! A job's stored state: snapshots, generations, start times and parked records.
 
 mod bucket;
+mod decodings;
 mod format;
 mod generation;
 mod loader;

@@ -7,6 +7,9 @@ use crate::model::NoticeId;
 pub(super) const GENERATIONS: &str = "generations";
 pub(super) const SUBTASKS: &str = "subtasks";
 
+/// They lie beside the snapshots, so that one listing finds both.
+pub(super) const DECODINGS: &str = "subtasks/decodings";
+
 /// Padded, so that names sort as their numbers do.
 pub(super) fn numbered(folder: &str, number: u64) -> String {
     format!("{folder}/{number:020}.json")
@@ -35,11 +38,15 @@ pub(super) fn notice_name(id: NoticeId) -> String {
 pub(super) enum SubtaskObject {
     Snapshot { index: u32, id: u64 },
     Notice(NoticeId),
+    Decoding { epoch: u64 },
 }
 
 impl SubtaskObject {
     pub fn parse(name: &str) -> Option<Self> {
         let (folder, number) = split_numbered(name)?;
+        if folder == DECODINGS {
+            return Some(Self::Decoding { epoch: number });
+        }
         let within = folder.strip_prefix(SUBTASKS)?.strip_prefix('/')?;
         Some(match within.strip_suffix("/ends") {
             Some(index) => Self::Notice(NoticeId { index: index.parse().ok()?, number }),

@@ -48,14 +48,26 @@ pub(crate) struct Entry {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Place {
     pub generation: u64,
+    /// Of the decoding. Under another, the same position is another record.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub epoch: u64,
     pub shard: Arc<str>,
     #[serde(flatten)]
     pub position: Position,
 }
 
+fn is_zero(number: &u64) -> bool {
+    *number == 0
+}
+
 impl Place {
     pub fn of(record: RawRecord<'_>) -> Self {
-        Self { generation: record.generation(), shard: record.shard().key.shard.clone(), position: record.position() }
+        Self {
+            generation: record.generation(),
+            epoch: record.page.life.epoch,
+            shard: record.shard().key.shard.clone(),
+            position: record.position(),
+        }
     }
 }
 
@@ -110,7 +122,8 @@ impl Head {
 
     pub fn covers(&self, record: RawRecord<'_>) -> bool {
         self.marks.iter().any(|mark| {
-            (mark.generation, &*mark.shard) == (record.generation(), record.shard().id())
+            (mark.generation, mark.epoch, &*mark.shard)
+                == (record.generation(), record.page.life.epoch, record.shard().id())
                 && mark.position.compare(record.sequence(), record.subsequence()).is_ge()
         })
     }
@@ -131,13 +144,13 @@ impl Head {
 
     pub fn restore(&self, entry: &Entry) -> Option<Record> {
         let mut records = RecordBuffer::default();
-        let Place { generation, shard, position } = &entry.place;
+        let Place { generation, epoch, shard, position } = &entry.place;
         records
             .push_base64(position.sequence.as_str(), self.key.as_deref(), entry.data_base64.as_bytes(), entry.arrival)
             .ok()?;
         records.entries[0].subsequence = position.subsequence;
         records.entries[0].timestamp = entry.timestamp;
-        let life = Arc::new(Life::new(Shard::new(&self.stream, shard), *generation, self.read_for));
+        let life = Arc::new(Life::new(Shard::new(&self.stream, shard), *generation, self.read_for).in_epoch(*epoch));
         let page = Page { life, first_offset: entry.offset, records };
         Some(Record { page: Arc::new(page), index: 0, value: Ok(()) })
     }

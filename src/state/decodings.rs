@@ -1,0 +1,34 @@
+//! The epochs of a job's `source.decode`. A job that has never decoded anything stores none.
+
+use std::sync::Arc;
+
+use super::StateStore;
+use super::names::{DECODINGS, SUBTASKS, numbered};
+use crate::model::{Decoding, Error, ErrorKind, Result};
+
+impl StateStore {
+    /// Lets a new job begin with `steps` as its epoch 0. Call it before the first claim.
+    pub(crate) async fn begin_decoding(&self, steps: &Arc<str>) -> Result<()> {
+        if !steps.is_empty() && self.list(SUBTASKS).await?.is_empty() {
+            self.create(&numbered(DECODINGS, 0), &Decoding { epoch: 0, steps: steps.clone() }).await?;
+        }
+        Ok(())
+    }
+
+    /// The epoch to read `steps` in: that of `latest` if it has them, and else a new one.
+    pub(crate) async fn fix_decoding(&self, steps: &Arc<str>, mut latest: Decoding) -> Result<Decoding> {
+        while latest.steps != *steps {
+            let next = Decoding { epoch: latest.epoch + 1, steps: steps.clone() };
+            let name = numbered(DECODINGS, next.epoch);
+            if self.create(&name, &next).await? {
+                tracing::warn!(
+                    "source.decode has changed, so some records may come again, and offsets move on by a trillion"
+                );
+                return Ok(next);
+            }
+            let unwritten = || Error::new(ErrorKind::Store, format_args!("{self}/{name} is being written"));
+            latest = self.read(&name).await?.ok_or_else(unwritten)?;
+        }
+        Ok(latest)
+    }
+}
