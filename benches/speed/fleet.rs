@@ -93,7 +93,7 @@ async fn requests_with(indexes_each: u32) -> anyhow::Result<()> {
         let builder = builder.source(SourceSettings::for_stream("orders"));
         members.push(builder.join_fleet(MEMBERS * indexes_each, FleetSettings::default()).await?);
     }
-    sleep(Duration::from_secs(10)).await;
+    sleep(Duration::from_secs(20)).await;
     storage.take_cost();
     sleep(Duration::from_mins(1)).await;
     let cost = storage.take_cost();

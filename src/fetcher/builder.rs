@@ -14,6 +14,7 @@ use super::{
     Deserializer, Fetcher, SnapshotSettings, SourceSettings, WatermarkAssigner, WatermarkSettings, WatermarkTracker,
 };
 use crate::credentials::Chain;
+use crate::decode::{Filter, Subject};
 use crate::model::{Error, RawRecord, Result, Shard, Subtask};
 use crate::rules::{Policy, Pricing, ShardAssigner};
 use crate::state::StateStore;
@@ -59,7 +60,7 @@ impl Fetcher {
             publishers: Vec::new(),
             assigner: None,
             tracker: None,
-            hooks: Hooks { deserializer: Box::new(deserializer), assigners: None, pointer: None },
+            hooks: Hooks { deserializer: Box::new(deserializer), assigners: None, pointer: None, filter: None },
             until_caught_up: false,
             pricing: Pricing::BY_KEY.with_value::<T>(),
         }
@@ -140,12 +141,22 @@ impl<T: Send + Sync + 'static> FetcherBuilder<T> {
         self.hooks.pointer = self.watermarks.check()?;
         self.snapshots.check()?;
         let streams = Streams::open(self.all_publishers().await?).await?;
-        let goal = self.until_caught_up.then(|| streams.clock.now() + GOAL_SLACK_MS);
+        self.hooks.filter = Filter::parse(&self.source.filter)?;
+        let has_tables =
+            streams.listings().iter().any(|listed| matches!(self.source.subject_of(&listed.stream), Subject::Table(_)));
+        if let Some(name) = self.hooks.filter.as_ref().and_then(Filter::stranger_to_kinesis).filter(|_| !has_tables) {
+            tracing::warn!(
+                "source.filter names {name:?}, which no Kinesis record has; fields of the payload go under \"data\""
+            );
+        }
+        let caught_up_at = self.until_caught_up.then(|| streams.clock.now() + GOAL_SLACK_MS);
+        let until = self.source.until_at(streams.clock.now())?;
         let policy = Policy {
             assigner: self.assigner.unwrap_or_else(|| Arc::new(self.source.assigner)),
             lineage: self.source.lineage,
             on_data_loss: self.source.on_data_loss,
-            is_bounded: goal.is_some(),
+            is_bounded: caught_up_at.is_some(),
+            until,
         };
         let process = Arc::new(Process {
             budget: SharedBudget::new(self.source.max_buffer),
@@ -154,7 +165,8 @@ impl<T: Send + Sync + 'static> FetcherBuilder<T> {
                 watermarks: self.watermarks,
                 snapshots: self.snapshots,
                 pricing,
-                goal,
+                caught_up_at,
+                until,
             },
             store: self.store,
             streams,

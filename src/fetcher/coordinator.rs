@@ -97,7 +97,7 @@ impl<T: Send + 'static> Coordinator<T> {
                 self.work_until(timeout(drain_timeout, control.recall())).await?;
             }
             None => {
-                self.reached = self.process.settings.goal;
+                self.reached = self.process.settings.goal();
                 // All is taken, but a shard sink may have settled its last records from inside a call that still runs.
                 if self.process.shard_sink.get().is_some() {
                     self.readers.withdraw();
@@ -149,7 +149,11 @@ impl<T: Send + 'static> Coordinator<T> {
 
     fn has_reached_goal(&self) -> bool {
         let is_done = |_: &ShardKey, state: &ShardState| state.milestone().is_some();
-        self.is_reading && self.ownership.has_opened_all() && self.readers.map(is_done).all(|done| done)
+        let has_stopped = |key: &ShardKey| self.readers.read(key, |state| state.stopped_at.is_some()) == Some(true);
+        self.is_reading
+            && self.process.settings.goal().is_some()
+            && self.readers.map(is_done).all(|done| done)
+            && self.ownership.has_opened_all(has_stopped)
     }
 
     /// It is safe to cancel.
@@ -209,6 +213,11 @@ impl<T: Send + 'static> Coordinator<T> {
             }
             Message::StartOver(life, words) if self.is_reading => self.readers.start_over(&life, words),
             Message::StartOver(..) => {}
+            // Other subtasks may wait to hear that a shard stops at `source.until`, and we for a listing from after it.
+            Message::Reached(key, Milestone::Goal) if self.process.settings.until.is_some() => {
+                self.saver.hurry();
+                self.process.streams.relist(self.process.streams.id_of(&key.stream));
+            }
             // It only wakes the loop, which asks `has_reached_goal`.
             Message::Reached(_, Milestone::Goal) => {}
         }
@@ -281,6 +290,7 @@ impl<T: Send + 'static> Coordinator<T> {
             lag: None,
             totals: Totals::default(),
             is_done: unread.is_done,
+            stopped_at: None,
         });
         let mut reports: Vec<_> = read.chain(unread).collect();
         reports.sort_by_cached_key(|report| report.checkpoint.key());

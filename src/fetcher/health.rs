@@ -12,6 +12,8 @@ pub(crate) struct Counters {
     pub in_future: AtomicU64,
     pub malformed: AtomicU64,
     pub out_of_range: AtomicU64,
+    pub undecodable: AtomicU64,
+    pub filtered: AtomicU64,
     pub possible_loss: AtomicU64,
     pub read_errors: AtomicU64,
     pub snapshot_errors: AtomicU64,
@@ -23,6 +25,7 @@ pub(super) enum Oddity {
     MalformedAggregate,
     OutOfRange,
     WithoutTime,
+    WithoutZone,
     InFuture,
 }
 
@@ -33,7 +36,9 @@ pub(crate) struct Health {
     listing_warnings: WarningLimit,
     read_warnings: WarningLimit,
     throttle_warnings: WarningLimit,
-    data_warnings: WarningLimit,
+    /// One for each [`Oddity`], so that a frequent one hides no other.
+    data_warnings: [WarningLimit; Oddity::InFuture as usize + 1],
+    decode_warnings: WarningLimit,
     store_warnings: WarningLimit,
 }
 
@@ -81,10 +86,22 @@ impl Health {
                 &self.counters.without_time,
                 "have no usable event time (watermarks.timestamp), and take their arrival time",
             ),
+            Oddity::WithoutZone => (
+                &self.counters.without_time,
+                "have an event time without a zone, and take their arrival time; set watermarks.time_zone",
+            ),
             Oddity::InFuture => (&self.counters.in_future, "have an event time beyond watermarks.max_future"),
         };
         counter.fetch_add(count, Relaxed);
-        self.data_warnings.warn(format_args!("{count} records of {shard} {words}"));
+        self.data_warnings[oddity as usize].warn(format_args!("{count} records of {shard} {words}"));
+    }
+
+    pub(super) fn undecodable(&self, shard: &ShardKey, count: u64, first: &str) {
+        self.counters.undecodable.fetch_add(count, Relaxed);
+        self.warn(
+            &self.decode_warnings,
+            format!("{count} records of {shard} fail source.decode, and are delivered as they are; {first}"),
+        );
     }
 
     /// An error, unless `policy` says to go on.

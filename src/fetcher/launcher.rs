@@ -90,7 +90,7 @@ impl<T: Send + 'static> Launcher<T> {
 
     /// Claims the index of `subtask`, whoever has it, and restores.
     pub async fn take_over(&self, subtask: Subtask) -> Result<Launched<T>> {
-        self.check_starts()?;
+        self.prepare().await?;
         let me = self.first_snapshot(subtask);
         let (writer, claim) = patiently(|| Writer::claim(&self.process.store, me.clone(), Members::Spare)).await?;
         self.restore(writer, claim).await
@@ -104,9 +104,11 @@ impl<T: Send + 'static> Launcher<T> {
         }
     }
 
-    /// Refuses a start in the future, before anything is written.
-    pub fn check_starts(&self) -> Result<()> {
-        self.process.streams.listings().iter().try_for_each(|listed| self.propose_start(listed).map(drop))
+    /// Comes before the first claim. It refuses a start in the future before anything is written.
+    pub async fn prepare(&self) -> Result<()> {
+        self.process.streams.listings().iter().try_for_each(|listed| self.propose_start(listed).map(drop))?;
+        let steps = self.process.settings.source.decode_names();
+        patiently(|| self.process.store.begin_decoding(&steps)).await
     }
 
     pub fn assigner(&self) -> &str {
@@ -149,12 +151,16 @@ impl<T: Send + 'static> Launcher<T> {
             starts.push(self.fix_start(&state.origin, listed).await?);
         }
 
+        let steps = process.settings.source.decode_names();
+        let decoding =
+            patiently(|| process.store.fix_decoding(&steps, state.decoding.clone().unwrap_or_default())).await?;
+
         let (sender, messages) = mpsc::unbounded_channel();
         let handle = Arc::new(SubtaskHandle::new(&claim, sender));
         let view = View { state, asked, steadiness: Steadiness::SinceStart(Duration::ZERO) };
         let coordinator = Coordinator {
             ownership: Ownership::new(self.policy.clone(), claim, &listings, starts, view)?,
-            readers: Readers::new(process.clone(), handle.clone(), self.feed.clone(), self.hooks.clone()),
+            readers: Readers::new(process.clone(), handle.clone(), self.feed.clone(), self.hooks.clone(), decoding),
             saver: Saver::new(process.clone(), handle.clone(), writer),
             viewer: Viewer::new(process.clone(), handle.generation, loader),
             timekeeper: Timekeeper::new(process.clone(), handle.clone()),

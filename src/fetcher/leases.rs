@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use super::expander::Turn;
 use crate::model::Watched;
 use crate::rules::{AccountId, Budget, Grant, Memory};
 
@@ -14,11 +15,17 @@ const LEFTOVER_BYTES: usize = 12 << 20;
 pub(crate) struct SharedBudget {
     budget: Arc<Watched<Budget>>,
     leftovers: Arc<Semaphore>,
+    /// For records that expand to much. It has one permit.
+    pub(super) turns: Arc<Semaphore>,
 }
 
 impl SharedBudget {
     pub fn new(total: usize) -> Self {
-        Self { budget: Arc::new(Watched::new(Budget::new(total))), leftovers: Arc::new(Semaphore::new(LEFTOVER_BYTES)) }
+        Self {
+            budget: Arc::new(Watched::new(Budget::new(total))),
+            leftovers: Arc::new(Semaphore::new(LEFTOVER_BYTES)),
+            turns: Arc::new(Semaphore::new(1)),
+        }
     }
 
     pub fn used(&self) -> usize {
@@ -53,12 +60,12 @@ pub(super) struct Account {
 impl Account {
     pub fn try_lease(self: &Arc<Self>, least: usize, most: usize) -> Option<Lease> {
         let grant = self.budget.update_quietly(|budget| budget.grant(self.id, least, most))?;
-        Some(Lease { account: self.clone(), grant })
+        Some(Lease { account: self.clone(), grant, turn: None })
     }
 
     pub async fn lease(self: Arc<Self>, least: usize, most: usize) -> Lease {
         let grant = self.budget.until(|budget| budget.grant(self.id, least, most)).await;
-        Lease { account: self, grant }
+        Lease { account: self, grant, turn: None }
     }
 }
 
@@ -72,6 +79,7 @@ impl Drop for Account {
 pub(super) struct Lease {
     account: Arc<Account>,
     grant: Grant,
+    pub turn: Option<Turn>,
 }
 
 impl Lease {
@@ -99,7 +107,7 @@ impl Memory for Lease {
     }
 
     fn split_off(&mut self, bytes: usize) -> Self {
-        Self { account: self.account.clone(), grant: self.grant.split_off(bytes) }
+        Self { account: self.account.clone(), grant: self.grant.split_off(bytes), turn: self.turn.clone() }
     }
 }
 

@@ -7,6 +7,7 @@ mod control;
 mod coordinator;
 mod discovery;
 mod diversion;
+mod expander;
 mod feed;
 mod handle;
 mod health;

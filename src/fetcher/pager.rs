@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::OutOfRange;
+use super::expander::Expander;
 use super::feed::{FeedSender, FetchedPage, ReadAhead, ShardNews};
 use super::health::Oddity;
 use super::leases::Lease;
@@ -27,6 +28,8 @@ pub(super) struct Pager<T> {
     feed: FeedSender<T>,
     pub read_ahead: ReadAhead,
     pub unpacker: Unpacker,
+    /// None without `source.decode`.
+    expander: Option<Expander>,
     pub stamper: Stamper<T>,
     pub last_cost: ReadCost,
 }
@@ -37,10 +40,12 @@ impl<T: Send + 'static> Pager<T> {
         let shard = &seat.life.shard;
         let keeps_keys_together = seat.process.streams.listing(seat.stream).keeps_keys_together;
         let drops_foreign_keys = settings.source.out_of_range == OutOfRange::Drop && keeps_keys_together;
+        let steps = &settings.source.decode;
         let required_range = shard.hash_range().filter(|_| drops_foreign_keys);
         Self {
-            unpacker: Unpacker { from, last: checkpoint.position(), pricing: settings.pricing, required_range },
-            stamper: Stamper::new(hooks, shard, &settings.watermarks, checkpoint.watermark),
+            unpacker: Unpacker { from, last: checkpoint.last_passed(), pricing: settings.pricing, required_range },
+            expander: (!steps.is_empty()).then(|| Expander::new(steps, seat.process.budget.turns.clone())),
+            stamper: Stamper::new(hooks, shard, settings, checkpoint.watermark),
             read_ahead: ReadAhead::default(),
             last_cost: ReadCost::default(),
             seat,
@@ -53,7 +58,7 @@ impl<T: Send + 'static> Pager<T> {
         let count = read.len();
         self.last_cost.total = 0;
         while !read.is_empty() {
-            let unpacked = self.unpack(&mut read, &mut lease);
+            let unpacked = self.unpack(&mut read, &mut lease).await;
             let next_cost = unpacked.next_cost;
             self.last_cost.total += lease.bytes();
             self.last_cost.per_record = Some(self.last_cost.total / (count - read.len()).max(1));
@@ -70,11 +75,15 @@ impl<T: Send + 'static> Pager<T> {
     }
 
     /// Takes what fits from the front of `read`, and sizes `lease` to it.
-    fn unpack(&mut self, read: &mut RecordBuffer, lease: &mut Lease) -> Unpacked {
-        let cost = self.unpacker.cost(read);
+    async fn unpack(&mut self, read: &mut RecordBuffer, lease: &mut Lease) -> Unpacked {
+        let cost = if self.expander.is_some() { usize::MAX } else { self.unpacker.cost(read) };
         lease.grow(cost);
-        let unpacked = self.unpacker.take(read, cost, lease.bytes());
+        let unpacked = match &mut self.expander {
+            None => self.unpacker.take(read, cost, lease.bytes()),
+            Some(expander) => expander.take(&mut self.unpacker, read, lease.bytes()).await,
+        };
         lease.shrink(self.unpacker.pricing.page(&unpacked.records));
+        lease.turn = unpacked.turn.clone();
         unpacked
     }
 
@@ -85,14 +94,26 @@ impl<T: Send + 'static> Pager<T> {
         least: usize,
         turnstile: &mut Turnstile,
     ) -> Option<(RecordBuffer, Lease)> {
-        let permit = self.seat.process.budget.permit_leftover(rest.memory())?;
+        if let Some(lease) = turnstile.try_budget(least) {
+            return Some((rest, lease));
+        }
+        let mut expander = self.expander.as_mut();
+        let decoded_bytes = expander.as_ref().map_or(0, |expander| expander.small_bytes());
+        let Some(permit) = self.seat.process.budget.permit_leftover(rest.memory() + decoded_bytes) else {
+            expander.into_iter().for_each(Expander::forget);
+            return None;
+        };
         let mut kept = Some((rest, permit));
-        let lease = turnstile.wait_for_budget(least, usize::MAX, || kept = None).await;
+        let let_go = || {
+            kept = None;
+            expander.take().into_iter().for_each(Expander::forget);
+        };
+        let lease = turnstile.wait_for_budget(least, usize::MAX, let_go).await;
         kept.map(|(rest, _permit)| (rest, lease))
     }
 
     fn publish(&mut self, unpacked: Unpacked, lease: Lease) {
-        let Unpacked { records, malformed, out_of_range, .. } = unpacked;
+        let Unpacked { records, malformed, out_of_range, undecodable, first_undecodable, .. } = unpacked;
         let length = records.len();
         let next = self.seat.update(|state| (state.ledger.next_offset(), state.ledger.restored_in_next(length)));
         let Some((first_offset, restored)) = next.filter(|_| length > 0) else { return };
@@ -103,8 +124,11 @@ impl<T: Send + 'static> Pager<T> {
         let key = &self.seat.life.shard.key;
         health.odd_records(key, Oddity::MalformedAggregate, malformed);
         health.odd_records(key, Oddity::OutOfRange, out_of_range);
-        health.odd_records(key, Oddity::WithoutTime, stamped.without_time);
-        health.odd_records(key, Oddity::InFuture, stamped.in_future);
+        health.odd_records(key, Oddity::WithoutTime, stamped.counts.without_time);
+        health.odd_records(key, Oddity::WithoutZone, stamped.counts.without_zone);
+        health.odd_records(key, Oddity::InFuture, stamped.counts.in_future);
+        first_undecodable.iter().for_each(|first| health.undecodable(key, undecodable, first));
+        health.counters.filtered.fetch_add(stamped.counts.filtered, Relaxed);
 
         let weight = page.records.data_bytes() as u64 + length as u64 * RECORD_WEIGHT;
         self.seat.subtask.fetched.fetch_add(weight, Relaxed);

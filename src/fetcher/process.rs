@@ -25,8 +25,17 @@ pub(crate) struct FetcherSettings {
     pub watermarks: WatermarkSettings,
     pub snapshots: SnapshotSettings,
     pub pricing: Pricing,
-    /// In a bounded run: what arrives after this time is not waited for.
-    pub goal: Option<i64>,
+    /// With `until_caught_up`: what arrives after this time is not waited for.
+    pub caught_up_at: Option<i64>,
+    /// `source.until`: what arrives from this time on is not delivered.
+    pub until: Option<i64>,
+}
+
+impl FetcherSettings {
+    /// The time up to which a bounded run delivers.
+    pub fn goal(&self) -> Option<i64> {
+        self.caught_up_at.into_iter().chain(self.until).min()
+    }
 }
 
 /// It only holds the parts together. Each has its own file, and none knows of the whole.

@@ -17,7 +17,7 @@ use super::stamper::Hooks;
 use super::subtask::SubtaskHandle;
 use super::waits::Seat;
 use crate::model::time::Moment;
-use crate::model::{Closing, Error, Life, Result, ShardKey, backoff, time};
+use crate::model::{Closing, Decoding, Error, Life, Result, ShardKey, backoff, time};
 use crate::rules::{Listed, Opening};
 
 /// Shards that open together make their first reads this far apart, so that their polls do not come in bursts.
@@ -41,13 +41,20 @@ pub(super) struct Readers<T> {
     subtask: Arc<SubtaskHandle>,
     feed: FeedSender<T>,
     hooks: Arc<Hooks<T>>,
+    decoding: Decoding,
     open: BTreeMap<ShardKey, Reader>,
     tasks: JoinSet<Result<()>>,
 }
 
 impl<T> Readers<T> {
-    pub fn new(process: Arc<Process>, subtask: Arc<SubtaskHandle>, feed: FeedSender<T>, hooks: Arc<Hooks<T>>) -> Self {
-        Self { process, subtask, feed, hooks, open: BTreeMap::new(), tasks: JoinSet::new() }
+    pub fn new(
+        process: Arc<Process>,
+        subtask: Arc<SubtaskHandle>,
+        feed: FeedSender<T>,
+        hooks: Arc<Hooks<T>>,
+        decoding: Decoding,
+    ) -> Self {
+        Self { process, subtask, feed, hooks, decoding, open: BTreeMap::new(), tasks: JoinSet::new() }
     }
 
     pub fn len(&self) -> usize {
@@ -60,7 +67,8 @@ impl<T> Readers<T> {
         T: Send + 'static,
     {
         let stagger = STAGGER.min(self.process.settings.source.poll_interval / openings.len().max(1) as u32);
-        for (opening, place) in openings.into_iter().zip(0..) {
+        for (mut opening, place) in openings.into_iter().zip(0..) {
+            opening.checkpoint.adapt_to(&self.decoding);
             let mut reader = self.enter(&opening, starts_tasks);
             if starts_tasks {
                 self.feed.send(ShardNews::Opened(reader.seat.life.clone())).ok();
@@ -73,7 +81,10 @@ impl<T> Readers<T> {
 
     /// Begins a life.
     fn enter(&self, opening: &Opening, will_be_read: bool) -> Reader {
-        let life = Arc::new(Life::new(opening.shard.clone(), opening.generation, Moment::now()));
+        let life = Arc::new(
+            Life::new(opening.shard.clone(), opening.generation, Moment::now())
+                .in_epoch(opening.checkpoint.decoding.epoch),
+        );
         let state =
             ShardState::new(opening.checkpoint.clone(), will_be_read && self.process.shard_sink.get().is_some());
         self.process.shards.insert(&life, state, self.subtask.clone());

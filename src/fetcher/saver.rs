@@ -62,6 +62,11 @@ impl Saver {
 
     pub fn ask_for_snapshot(&mut self, waiter: SnapshotReply) {
         self.waiters.push(waiter);
+        self.hurry();
+    }
+
+    /// The next snapshot is due at once.
+    pub fn hurry(&mut self) {
         self.cycle.ask_for_snapshot(time::now());
     }
 

@@ -5,7 +5,9 @@ use aws_config::SdkConfig;
 use serde::Deserialize;
 
 use crate::aws::{self, Access, Registration, Service, StreamName};
-use crate::codec::pointer::TimePointer;
+use crate::codec::event_time::{TimePointer, TimeReader};
+use crate::codec::pointer::Pointer;
+use crate::decode::{DecodeStep, Filter, Subject};
 use crate::model::duration::{self, require_period};
 use crate::model::lenient::{self, choice};
 use crate::model::{Error, Result, StartFrom};
@@ -63,6 +65,14 @@ pub struct SourceSettings {
     pub on_data_loss: OnDataLoss,
     /// What to do with a KPL aggregate that has a key outside its shard's range.
     pub out_of_range: OutOfRange,
+    /// The steps that turn each record into those that are delivered, after KPL unpacking.
+    #[serde(deserialize_with = "lenient::choices")]
+    pub decode: Vec<DecodeStep>,
+    /// Lambda's filter patterns, as JSON. If there are any, a record that matches none is settled unsent.
+    #[serde(deserialize_with = "lenient::documents")]
+    pub filter: Vec<String>,
+    /// The fetcher stops once all that arrived before this time is settled, and gives nothing later.
+    pub until: Option<StartFrom>,
 }
 
 impl Default for SourceSettings {
@@ -81,6 +91,9 @@ impl Default for SourceSettings {
             max_buffer: 256 << 20,
             on_data_loss: OnDataLoss::default(),
             out_of_range: OutOfRange::default(),
+            decode: Vec::new(),
+            filter: Vec::new(),
+            until: None,
         }
     }
 }
@@ -107,6 +120,8 @@ impl SourceSettings {
         if self.role_arn.as_ref().is_some_and(|role| !role.starts_with("arn:") || !role.contains(":role/")) {
             return Err(Error::setting("source.role_arn", "must look like arn:aws:iam::123456789012:role/reader"));
         }
+        Filter::parse(&self.filter)?;
+        self.until_at(0)?;
         let mut streams = Vec::<StreamName>::new();
         for text in &self.streams {
             let stream = StreamName::parse(text)?;
@@ -124,6 +139,34 @@ impl SourceSettings {
             aws::check_consumer(consumer, &streams)?;
         }
         Ok(streams)
+    }
+
+    /// `until` as one time, for a run that starts at the service's time `now`.
+    pub(crate) fn until_at(&self, now: i64) -> Result<Option<i64>> {
+        match self.until {
+            None => Ok(None),
+            Some(StartFrom::At(at)) => Ok(Some(at)),
+            Some(relative) => relative
+                .resolve(now)
+                .ok()
+                .flatten()
+                .map(Some)
+                .ok_or_else(|| Error::setting("source.until", "must be a time")),
+        }
+    }
+
+    /// The steps of `decode`, as state names them.
+    pub(crate) fn decode_names(&self) -> Arc<str> {
+        self.decode.iter().map(DecodeStep::to_string).collect::<Vec<_>>().join(",").into()
+    }
+
+    /// What the records of `stream` are to a filter.
+    pub(crate) fn subject_of(&self, stream: &str) -> Subject {
+        let named = self.streams.iter().flat_map(|text| StreamName::parse(text)).find(|named| named.name == stream);
+        named
+            .filter(|named| named.service == Service::DynamoDb)
+            .and_then(|named| named.arn)
+            .map_or(Subject::Kinesis, Subject::Table)
     }
 
     fn access(&self) -> Access {
@@ -175,8 +218,10 @@ pub struct WatermarkSettings {
     /// How often the watermark is worked out.
     #[serde(deserialize_with = "duration::deserialize")]
     pub interval: Duration,
-    /// `arrival`, or a JSON pointer to epoch milliseconds or an RFC 3339 time in the data.
+    /// `arrival`, or a JSON pointer to a number or an RFC 3339 time in the data.
     pub timestamp: String,
+    /// The zone of times that name none, such as `Europe/Paris` or `+09:00`.
+    pub time_zone: Option<String>,
     /// How far a record's time may lie before the highest one of its shard.
     #[serde(deserialize_with = "duration::deserialize")]
     pub out_of_orderness: Duration,
@@ -196,6 +241,7 @@ impl Default for WatermarkSettings {
         Self {
             interval: Duration::from_secs(1),
             timestamp: "arrival".into(),
+            time_zone: None,
             out_of_orderness: Duration::from_secs(1),
             max_future: Duration::from_hours(1),
             idle_after: Some(Duration::from_secs(30)),
@@ -205,13 +251,21 @@ impl Default for WatermarkSettings {
 }
 
 impl WatermarkSettings {
+    pub(crate) fn time_reader(&self) -> Result<TimeReader> {
+        let Some(zone) = &self.time_zone else { return Ok(TimeReader::default()) };
+        let problem =
+            || format!("{zone:?} is neither a zone such as \"Europe/Paris\" nor an offset such as \"+09:00\"");
+        TimeReader::in_zone(zone).ok_or_else(|| Error::setting("watermarks.time_zone", problem()))
+    }
+
     /// Checks the settings, and gives the pointer if there is one.
     pub(crate) fn check(&self) -> Result<Option<TimePointer>> {
         require_period("watermarks.interval", self.interval)?;
+        let reader = self.time_reader()?;
         if self.timestamp.eq_ignore_ascii_case("arrival") {
             return Ok(None);
         }
-        TimePointer::parse(&self.timestamp).map(Some).ok_or_else(|| {
+        Pointer::parse(&self.timestamp).map(|pointer| Some(TimePointer { pointer, reader })).ok_or_else(|| {
             let problem =
                 format!("{:?} is neither \"arrival\" nor a JSON pointer such as \"/order/time\"", self.timestamp);
             Error::setting("watermarks.timestamp", problem)

@@ -104,12 +104,6 @@ impl Slice {
         records.filter(|record| !record.entry().is_dropped && self.parked.binary_search(&record.index).is_err())
     }
 
-    /// The bytes of the longest data.
-    pub fn largest_record(&self) -> usize {
-        let records = &self.page.records;
-        records.entries[self.indexes.clone()].iter().map(|entry| records.data(entry).len()).max().unwrap_or(0)
-    }
-
     /// Settling through it settles the whole slice.
     pub fn end(&self) -> Mark {
         Mark::after(self.page.record(self.indexes.end - 1))

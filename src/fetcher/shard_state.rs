@@ -49,6 +49,8 @@ pub(super) struct ShardState {
     /// How far the last read was behind the shard's newest record.
     pub read_lag: Option<Duration>,
     pub is_fetched_to_goal: bool,
+    /// `source.until`, once reading has stopped there.
+    pub stopped_at: Option<i64>,
     /// A shard sink has yet to close the shard. Until it has, the shard has not ended.
     pub is_open_in_sink: bool,
     pub totals: Totals,
@@ -66,12 +68,13 @@ pub(crate) struct ShardReport {
     pub totals: Totals,
     /// A bounded run need not wait for it.
     pub is_done: bool,
+    pub stopped_at: Option<i64>,
     pub retention: Option<Duration>,
 }
 
 impl ShardReport {
     pub fn holding(&self) -> Holding {
-        Holding { activity: self.activity.clone(), lag_ms: self.lag.map(time::millis) }
+        Holding { activity: self.activity.clone(), lag_ms: self.lag.map(time::millis), stopped_at: self.stopped_at }
     }
 }
 
@@ -84,6 +87,7 @@ impl ShardState {
             obstacle: None,
             read_lag: None,
             is_fetched_to_goal: false,
+            stopped_at: None,
             is_open_in_sink: has_shard_sink,
             totals: Totals::default(),
             is_revoked: false,
@@ -153,6 +157,14 @@ impl ShardState {
             _ => Activity::new(Reason::CatchingUp, "catching up"),
         };
         let is_done = self.milestone().is_some();
-        ShardReport { checkpoint: self.checkpoint(), activity, lag, totals: self.totals, is_done, retention }
+        ShardReport {
+            checkpoint: self.checkpoint(),
+            activity,
+            lag,
+            totals: self.totals,
+            is_done,
+            stopped_at: self.stopped_at,
+            retention,
+        }
     }
 }

@@ -20,6 +20,9 @@ const TIMER_SLACK: Duration = Duration::from_millis(2);
 /// How long a suspected loss waits for a listing that may show a longer retention.
 const LISTING_PATIENCE: Duration = Duration::from_secs(5);
 
+/// A record can be read a moment after the time that it arrived at.
+const ARRIVAL_SLACK_MS: i64 = 500;
+
 pub(super) struct ShardTask<T> {
     seat: Seat,
     feed: FeedSender<T>,
@@ -37,6 +40,8 @@ struct ReadSummary {
     empty_until: i64,
     is_caught_up: bool,
     is_end: bool,
+    /// The shard has nothing more from before `source.until`.
+    is_past_until: bool,
 }
 
 impl<T: Send + 'static> ShardTask<T> {
@@ -130,12 +135,17 @@ impl<T: Send + 'static> ShardTask<T> {
 
     /// Breaks once the shard needs no more reads.
     async fn accept(&mut self, reading: Reading, lease: Lease, asked_at: i64) -> Result<ControlFlow<()>> {
-        let Reading { records, lag, is_end, is_crossing_gap } = reading;
+        let Reading { mut records, lag, is_end, is_crossing_gap } = reading;
+        let until = self.seat.process.settings.until;
+        let cut_at = until.filter(|until| records.cut_from(*until));
+        let is_at_tip = records.is_empty() && lag.is_zero() && !is_end && !self.seat.life.shard.is_closed();
         let summary = ReadSummary {
             newest: records.entries.last().map(|last| last.arrival),
-            empty_until: asked_at.saturating_sub(time::millis(lag)),
-            is_caught_up: lag.is_zero(),
-            is_end,
+            empty_until: cut_at.unwrap_or(asked_at.saturating_sub(time::millis(lag))),
+            is_caught_up: lag.is_zero() && cut_at.is_none(),
+            is_end: is_end && cut_at.is_none(),
+            is_past_until: cut_at.is_some()
+                || (is_at_tip && until.is_some_and(|until| asked_at - ARRIVAL_SLACK_MS > until)),
         };
         self.pacer.succeeded(records.len(), records.data_bytes(), time::now());
         self.check_first_record(&records)?;
@@ -181,7 +191,7 @@ impl<T: Send + 'static> ShardTask<T> {
         let now = process.streams.clock.now();
         let listed = process.streams.listing(*stream);
         // A closed shard is read to its end, since its children wait for that.
-        let goal = process.settings.goal.filter(|_| !life.shard.is_closed() && !read.is_end);
+        let goal = process.settings.caught_up_at.filter(|_| !life.shard.is_closed() && !read.is_end);
         let is_at_goal = self.seat.update(|state| {
             let through = state.retention.note_read(read.newest, read.empty_until, now, listed.retention);
             // Children inherit this time, and their records may have arrived before the read that ends the shard.
@@ -189,7 +199,8 @@ impl<T: Send + 'static> ShardTask<T> {
                 state.ledger.note_quiet(through);
             }
             let is_quiet = read.newest.is_none() && read.is_caught_up;
-            state.is_fetched_to_goal = goal.is_some_and(|goal| is_quiet || through > goal);
+            state.stopped_at = process.settings.until.filter(|_| read.is_past_until);
+            state.is_fetched_to_goal = read.is_past_until || goal.is_some_and(|goal| is_quiet || through > goal);
             state.is_fetched_to_goal
         });
         if read.is_end {

@@ -1,11 +1,16 @@
 //! Gives each record of a shard its value, its event time, and the watermark that holds once it is settled.
+//!
+//! A record that the filter refuses is dropped here. It keeps its offset and moves the watermark, so a change of the
+//! filter changes neither.
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Deserializer, WatermarkAssigner, WatermarkSettings};
-use crate::codec::pointer::TimePointer;
-use crate::model::{Page, Shard, Value, time};
+use super::process::FetcherSettings;
+use super::{Deserializer, WatermarkAssigner};
+use crate::codec::event_time::{NoTime, TimePointer};
+use crate::decode::{Filter, Subject};
+use crate::model::{Page, RawRecord, Shard, Value, time};
 
 pub(super) type AssignerFactory<T> = Box<dyn Fn(&Shard) -> Box<dyn WatermarkAssigner<T>> + Send + Sync>;
 
@@ -13,10 +18,12 @@ pub(super) struct Hooks<T> {
     pub deserializer: Box<dyn Deserializer<T>>,
     pub assigners: Option<AssignerFactory<T>>,
     pub pointer: Option<TimePointer>,
+    pub filter: Option<Filter>,
 }
 
 pub(super) struct Stamper<T> {
     hooks: Arc<Hooks<T>>,
+    subject: Subject,
     assigner: Option<Box<dyn WatermarkAssigner<T>>>,
     delay: i64,
     max_future: i64,
@@ -29,17 +36,25 @@ pub(super) struct Stamped<T> {
     pub values: Vec<Value<T>>,
     /// Some record has a usable event time.
     pub has_time: bool,
+    pub counts: Counts,
+}
+
+#[derive(Default)]
+pub(super) struct Counts {
     pub without_time: u64,
+    pub without_zone: u64,
     pub in_future: u64,
+    pub filtered: u64,
 }
 
 impl<T: 'static> Stamper<T> {
-    pub fn new(hooks: Arc<Hooks<T>>, shard: &Shard, settings: &WatermarkSettings, watermark: Option<i64>) -> Self {
+    pub fn new(hooks: Arc<Hooks<T>>, shard: &Shard, settings: &FetcherSettings, watermark: Option<i64>) -> Self {
         Self {
             assigner: hooks.assigners.as_ref().map(|make| make(shard)),
+            subject: settings.source.subject_of(shard.stream()),
             hooks,
-            delay: time::millis(settings.out_of_orderness).saturating_add(1),
-            max_future: time::millis(settings.max_future),
+            delay: time::millis(settings.watermarks.out_of_orderness).saturating_add(1),
+            max_future: time::millis(settings.watermarks.max_future),
             watermark,
         }
     }
@@ -47,43 +62,57 @@ impl<T: 'static> Stamper<T> {
     /// Records at `restored` were settled by an earlier run: they move the watermark, and are dropped.
     pub fn stamp(&mut self, page: &mut Page, restored: &[Range<usize>]) -> Stamped<T> {
         let mut stamped =
-            Stamped { values: Vec::with_capacity(page.records.len()), has_time: false, without_time: 0, in_future: 0 };
+            Stamped { values: Vec::with_capacity(page.records.len()), has_time: false, counts: Counts::default() };
         let mut restored = restored.iter().cloned().flatten().peekable();
         for index in 0..page.records.len() {
             let record = page.record(index);
             let is_restored = restored.next_if_eq(&index).is_some();
-            let value =
-                if record.entry().is_dropped { None } else { self.hooks.deserializer.deserialize(record).transpose() };
-            let timestamp = match (&mut self.assigner, &self.hooks.pointer, &value) {
-                _ if record.entry().is_dropped => None,
-                (Some(assigner), _, Some(Ok(value))) => assigner.timestamp(record, value),
-                (Some(_), _, _) => None,
-                (None, Some(pointer), _) => pointer.find(record.data()),
-                (None, None, _) => Some(record.arrival()),
-            };
-            let is_counted = u64::from(value.is_some() && !is_restored);
-            match timestamp {
-                None => stamped.without_time += is_counted,
-                Some(timestamp) if timestamp > record.arrival().saturating_add(self.max_future) => {
-                    stamped.in_future += is_counted
-                }
-                Some(timestamp) => {
-                    stamped.has_time = true;
-                    let usual = timestamp.saturating_sub(self.delay);
-                    let watermark = self.assigner.as_mut().map_or(Some(usual), |assigner| assigner.watermark(usual));
-                    self.watermark = self.watermark.max(watermark);
-                }
-            }
-            let value = value.filter(|_| !is_restored).map(|value| {
-                let place = || format!("record {} of {}", record.sequence(), record.shard().key);
-                value.map_err(|cause| Arc::new(format!("cannot deserialize {}: {cause:#}", place())))
-            });
+            let delivered_before = stamped.values.len();
+            let timestamp =
+                if record.entry().is_dropped { None } else { self.examine(record, is_restored, &mut stamped) };
+
             let entry = &mut page.records.entries[index];
             entry.timestamp = timestamp.unwrap_or(entry.arrival);
             entry.watermark = self.watermark;
-            entry.is_dropped = value.is_none();
-            stamped.values.extend(value);
+            entry.is_dropped = stamped.values.len() == delivered_before;
         }
         stamped
+    }
+
+    /// Adds the record's value if it is to be delivered, and gives its event time.
+    #[inline]
+    fn examine(&mut self, record: RawRecord<'_>, is_restored: bool, stamped: &mut Stamped<T>) -> Option<i64> {
+        let filter = self.hooks.filter.as_ref().filter(|_| !is_restored && !record.entry().is_undecoded);
+        let is_filtered = filter.is_some_and(|filter| !filter.passes(record, &self.subject));
+        stamped.counts.filtered += u64::from(is_filtered);
+        let needs_value = !is_filtered || self.assigner.is_some();
+        let value = needs_value.then(|| self.hooks.deserializer.deserialize(record).transpose()).flatten();
+        let timestamp = match (&mut self.assigner, &self.hooks.pointer, &value) {
+            (Some(assigner), _, Some(Ok(value))) => assigner.timestamp(record, value).ok_or(NoTime::Unusable),
+            (Some(_), _, _) => Err(NoTime::Unusable),
+            (None, Some(pointer), _) => pointer.find(record.data()),
+            (None, None, _) => Ok(record.arrival()),
+        };
+
+        let value = value.filter(|_| !is_restored && !is_filtered);
+        let is_counted = u64::from(value.is_some());
+        match timestamp {
+            Err(NoTime::Unusable) => stamped.counts.without_time += is_counted,
+            Err(NoTime::WithoutZone) => stamped.counts.without_zone += is_counted,
+            Ok(timestamp) if timestamp > record.arrival().saturating_add(self.max_future) => {
+                stamped.counts.in_future += is_counted
+            }
+            Ok(timestamp) => {
+                stamped.has_time = true;
+                let usual = timestamp.saturating_sub(self.delay);
+                let watermark = self.assigner.as_mut().map_or(Some(usual), |assigner| assigner.watermark(usual));
+                self.watermark = self.watermark.max(watermark);
+            }
+        }
+        let describe = |cause| {
+            Arc::new(format!("cannot deserialize record {} of {}: {cause:#}", record.sequence(), record.shard().key))
+        };
+        stamped.values.extend(value.map(|value| value.map_err(describe)));
+        timestamp.ok()
     }
 }

@@ -2,6 +2,7 @@
 
 use std::ops::RangeInclusive;
 
+use super::expander::Turn;
 use crate::codec::kpl::{self, Aggregate};
 use crate::model::{Entry, Position, RecordBuffer, SequenceNumber};
 use crate::rules::Pricing;
@@ -12,6 +13,11 @@ pub(super) struct Unpacked {
     pub records: RecordBuffer,
     pub malformed: u64,
     pub out_of_range: u64,
+    pub undecodable: u64,
+    /// Which record that was, and why.
+    pub first_undecodable: Option<String>,
+    /// Only with a huge decoded part.
+    pub turn: Option<Turn>,
     /// What the next page costs at the least, if records are left.
     pub next_cost: Option<usize>,
 }
@@ -37,7 +43,11 @@ impl Unpacker {
         }
     }
 
-    fn is_new(&self, sequence: &str, subsequence: u32) -> bool {
+    pub fn is_out_of_range(&self, aggregate: &Aggregate<'_>) -> bool {
+        self.required_range.as_ref().is_some_and(|range| !aggregate.lies_within(range))
+    }
+
+    pub fn is_new(&self, sequence: &str, subsequence: u32) -> bool {
         self.last.as_ref().is_none_or(|last| last.compare(sequence, subsequence).is_lt())
     }
 
@@ -46,17 +56,26 @@ impl Unpacker {
         let Some(first) = read.entries.first() else { return Unpacked::default() };
         let mut page = Unpacked::default();
         if cost <= room && self.is_new(read.sequence(first), 0) {
-            self.from = ReadFrom::After(last_position(read).expect("the read has records").sequence);
+            let last = last_position(read).expect("the read has records");
+            self.from = ReadFrom::After(last.sequence.clone());
+            self.last = Some(last);
             page.records = std::mem::take(read);
-        } else {
-            let mut room = room.saturating_sub(Pricing::PAGE_OVERHEAD);
-            let whole = read.entries.iter().take_while(|entry| self.copy(read, entry, &mut page, &mut room)).count();
-            let number = |entry| SequenceNumber::from_checked(read.sequence(entry));
-            self.from = read
-                .entries
-                .get(whole)
-                .map_or_else(|| ReadFrom::After(number(&read.entries[whole - 1])), |next| ReadFrom::At(number(next)));
-            read.entries.drain(..whole);
+            return page;
+        }
+        let mut room = room.saturating_sub(Pricing::PAGE_OVERHEAD);
+        let whole = read.entries.iter().take_while(|entry| self.copy(read, entry, &mut page, &mut room)).count();
+        self.pass(read, whole, page)
+    }
+
+    /// Moves on past `page`, which ends the first `whole` records of `read`.
+    pub fn pass(&mut self, read: &mut RecordBuffer, whole: usize, mut page: Unpacked) -> Unpacked {
+        let number = |entry| SequenceNumber::from_checked(read.sequence(entry));
+        self.from = match read.entries.get(whole) {
+            Some(next) => ReadFrom::At(number(next)),
+            None => ReadFrom::After(number(&read.entries[whole - 1])),
+        };
+        read.entries.drain(..whole);
+        if page.turn.is_none() {
             page.records.shrink();
         }
         self.last = last_position(&page.records).or(self.last.take());
@@ -68,10 +87,7 @@ impl Unpacker {
         let sequence = read.sequence(outer);
         let data = read.data(outer);
         let aggregate = kpl::has_magic(data).then(|| Aggregate::parse(data));
-        let is_dropped = match (&aggregate, &self.required_range) {
-            (Some(Ok(aggregate)), Some(range)) => !aggregate.lies_within(range),
-            _ => false,
-        };
+        let is_dropped = aggregate.iter().flatten().any(|aggregate| self.is_out_of_range(aggregate));
         let mut is_past_last = false;
         let mut push = |key: Option<&str>, data: &[u8], subsequence: u32, count: u32| {
             is_past_last = is_past_last || self.is_new(sequence, subsequence);

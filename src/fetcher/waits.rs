@@ -119,6 +119,10 @@ impl Turnstile {
         }
     }
 
+    pub fn try_budget(&self, least: usize) -> Option<Lease> {
+        self.account.try_lease(least, usize::MAX)
+    }
+
     pub async fn wait_for_budget(&mut self, least: usize, most: usize, let_go: impl FnOnce()) -> Lease {
         if let Some(lease) = self.account.try_lease(least, most) {
             return lease;

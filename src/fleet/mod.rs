@@ -53,7 +53,7 @@ pub(crate) async fn join<T: Send + 'static>(
 ) -> Result<()> {
     settings.check()?;
     Subtask::new(0, parallelism)?;
-    launcher.check_starts()?;
+    launcher.prepare().await?;
     let process = launcher.process.clone();
     let presence = Presence {
         id: process.member.get_or_init(new_member_id).clone(),

@@ -130,7 +130,7 @@ impl<T: Send + 'static> Steward<T> {
         if self.process.control.is_in_doubt() {
             return Ok(());
         }
-        if self.process.settings.goal.is_some() {
+        if self.process.settings.goal().is_some() {
             self.vacancies.look().await?;
         }
         self.withdraw_old_offers(outlook);

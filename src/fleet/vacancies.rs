@@ -52,7 +52,7 @@ impl<T: Send + 'static> Vacancies<T> {
 
     /// The indexes that need a member. In a bounded run those are the ones that had not reached its goal at the last look.
     pub fn open(&self, me: &Presence) -> Vec<u32> {
-        let goal = self.launcher.process.settings.goal;
+        let goal = self.launcher.process.settings.goal();
         let has_arrived = |last: &Arc<Snapshot>| {
             let is_current = last.generation == self.state.generation() && last.subtask.parallelism == me.parallelism;
             is_current && goal.is_some() && last.reached >= goal

@@ -1,6 +1,6 @@
 //! A rolling change of the parallelism or the assigner: who reads a shard that two layouts give to two subtasks.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -98,6 +98,14 @@ impl Peers {
             }
         }
         unended
+    }
+
+    /// The shards that a peer has read up to `until` or further, without their ending.
+    pub fn stopped_at_or_after(&self, until: i64) -> BTreeSet<ShardKey> {
+        let entries = self.of_this_generation().flat_map(|peer| &peer.shards);
+        let stopped =
+            entries.filter(|entry| entry.owned.as_ref().is_some_and(|holding| holding.stopped_at >= Some(until)));
+        stopped.map(|entry| entry.checkpoint.key()).collect()
     }
 
     /// The peer that reads one of our shards, or would.

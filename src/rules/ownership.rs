@@ -26,6 +26,8 @@ pub(crate) struct Policy {
     pub on_data_loss: OnDataLoss,
     /// The run ends once it has caught up, so shards that appear later are not read.
     pub is_bounded: bool,
+    /// The run ends once all that arrived before this time is read.
+    pub until: Option<i64>,
 }
 
 /// The time, by each clock that the rules use.
@@ -415,8 +417,18 @@ impl Ownership {
     }
 
     /// Whether a bounded run has no shard left to open, and no loss left to rule out.
-    pub fn has_opened_all(&self) -> bool {
-        self.policy.is_bounded && !self.suspects_loss && self.waiting.values().all(|waiting| !waiting.is_initial)
+    ///
+    /// `has_stopped` says of one of our shards whether its reading has stopped at `until`.
+    pub fn has_opened_all(&self, has_stopped: impl Fn(&ShardKey) -> bool) -> bool {
+        let Policy { is_bounded, until, .. } = self.policy;
+        let is_listing_late = until.is_some_and(|until| self.streams.values().all(|known| known.listed.time >= until));
+        if self.suspects_loss || !(is_bounded || is_listing_late) {
+            return false;
+        }
+        let elsewhere = until.map(|until| self.peers.stopped_at_or_after(until)).unwrap_or_default();
+        let is_stopped = |key: &ShardKey| has_stopped(key) || elsewhere.contains(key);
+        let too_late: BTreeSet<_> = self.topologies().flat_map(|topology| topology.descendants(is_stopped)).collect();
+        self.waiting.iter().all(|(key, waiting)| too_late.contains(key) || (is_bounded && !waiting.is_initial))
     }
 
     pub fn has_children(&self, key: &ShardKey) -> bool {

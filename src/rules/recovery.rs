@@ -56,7 +56,11 @@ impl Recovery {
     /// Also gives the place of the first read. `start` is the arrival time for a shard without a position.
     pub fn resume(checkpoint: &Checkpoint, start: Option<i64>) -> (Self, ReadFrom) {
         let first = checkpoint.first.as_ref().map(|first| first.sequence.clone());
-        let anchor = checkpoint.sequence.clone().or(first).filter(|_| !checkpoint.settled.is_empty());
+        let anchor = checkpoint
+            .sequence
+            .clone()
+            .or(first)
+            .filter(|_| !checkpoint.settled.is_empty() || checkpoint.is_first_required);
         let from = match (anchor.clone(), checkpoint.sequence.clone()) {
             (None, Some(last)) if checkpoint.whole => ReadFrom::After(last),
             (Some(sequence), _) | (None, Some(sequence)) => ReadFrom::At(sequence),

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::model::Shard;
 use crate::model::time::Moment;
+use crate::model::{Shard, ShardKey};
 
 /// One listing of one stream. All subtasks of a process share it.
 #[derive(Debug)]
@@ -71,6 +71,17 @@ impl Topology {
 
     pub fn has_children(&self, id: &str) -> bool {
         self.children.contains_key(id)
+    }
+
+    /// The listed descendants of the shards that `is_root`.
+    pub fn descendants(&self, is_root: impl Fn(&ShardKey) -> bool) -> BTreeSet<&ShardKey> {
+        let mut descendants = BTreeSet::new();
+        for shard in &self.shards {
+            if shard.parent_keys().any(|parent| descendants.contains(&parent) || is_root(&parent)) {
+                descendants.insert(&shard.key);
+            }
+        }
+        descendants
     }
 
     /// The listed ancestors of the shards with these ids.

@@ -63,6 +63,7 @@ impl World {
         };
         self.store.latest.insert(index, Arc::new(claim.clone()));
         let policy = Policy {
+            until: None,
             assigner: Arc::new(Assigner::Hash),
             lineage: Lineage::ParentsFirst,
             on_data_loss: self.on_data_loss,
@@ -86,8 +87,7 @@ impl World {
     fn save(&mut self, member: &mut Member) {
         let unread = member.rules.unread().map(|unread| unread.checkpoint);
         let owned = member.reading.iter().map(|key| member.rules.checkpoint(key)).chain(unread);
-        let entry =
-            |checkpoint| ShardEntry { checkpoint, owned: Some(Holding { activity: Activity::ended(), lag_ms: None }) };
+        let entry = |checkpoint| ShardEntry { checkpoint, owned: Some(Holding::new(Activity::ended(), None)) };
         let (snapshot, _) = member.rules.snapshot(owned.map(entry).collect(), self.time);
         self.store.latest.insert(snapshot.subtask.index, Arc::new(snapshot));
     }
