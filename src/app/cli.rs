@@ -72,10 +72,23 @@ pub(super) struct Streams {
 }
 
 #[derive(Debug, Default, Args)]
+pub(super) struct Payloads {
+    /// Deliver only what arrived before this date, time or duration ago, and then exit
+    #[arg(long, value_name = "TIME")]
+    pub until: Option<String>,
+    /// gzip, zlib, zstd, json-values or cloudwatch-logs; repeat it for several steps
+    #[arg(long, value_name = "STEP", value_delimiter = ',')]
+    pub decode: Vec<String>,
+    /// A Lambda filter pattern, such as '{"data": {"state": ["paid"]}}'; repeat it for alternatives
+    #[arg(long, value_name = "PATTERN")]
+    pub filter: Vec<String>,
+}
+
+#[derive(Debug, Default, Args)]
 pub(super) struct JobFlags {
     #[command(flatten)]
     pub streams: Streams,
-    /// Where a new job starts: trim-horizon, latest, an RFC 3339 time, or a duration ago [default: trim-horizon]
+    /// Where a new job starts: trim-horizon, latest, a date, a time, or a duration ago [default: trim-horizon]
     #[arg(long, value_name = "POSITION")]
     pub from: Option<String>,
     /// stdout, null, file:PATH or an HTTP URL [default: stdout]
@@ -93,6 +106,8 @@ pub(super) struct JobFlags {
     /// Serve health, metrics and status on this address
     #[arg(long, value_name = "ADDRESS")]
     pub admin: Option<String>,
+    #[command(flatten)]
+    pub payloads: Payloads,
 }
 
 #[derive(Debug, Subcommand)]
@@ -163,7 +178,7 @@ pub(super) struct Status {
 pub(super) struct Tail {
     /// The stream's name or ARN
     pub stream: String,
-    /// latest, trim-horizon, an RFC 3339 time, or a duration ago such as 10m
+    /// latest, trim-horizon, a date, a time, or a duration ago such as 10m
     #[arg(long, value_name = "POSITION", default_value = "latest")]
     pub from: String,
     /// Exit after this many records
@@ -172,6 +187,11 @@ pub(super) struct Tail {
     /// Print only each record's data, not a JSON line
     #[arg(long)]
     pub raw: bool,
+    /// Print only the records of this partition key; repeat it for several
+    #[arg(long = "key", value_name = "KEY", allow_hyphen_values = true)]
+    pub keys: Vec<String>,
+    #[command(flatten)]
+    pub payloads: Payloads,
     /// Exit once all that arrived before the start is printed
     #[arg(long)]
     pub until_caught_up: bool,
@@ -189,7 +209,7 @@ pub(super) enum StateCommand {
     /// Rewind or skip, as a new generation; running subtasks exit with 3
     #[command(after_help = "Example:\n  shardmux state reset --config job.toml --stream orders --to 2h")]
     Reset {
-        /// trim-horizon, latest, an RFC 3339 time, or a duration ago
+        /// trim-horizon, latest, a date, a time, or a duration ago
         #[arg(long, value_name = "POSITION")]
         to: String,
         /// Reset this stream only; repeat it for several

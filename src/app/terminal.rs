@@ -63,6 +63,11 @@ pub(super) fn write_above_bars(line: &[u8]) -> io::Result<()> {
     BARS.suspend(|| io::stderr().write_all(line))
 }
 
+/// Runs `write` with any progress bar out of its way, if it writes to the terminal.
+pub(super) fn above_bars<R>(is_terminal: bool, write: impl FnOnce() -> R) -> R {
+    if is_terminal { BARS.suspend(write) } else { write() }
+}
+
 /// It draws on stderr, and only if that is a terminal.
 pub(super) fn progress_bar(unit: &str) -> ProgressBar {
     let template = format!("{{spinner}} [{{bar:30}}] {{pos}}/{{len}} {unit} {{msg}}");

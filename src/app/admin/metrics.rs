@@ -136,6 +136,8 @@ impl Scrape {
                 "Records dropped with an aggregate of another shard.",
                 read(&counters.out_of_range),
             ),
+            ("undecodable_records", Counter, "Records that source.decode failed on.", read(&counters.undecodable)),
+            ("filtered_records", Counter, "Records that matched no filter.", read(&counters.filtered)),
             ("possible_loss", Counter, "Times that records may have expired unread.", read(&counters.possible_loss)),
         ]
     }

@@ -12,7 +12,7 @@ mod tail;
 
 use clap::CommandFactory;
 
-use super::cli::{Cli, Command, ConsumerCommand, JobFlags, SidelineCommand, StateCommand};
+use super::cli::{Cli, Command, ConsumerCommand, JobFlags, Payloads, SidelineCommand, StateCommand};
 use super::context::Context;
 use super::settings::Flags;
 use super::terminal::say;
@@ -26,7 +26,11 @@ pub(super) async fn dispatch(Cli { command, common }: Cli) -> anyhow::Result<()>
         Command::Demo { serve: false, .. } => context(flags).map(|_| demo::tour())?.await,
         Command::Demo { serve: true, port } => context(flags).map(|_| demo::serve(port.unwrap_or(0)))?.await,
         Command::Tail(options) => {
-            tail::tail(&context(flags.with("source.from", &Some(options.from.clone())))?, &options).await
+            tail::tail(
+                &context(payload_flags(&options.payloads).with("source.from", &Some(options.from.clone())))?,
+                &options,
+            )
+            .await
         }
         Command::Check(job) => check::check(&context(job_flags(&job)?)?).await,
         Command::Status(options) => {
@@ -58,8 +62,15 @@ pub(super) async fn dispatch(Cli { command, common }: Cli) -> anyhow::Result<()>
     }
 }
 
+fn payload_flags(payloads: &Payloads) -> Flags {
+    Flags::default()
+        .with("source.until", &payloads.until)
+        .with_list("source.decode", &payloads.decode)
+        .with_list("source.filter", &payloads.filter)
+}
+
 fn job_flags(job: &JobFlags) -> Result<Flags> {
-    let flags = Flags::default()
+    let flags = payload_flags(&job.payloads)
         .with_streams(&job.streams.names)
         .with("source.from", &job.from)
         .with("source.consumer", &job.consumer);

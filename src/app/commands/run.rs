@@ -20,12 +20,13 @@ pub(super) async fn run(context: &Context, until_caught_up: bool) -> anyhow::Res
     let settings = &context.settings;
     let stop = signals::stop_requested()?;
     let role = settings.role()?;
+    let has_goal = until_caught_up || settings.source.until.is_some();
     settings.require_streams()?;
     let store = context.store().await?;
     let admin = Admin::start(settings).await?;
     let starting = start(context, &store, role, until_caught_up);
     let Some((running, destination)) = stop.run_until_cancelled(starting).await.transpose()? else {
-        return signals::interrupted(until_caught_up);
+        return signals::interrupted(has_goal);
     };
     let fetcher = running.fetcher.clone();
     let stage = running.stage.clone();
@@ -41,7 +42,7 @@ pub(super) async fn run(context: &Context, until_caught_up: bool) -> anyhow::Res
     tracing::info!("{who} of {} reads {streams}; its state is in {store}", settings.parallelism());
     let _notice = AbortOnDropHandle::new(tokio::spawn(warn_of_parked_keys(store, settings.dmux.sideline.is_some())));
     let shares_terminal = settings.sink.is_stdout() && std::io::stdout().is_terminal();
-    let progress = (until_caught_up && !shares_terminal).then(|| Progress::show(fetcher.clone()));
+    let progress = (has_goal && !shares_terminal).then(|| Progress::show(fetcher.clone()));
     let is_interrupted = stop.run_until_cancelled(stage.join()).await.is_none() && fetcher.is_running();
     if is_interrupted {
         tracing::info!("stopping: finishing the deliveries in flight");
@@ -59,7 +60,7 @@ pub(super) async fn run(context: &Context, until_caught_up: bool) -> anyhow::Res
     }
     outcome?;
     tracing::info!("{}; the last snapshot is stored", if is_interrupted { "stopped" } else { "caught up" });
-    if is_interrupted { signals::interrupted(until_caught_up) } else { Ok(()) }
+    if is_interrupted { signals::interrupted(has_goal) } else { Ok(()) }
 }
 
 /// Opens the sink, lists the streams, connects the two through the stage, and restores the subtask or joins the fleet.

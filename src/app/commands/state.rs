@@ -20,7 +20,8 @@ pub(super) async fn show(context: &Context, json: bool) -> anyhow::Result<()> {
             .map(|start| json!({"stream": start.stream, "start": start.start, "created": start.created}))
             .collect();
         let shards: Vec<_> = state.shards().map(ShardLine::from).collect();
-        let partly_settled: Vec<_> = state.shards().filter(|shard| !shard.settled.is_empty()).collect();
+        let partly_settled: Vec<_> =
+            state.shards().filter(|shard| !shard.settled.is_empty() || !shard.decoding.is_default()).collect();
         let times: Vec<_> = state.shards().filter(|shard| !shard.ended).map(ShardTimes::from).collect();
         return Ok(say(json!({
             "generation": state.generation(),

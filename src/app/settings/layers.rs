@@ -18,9 +18,13 @@ impl Flags {
         self
     }
 
-    pub fn with_streams(mut self, streams: &[String]) -> Self {
-        self.0.extend((!streams.is_empty()).then(|| ("source.streams", streams.into())));
+    pub fn with_list(mut self, key: &'static str, list: &[String]) -> Self {
+        self.0.extend((!list.is_empty()).then(|| (key, list.into())));
         self
+    }
+
+    pub fn with_streams(self, streams: &[String]) -> Self {
+        self.with_list("source.streams", streams)
     }
 
     pub fn with_sink(mut self, sink: &Option<String>) -> Result<Self> {

@@ -65,7 +65,7 @@ impl ShardStatus {
     pub fn new(
         checkpoint: &Checkpoint,
         owner: Option<u32>,
-        Holding { activity, lag_ms }: Holding,
+        Holding { activity, lag_ms, .. }: Holding,
         retention: Option<Duration>,
         now: i64,
     ) -> Self {
@@ -231,12 +231,12 @@ impl Evidence<'_> {
         };
         let owner = holder.map(|holder| holder.index).or_else(assigned).or_else(last_owner);
         let holding = match holder {
-            _ if checkpoint.ended => Holding { activity: Activity::ended(), lag_ms: None },
+            _ if checkpoint.ended => Holding::new(Activity::ended(), None),
             Some(holder) => holder.holding.clone(),
-            None => Holding {
-                activity: self.unheld(owner, layout, listed.is_some() || !self.is_listed_stream(key)),
-                lag_ms: unsettled_for(&checkpoint, self.now),
-            },
+            None => Holding::new(
+                self.unheld(owner, layout, listed.is_some() || !self.is_listed_stream(key)),
+                unsettled_for(&checkpoint, self.now),
+            ),
         };
         ShardStatus::new(&checkpoint, owner, holding, listed.and_then(|listed| listed.retention), self.now)
     }

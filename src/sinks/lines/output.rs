@@ -115,18 +115,29 @@ impl Output {
     }
 
     pub fn write(&self, lines: &[u8]) -> io::Result<()> {
+        self.write_pieces(|put| put(lines))
+    }
+
+    /// All that `produce` puts out is written in one turn, and must be whole lines together.
+    pub fn write_pieces(
+        &self,
+        produce: impl FnOnce(&mut dyn FnMut(&[u8]) -> io::Result<()>) -> io::Result<()>,
+    ) -> io::Result<()> {
         let mut failure = self.failure.lock();
         if let Some(kind) = *failure {
             return Err(kind.into());
         }
-        let written = match self.kind {
-            Kind::OwnFile => self.in_turn(|| self.append(lines)),
-            Kind::Pipe | Kind::Socket => self.in_turn(|| Blocking(&self.file).write_all(lines)),
-            Kind::Terminal | Kind::Other => Blocking(&self.file).write_all(lines),
+        let mut put = |piece: &[u8]| {
+            Blocking(&self.file).write_all(piece)?;
+            self.written.fetch_add(piece.len() as u64, SeqCst);
+            Ok(())
         };
-        written.inspect_err(|cause| *failure = Some(cause.kind()))?;
-        self.written.fetch_add(lines.len() as u64, SeqCst);
-        Ok(())
+        let written = match self.kind {
+            Kind::OwnFile => self.in_turn(|| self.append(|| produce(&mut put))),
+            Kind::Pipe | Kind::Socket => self.in_turn(|| produce(&mut put)),
+            Kind::Terminal | Kind::Other => produce(&mut put),
+        };
+        written.inspect_err(|cause| *failure = Some(cause.kind()))
     }
 
     /// Subtasks may share a file or a pipe. This kind of lock is the process's, so it also parts those that inherited
@@ -138,12 +149,12 @@ impl Output {
         outcome
     }
 
-    fn append(&self, lines: &[u8]) -> io::Result<()> {
+    fn append(&self, write: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
         let mut file = &self.file;
         if file.metadata()?.len() != self.end.load(Relaxed) {
             mend(file, &self.name)?;
         }
-        file.write_all(lines)?;
+        write()?;
         file.seek(SeekFrom::End(0)).map(|end| self.end.store(end, Relaxed))
     }
 

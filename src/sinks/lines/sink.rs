@@ -6,17 +6,15 @@ use std::sync::Arc;
 
 use super::Output;
 use super::unread::Unread;
-use crate::codec::lines::{LONGEST_ESCAPE, RecordWriter, event_line, write_record};
+use crate::codec::lines::{ESCAPED_AT_ONCE, RecordWriter, event_line, write_record};
 use crate::dmux::{Failure, Sink};
 use crate::fetcher::{OpenShard, ShardSink, Slice};
-use crate::model::{Allowance, Closing, Error, ErrorKind, Event, Record, Result};
+use crate::model::{Closing, Error, ErrorKind, Event, Record, Result};
 
 /// Small enough for the buffer to stay in the processor's cache.
 const WRITE_BYTES: usize = 128 << 10;
 /// A buffer that one huge record has stretched is not kept.
 const LARGEST_KEPT_BUFFER: usize = 1 << 20;
-/// What all workers together may take for the lines of huge records, beside the byte budget.
-const LONG_LINE_BYTES: usize = 16 << 20;
 /// A file takes lines at once, so fewer and larger calls serve it best.
 const FILE_SLICE_BYTES: usize = 4 << 20;
 
@@ -25,25 +23,20 @@ pub(crate) struct LineSink {
     output: Arc<Output>,
     /// Only for a pipe.
     unread: Option<Arc<Unread>>,
-    long_lines: Allowance,
+
     buffer: Vec<u8>,
 }
 
 impl Clone for LineSink {
     fn clone(&self) -> Self {
-        Self {
-            output: self.output.clone(),
-            unread: self.unread.clone(),
-            long_lines: self.long_lines.clone(),
-            buffer: Vec::new(),
-        }
+        Self { output: self.output.clone(), unread: self.unread.clone(), buffer: Vec::new() }
     }
 }
 
 impl LineSink {
     pub fn new(output: Arc<Output>) -> Self {
         let unread = output.is_pipe().then(|| Unread::watch(output.clone()));
-        Self { output, unread, long_lines: Allowance::new(LONG_LINE_BYTES), buffer: Vec::new() }
+        Self { output, unread, buffer: Vec::new() }
     }
 }
 
@@ -60,6 +53,15 @@ async fn blocking<R: Send + 'static>(
 fn write_slice(output: &Output, slice: &Slice, buffer: &mut Vec<u8>) -> io::Result<()> {
     let writer = RecordWriter::for_shard(slice.shard());
     for record in slice.records() {
+        if record.data().len() > ESCAPED_AT_ONCE {
+            // A long line is never whole in memory.
+            output.write_pieces(|put| {
+                writer.write_in_pieces(buffer, record, |piece| put(piece).map(|()| piece.clear()))?;
+                buffer.push(b'\n');
+                put(buffer).map(|()| buffer.clear())
+            })?;
+            continue;
+        }
         writer.write(buffer, record);
         buffer.push(b'\n');
         if buffer.len() >= WRITE_BYTES {
@@ -86,8 +88,6 @@ impl ShardSink for LineSink {
     }
 
     async fn take(&mut self, shard: &mut OpenShard, slice: &Slice) -> Result<(), Failure> {
-        let longest = slice.largest_record() * LONGEST_ESCAPE;
-        let _room = self.long_lines.take(if longest > LARGEST_KEPT_BUFFER { longest } else { 0 }).await;
         let mut buffer = std::mem::take(&mut self.buffer);
         let lines = slice.clone();
         let write = move |output: &Output| write_slice(output, &lines, &mut buffer).map(|()| buffer);

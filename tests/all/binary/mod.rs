@@ -13,6 +13,7 @@ mod imports;
 mod network;
 mod output;
 mod parked_lines;
+mod payloads;
 mod run;
 mod services;
 mod settings;

@@ -6,8 +6,8 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 use shardmux::dmux::{BatchId, DistributorType, Dmux, DmuxHandle, DmuxSettings, Flow, SidelineSettings, Source};
 use shardmux::{
-    ErrorKind, Event, Fetcher, FleetSettings, Lineage, RawRecord, Record, Selection, SnapshotSettings, SourceSettings,
-    StoreSideline, Subtask, WatermarkSettings,
+    DecodeStep, ErrorKind, Event, Fetcher, FleetSettings, Lineage, RawRecord, Record, Selection, SnapshotSettings,
+    SourceSettings, StoreSideline, Subtask, WatermarkSettings,
 };
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
@@ -73,6 +73,9 @@ impl Settings {
         dmux.distributor_type = [DistributorType::KeyOrdered, DistributorType::Hash][fastrand::usize(..2)];
         dmux.batch_per_key = [1, 3, 0][fastrand::usize(..3)];
         dmux.rate_limit = (fastrand::u8(..4) == 0).then_some(40.0);
+        if fastrand::u8(..4) == 0 {
+            source.decode = vec![DecodeStep::JsonValues];
+        }
         match bug {
             Some(Bug::IgnoresLineage) => source.lineage = Lineage::Ignore,
             Some(Bug::IgnoresKeys) => dmux.distributor_type = DistributorType::RoundRobin,

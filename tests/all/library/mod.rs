@@ -6,6 +6,7 @@ mod event_time;
 mod fetcher;
 mod fleet;
 mod formats;
+mod payloads;
 mod reading;
 mod replays;
 mod retention;

@@ -1,0 +1,81 @@
+//! Decoding, filters and searches with the binary.
+
+use serde_json::json;
+
+use super::World;
+use crate::support::orders::aggregate;
+use crate::support::receiver::call;
+use crate::support::until_async;
+
+fn packed(data: &[u8]) -> Vec<u8> {
+    zstd::encode_all(data, 1).unwrap()
+}
+
+#[tokio::test]
+async fn parts_count_across_an_aggregate_and_what_fails_comes_as_it_was_and_is_counted() {
+    let mut world = World::new(1).await;
+    world.settings["source"]["decode"] = json!(["zstd", "json-values"]);
+    world.settings["source"]["filter"] = json!([{"data": {"keep": [true]}}]);
+    let values = packed(br#"[{"keep": true}, {"keep": false}]"#);
+    let members = [values.clone(), b"plain".into(), packed(b"[]"), values].map(|data| ("k".into(), data));
+    world.kinesis.put("orders", "outer", &aggregate(&members));
+    let (run, admin) = world.with_admin("127.0.0.1").await;
+    until_async("the counts", async || {
+        let metrics = call("GET", &format!("{admin}/metrics"), &[], "").await.1;
+        metrics.contains("filtered_records_total 2") && metrics.contains("undecodable_records_total 1")
+    })
+    .await;
+    run.until_stdout(r#""subsequence":3"#).await;
+    let lines = run.stop().await.saying(&["fail source.decode"]).of_type("record");
+    let found: Vec<_> =
+        lines.iter().map(|line| (line["subsequence"].as_u64().unwrap(), line["data"].as_str().unwrap())).collect();
+    assert_eq!(found, [(0, r#"{"keep": true}"#), (2, "plain"), (3, r#"{"keep": true}"#)]);
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn records_near_and_past_the_limit_keep_to_the_memory_bound() {
+    let mut world = World::new(3).await;
+    world.settings["source"]["decode"] = json!(["zstd"]);
+    world.settings["source"]["max_buffer"] = "8MiB".into();
+    world.settings["sink"] = json!({"path": "lines"});
+    let bomb = packed(&vec![b'x'; 65 << 20]);
+    let large = packed(&vec![b'y'; 60 << 20]);
+    for (shard, data) in (0..3).flat_map(|shard| [(shard, &bomb), (shard, &large)]) {
+        world.kinesis.put_in_shard("orders", shard, Some("k"), data, None);
+    }
+    let run = world.start("run");
+    crate::support::until("all lines", || world.path("lines").metadata().is_ok_and(|file| file.len() > 180 << 20))
+        .await;
+    let status = std::fs::read_to_string(format!("/proc/{}/status", run.child.id())).unwrap();
+    let peak_kib: usize = status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap().parse().unwrap();
+    assert!(peak_kib < (8 + 128) << 10, "{peak_kib} KiB");
+    run.stop().await.saying(&["64 MiB"]);
+}
+
+#[tokio::test]
+async fn a_record_that_is_parked_in_part_is_not_taken_for_parked_under_other_steps() {
+    let mut world = World::with_http(1).await;
+    world.settings["dmux"] = json!({"sideline": {"sidelineResponseCodes": [422]}});
+    world.http.answer(|_| (std::time::Duration::ZERO, http::StatusCode::UNPROCESSABLE_ENTITY));
+    world.kinesis.put("orders", "k", b"[1, 2]");
+    world.succeeds("run --until-caught-up --decode json-values").await;
+    // Without its snapshots, the job is as it would be after a crash.
+    std::fs::remove_dir_all(world.path("state/subtasks/0")).unwrap();
+    world.succeeds("run --until-caught-up").await.saying(&["source.decode has changed"]);
+    let parked = world.succeeds("sideline list --json").await.lines();
+    assert!(parked.iter().map(|line| &line["data"]).eq(["1", "2", "[1, 2]"]));
+}
+
+#[tokio::test]
+async fn tail_finds_one_keys_records_in_a_range() {
+    let mut world = World::new(2).await;
+    world.write(40, 10);
+    let words =
+        r#"tail orders --from 1d --until latest --key k1 --key k2 --filter {"data":{"n":[{"numeric":[">",1]}]}}"#;
+    let after = jiff::Timestamp::now() + std::time::Duration::from_millis(100);
+    let mut pairs = world.succeeds(&words.replace("latest", &after.to_string())).await.pairs();
+    pairs.sort();
+    assert_eq!(pairs, [("k1", 2), ("k1", 3), ("k2", 2), ("k2", 3)].map(|(key, n)| (key.into(), n)));
+    world.succeeds(r#"tail orders --until-caught-up --filter {"n":[1]}"#).await.saying(&["go under"]);
+}
