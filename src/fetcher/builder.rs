@@ -27,7 +27,7 @@ const GOAL_SLACK_MS: i64 = 1500;
 #[must_use]
 pub struct FetcherBuilder<T = ()> {
     store: StateStore,
-    subtask: Subtask,
+    pub(crate) subtask: Subtask,
     source: SourceSettings,
     watermarks: WatermarkSettings,
     snapshots: SnapshotSettings,

@@ -291,6 +291,7 @@ impl<T: Send + 'static> Coordinator<T> {
             totals: Totals::default(),
             is_done: unread.is_done,
             stopped_at: None,
+            settled_before: None,
         });
         let mut reports: Vec<_> = read.chain(unread).collect();
         reports.sort_by_cached_key(|report| report.checkpoint.key());

@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
+use super::shard_state::{Setback, ShardState};
 use super::shard_table::ShardTable;
 use crate::dmux::Failure;
-use crate::model::{Closing, Event, Life, Page, Position, RawRecord, Result, Shard};
+use crate::model::{Closing, Error, Event, Life, Page, Position, RawRecord, Result, Shard};
 use crate::rules::Mark;
 
 /// Each worker has its own clone. The calls for one shard come one at a time: `open`, any `take`s, then `close`.
@@ -71,6 +72,24 @@ impl OpenShard {
     /// How far the last read was behind the shard's newest record.
     pub fn read_lag(&self) -> Duration {
         self.table.read(&self.life, |state| state.read_lag).flatten().unwrap_or_default()
+    }
+
+    /// For a sink that can settle whenever it is asked to, by [`waits_for_settling`](Self::waits_for_settling).
+    pub fn hold_to_settling(&self) {
+        self.table.update(&self.life, |state| state.is_held_to_settling = true);
+    }
+
+    /// Whether no record will come until those that the sink has taken are settled.
+    pub fn waits_for_settling(&self) -> bool {
+        self.table.read(&self.life, ShardState::waits_for_settling) == Some(true)
+    }
+
+    /// Tells status why the sink cannot settle what it has taken, or that it can again.
+    pub fn set_trouble(&self, trouble: Option<&Error>) {
+        self.table.update(&self.life, |state| match trouble {
+            Some(error) => state.setback = Some(Setback { words: format!("sink failing: {error}"), ends_at: None }),
+            None => drop(state.setback.take_if(|setback| setback.ends_at.is_none())),
+        });
     }
 
     /// Ends this life, since the sink has lost what it took. The next opens at the position, after a wait that grows.

@@ -53,6 +53,10 @@ pub(super) struct ShardState {
     pub stopped_at: Option<i64>,
     /// A shard sink has yet to close the shard. Until it has, the shard has not ended.
     pub is_open_in_sink: bool,
+    /// A bounded run waits until its records are settled, and not only taken, and snapshots tell how far that is.
+    pub is_held_to_settling: bool,
+    /// The reads of this life have fetched all that arrived before this time.
+    pub fetched_before: Option<i64>,
     pub totals: Totals,
     pub is_revoked: bool,
     pub setback: Option<Setback>,
@@ -69,12 +73,18 @@ pub(crate) struct ShardReport {
     /// A bounded run need not wait for it.
     pub is_done: bool,
     pub stopped_at: Option<i64>,
+    pub settled_before: Option<i64>,
     pub retention: Option<Duration>,
 }
 
 impl ShardReport {
     pub fn holding(&self) -> Holding {
-        Holding { activity: self.activity.clone(), lag_ms: self.lag.map(time::millis), stopped_at: self.stopped_at }
+        Holding {
+            activity: self.activity.clone(),
+            lag_ms: self.lag.map(time::millis),
+            stopped_at: self.stopped_at,
+            settled_before: self.settled_before,
+        }
     }
 }
 
@@ -89,6 +99,8 @@ impl ShardState {
             is_fetched_to_goal: false,
             stopped_at: None,
             is_open_in_sink: has_shard_sink,
+            is_held_to_settling: false,
+            fetched_before: None,
             totals: Totals::default(),
             is_revoked: false,
             setback: None,
@@ -104,7 +116,14 @@ impl ShardState {
         if self.is_ended() {
             return Some(Milestone::End);
         }
-        (self.is_fetched_to_goal && self.ledger.is_all_taken()).then_some(Milestone::Goal)
+        let is_done = if self.is_held_to_settling { self.ledger.is_empty() } else { self.ledger.is_all_taken() };
+        (self.is_fetched_to_goal && is_done).then_some(Milestone::Goal)
+    }
+
+    /// Whether no record will come until those that the sink has taken are settled.
+    pub fn waits_for_settling(&self) -> bool {
+        let is_aligned = self.obstacle.as_ref().is_some_and(|obstacle| obstacle.reason == Reason::Aligned);
+        (self.is_fetched_to_goal || is_aligned) && self.ledger.is_all_taken()
     }
 
     pub fn checkpoint(&self) -> Checkpoint {
@@ -164,6 +183,7 @@ impl ShardState {
             totals: self.totals,
             is_done,
             stopped_at: self.stopped_at,
+            settled_before: self.ledger.oldest_unsettled().or(self.fetched_before).filter(|_| self.is_held_to_settling),
             retention,
         }
     }

@@ -198,6 +198,9 @@ impl<T: Send + 'static> ShardTask<T> {
             if read.newest.is_none() && !read.is_end {
                 state.ledger.note_quiet(through);
             }
+            if !read.is_end {
+                state.fetched_before = state.fetched_before.max(Some(read.newest.unwrap_or(read.empty_until)));
+            }
             let is_quiet = read.newest.is_none() && read.is_caught_up;
             state.stopped_at = process.settings.until.filter(|_| read.is_past_until);
             state.is_fetched_to_goal = read.is_past_until || goal.is_some_and(|goal| is_quiet || through > goal);

@@ -46,11 +46,14 @@ pub(crate) struct Holding {
     /// The `source.until` at which its reading has stopped. Its descendants then hold nothing earlier.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stopped_at: Option<i64>,
+    /// Only with an archive: all that arrived before this time is settled. Unlike `through`, it rests on reads alone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub settled_before: Option<i64>,
 }
 
 impl Holding {
     pub fn new(activity: Activity, lag_ms: Option<i64>) -> Self {
-        Self { activity, lag_ms, stopped_at: None }
+        Self { activity, lag_ms, stopped_at: None, settled_before: None }
     }
 }
 

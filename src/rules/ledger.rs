@@ -329,6 +329,11 @@ impl<M: Memory> Ledger<M> {
         self.pages.front().map(|open| open.page.record(open.first_unsettled).arrival())
     }
 
+    /// No record that is fetched and not settled arrived earlier.
+    pub fn oldest_unsettled(&self) -> Option<i64> {
+        self.taken.as_ref().map(|taken| taken.oldest_arrival).or(self.oldest_pending())
+    }
+
     /// The record at the position, if it lies in an open page.
     fn last_settled_in_page(&self) -> Option<RawRecord<'_>> {
         let open = self.pages.front().filter(|_| self.taken.is_none())?;
@@ -345,8 +350,7 @@ impl<M: Memory> Ledger<M> {
         if let Some(record) = self.last_settled_in_page() {
             Mark::after(record).apply(&mut checkpoint);
         }
-        let oldest_unsettled = self.taken.as_ref().map(|taken| taken.oldest_arrival).or(self.oldest_pending());
-        checkpoint.through = oldest_unsettled.or(checkpoint.through);
+        checkpoint.through = self.oldest_unsettled().or(checkpoint.through);
         if self.taken.as_ref().is_some_and(|taken| taken.is_offset_estimated) {
             return checkpoint;
         }

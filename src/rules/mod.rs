@@ -3,6 +3,7 @@
 mod absence;
 mod assigner;
 mod budget;
+mod completion;
 mod cycle;
 mod handover;
 mod keeping;
@@ -22,6 +23,7 @@ mod watermarks;
 
 pub use assigner::{Assigner, ShardAssigner};
 pub(crate) use budget::{AccountId, Budget, Grant};
+pub(crate) use completion::on_time_settled_before;
 pub(crate) use cycle::{SnapshotCycle, Steadiness, ViewNeed, ViewSchedule, Write};
 pub(crate) use keeping::Cleanup;
 pub(crate) use ledger::{Ledger, Mark, Memory};

@@ -29,8 +29,11 @@ fn a_change_of_decoding_skips_no_record_and_reuses_no_offset() {
                 job.source.decode = vec![DecodeStep::JsonValues; fastrand::usize(..3)];
                 let fetcher = job.fetcher(0, 1).until_caught_up(true).start().await.unwrap();
                 let mut left = if is_last { usize::MAX } else { fastrand::usize(..12) };
+                // A record that is left unsettled keeps the run from ending.
+                let give_up_at = tokio::time::Instant::now() + ms(60_000);
                 while left > 0
-                    && let Some(fetched) = fetcher.next().await.unwrap()
+                    && let Ok(next) = tokio::time::timeout_at(give_up_at, fetcher.next()).await
+                    && let Some(fetched) = next.unwrap()
                 {
                     let Fetched::Records(records) = fetched else { continue };
                     for record in records {
