@@ -5,7 +5,7 @@ use jiff::fmt::temporal::DateTimeParser;
 use jiff::tz::TimeZone;
 use serde_json::value::RawValue;
 
-use super::pointer::Pointer;
+use super::pointer::{Pointer, text_of};
 use crate::model::time;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,11 +30,7 @@ impl TimeReader {
 
     /// Gives epoch milliseconds.
     pub fn read(&self, value: &RawValue) -> Result<i64, NoTime> {
-        let unquoted = value.get().strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
-        // Some encoders escape the `+` of an offset.
-        let unescaped =
-            unquoted.filter(|text| text.contains('\\')).and_then(|_| serde_json::from_str::<String>(value.get()).ok());
-        let text = unescaped.as_deref().or(unquoted).unwrap_or(value.get());
+        let text = &*text_of(value).ok_or(NoTime::Unusable)?;
         if let Some(time) = from_number(text).or_else(|| time::parse(text)) {
             return Ok(time);
         }

@@ -1,5 +1,6 @@
 //! Finds a value by JSON pointer, passing over the rest of the record without building it.
 
+use std::borrow::Cow;
 use std::fmt;
 
 use serde::Deserialize;
@@ -21,6 +22,15 @@ impl Pointer {
 
     pub fn find<'a>(&self, data: &'a [u8]) -> Option<&'a RawValue> {
         Seek(&self.0).deserialize(&mut serde_json::Deserializer::from_slice(data)).ok().flatten()
+    }
+}
+
+/// A string without its quotes and escapes, or any other value as it is written. None for `null`.
+pub(crate) fn text_of(value: &RawValue) -> Option<Cow<'_, str>> {
+    match value.get().strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
+        Some(escaped) if escaped.contains('\\') => serde_json::from_str(value.get()).ok().map(Cow::Owned),
+        Some(plain) => Some(plain.into()),
+        None => (value.get() != "null").then(|| value.get().into()),
     }
 }
 

@@ -1,0 +1,70 @@
+//! The names in an archive. Readers pass over those that begin with `_` or a dot.
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode_byte, utf8_percent_encode};
+
+use crate::model::ShardKey;
+use crate::state::digest;
+
+pub(super) const OWN_FOLDER: &str = "_shardmux/";
+pub(super) const MARKER: &str = "_SUCCESS";
+
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+const DIGEST_LETTERS: usize = 16;
+/// The least `limit` that [`put_escaped`] takes.
+pub(super) const SHORTEST_LIMIT: usize = 2 * DIGEST_LETTERS;
+const LONGEST_LABEL: usize = 64;
+
+/// Adds `text` as a part of one name, percent-encoded. Past `limit` bytes it is cut, and ends in `~` and a digest.
+pub(super) fn put_escaped(out: &mut String, text: &str, limit: usize) {
+    let start = out.len();
+    let mut cut = start;
+    for (place, letter) in text.char_indices() {
+        match letter {
+            '_' | '.' if place == 0 => out.push_str(percent_encode_byte(letter as u8)),
+            _ => out.extend(utf8_percent_encode(letter.encode_utf8(&mut [0; 4]), ESCAPED)),
+        }
+        if out.len() - start < limit - DIGEST_LETTERS {
+            cut = out.len();
+        }
+        if out.len() - start > limit {
+            out.truncate(cut);
+            out.push('~');
+            out.push_str(&digest(text)[..DIGEST_LETTERS]);
+            return;
+        }
+    }
+}
+
+/// How the names of one shard's files begin: `STREAM-SHARD-gGENERATION-vLAYOUT`.
+pub(super) fn shard_stem(shard: &ShardKey, generation: u64, layout: u64) -> String {
+    let mut stem = String::new();
+    for label in [&shard.stream, &shard.shard] {
+        put_escaped(&mut stem, label, LONGEST_LABEL);
+        stem.push('-');
+    }
+    format!("{stem}g{generation}-v{layout}")
+}
+
+/// How the paths of one chain's files begin. The digest keeps chains apart where a file system ignores case.
+pub(super) fn chain_prefix(folder: &str, stem: &str) -> String {
+    format!("{folder}{stem}-{}-", &digest(&format!("{folder}{stem}"))[..8])
+}
+
+pub(super) fn file_path(chain_prefix: &str, number: u64, extension: &str) -> String {
+    format!("{chain_prefix}{number:06}{extension}")
+}
+
+/// A path that [`file_path`] could have given.
+pub(super) struct FileName<'a> {
+    pub stem: &'a str,
+    pub chain_prefix: &'a str,
+    pub number: u64,
+}
+
+impl<'a> FileName<'a> {
+    pub fn parse(path: &'a str, extension: &str) -> Option<Self> {
+        let (chain, digits) = path.strip_suffix(extension)?.rsplit_once('-')?;
+        let (stem, _digest) = chain.rsplit('/').next()?.rsplit_once('-')?;
+        Some(Self { stem, chain_prefix: &path[..=chain.len()], number: digits.parse().ok()? })
+    }
+}
