@@ -6,16 +6,17 @@ use std::time::Duration;
 use async_trait::async_trait;
 use aws_config::SdkConfig;
 
-use object_store::aws::{AmazonS3Builder, AwsCredential};
+use object_store::aws::{AmazonS3, AmazonS3Builder, AwsCredential};
 use object_store::path::Path;
-use object_store::prefix::PrefixStore;
-use object_store::{CredentialProvider, ObjectStore, RetryConfig};
+
+use object_store::{ClientOptions, CredentialProvider, RetryConfig};
 
 use crate::credentials::{Keyring, configured_endpoint, domain_of};
 use crate::model::{Error, Result, chain};
 
-pub(super) struct Bucket {
-    pub store: Box<dyn ObjectStore>,
+pub(crate) struct Bucket {
+    pub s3: AmazonS3,
+    pub prefix: Path,
     pub keyring: Keyring,
 }
 
@@ -34,6 +35,8 @@ impl Bucket {
             Keyring::new(aws.credentials_provider().ok_or_else(|| Error::setting(key, "S3 needs AWS credentials"))?);
         let region = aws.region().ok_or_else(Error::no_region)?.as_ref();
         let builder = AmazonS3Builder::new()
+            // Callers set the time-outs, since an archive's file takes far longer than a snapshot.
+            .with_client_options(ClientOptions::new().with_timeout_disabled())
             .with_bucket_name(bucket)
             .with_region(region)
             .with_credentials(Arc::new(keyring.clone()))
@@ -51,8 +54,8 @@ impl Bucket {
                 .with_virtual_hosted_style_request(true),
             None => builder.with_endpoint(format!("https://{}", regional_host(region, aws))),
         };
-        let store = builder.build().map_err(|cause| Error::setting(key, cause))?;
-        Ok(Self { store: Box::new(PrefixStore::new(store, prefix)), keyring })
+        let s3 = builder.build().map_err(|cause| Error::setting(key, cause))?;
+        Ok(Self { s3, prefix, keyring })
     }
 }
 
@@ -65,12 +68,22 @@ fn regional_host(region: &str, aws: &SdkConfig) -> String {
 }
 
 /// S3 answers an expired token with a plain 400, which only its text tells from others.
-pub(super) fn refuses_keys(error: &object_store::Error) -> bool {
+fn refuses_keys(error: &object_store::Error) -> bool {
     let text = chain(error);
     matches!(error, object_store::Error::PermissionDenied { .. } | object_store::Error::Unauthenticated { .. })
         || ["ExpiredToken", "InvalidToken", "TokenRefreshRequired", "403 Forbidden"]
             .iter()
             .any(|code| text.contains(code))
+}
+
+impl Keyring {
+    /// Has the keys read again if S3 has refused them.
+    pub(crate) fn noting_refusal(&self, error: object_store::Error) -> anyhow::Error {
+        if refuses_keys(&error) {
+            self.doubt();
+        }
+        error.into()
+    }
 }
 
 #[async_trait]

@@ -1,5 +1,6 @@
 //! A job's stored state: snapshots, generations, start times and parked records.
 
+mod archive;
 mod bucket;
 mod decodings;
 mod format;
@@ -14,7 +15,9 @@ mod start;
 mod store;
 mod writer;
 
+pub(crate) use bucket::Bucket;
 pub(crate) use loader::Loader;
 pub(crate) use members::{Census, new_member_id};
+pub(crate) use names::digest;
 pub use store::{StateStore, Storage};
 pub(crate) use writer::{Members, Writer};

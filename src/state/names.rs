@@ -21,7 +21,7 @@ pub(super) fn split_numbered(name: &str) -> Option<(&str, u64)> {
 }
 
 /// Turns users' text into a name that is safe on any file system.
-pub(super) fn digest(text: &str) -> String {
+pub(crate) fn digest(text: &str) -> String {
     Sha256::digest(text)[..16].iter().map(|byte| format!("{byte:02x}")).collect()
 }
 

@@ -13,7 +13,7 @@ use object_store::prefix::PrefixStore;
 use object_store::{ObjectStore, ObjectStoreExt, PutMode};
 use walkdir::WalkDir;
 
-use super::bucket::{Bucket, refuses_keys};
+use super::bucket::Bucket;
 use super::{StateStore, Storage};
 use crate::credentials::Keyring;
 use crate::model::{Error, Result};
@@ -24,7 +24,8 @@ impl StateStore {
         match location.split_once("://") {
             None => Self::folder(location),
             Some(("s3", place)) => {
-                let Bucket { store, keyring } = Bucket::open("state", place, aws)?;
+                let Bucket { s3, prefix, keyring } = Bucket::open("state", place, aws)?;
+                let store = Box::new(PrefixStore::new(s3, prefix));
                 Ok(Self::new(location, Objects { store, home: Home::S3(keyring) }))
             }
             Some((scheme, _)) => Err(Error::setting(
@@ -79,12 +80,10 @@ struct Objects {
 
 impl Objects {
     fn failed(&self, error: object_store::Error) -> anyhow::Error {
-        if let Home::S3(keyring) = &self.home
-            && refuses_keys(&error)
-        {
-            keyring.doubt();
+        match &self.home {
+            Home::S3(keyring) => keyring.noting_refusal(error),
+            Home::Memory | Home::Folder(_) => error.into(),
         }
-        error.into()
     }
 }
 

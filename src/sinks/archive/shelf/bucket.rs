@@ -1,0 +1,64 @@
+//! A prefix of an S3 bucket. A file is one conditional PUT, so it is whole or absent.
+
+use std::ops::Range;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use object_store::list::{PaginatedListOptions, PaginatedListStore};
+use object_store::path::Path;
+use object_store::{ObjectStore, ObjectStoreExt, PutMode};
+
+use super::{Entries, Place, StoredFile};
+use crate::state::Bucket;
+
+fn key(bucket: &Bucket, path: &str) -> String {
+    if bucket.prefix.as_ref().is_empty() { path.into() } else { format!("{}/{path}", bucket.prefix) }
+}
+
+/// `Path::from` would escape the escapes in a partition's name once more.
+fn location(bucket: &Bucket, path: &str) -> anyhow::Result<Path> {
+    Ok(Path::parse(key(bucket, path))?)
+}
+
+#[async_trait]
+impl Place for Bucket {
+    async fn create(&self, path: &str, chunks: &[Bytes]) -> anyhow::Result<bool> {
+        let payload = chunks.iter().cloned().collect();
+        match self.s3.put_opts(&location(self, path)?, payload, PutMode::Create.into()).await {
+            Err(object_store::Error::AlreadyExists { .. }) => Ok(false),
+            outcome => outcome.map(|_| true).map_err(|error| self.keyring.noting_refusal(error)),
+        }
+    }
+
+    async fn read(&self, path: &str, range: Range<u64>) -> anyhow::Result<Option<Bytes>> {
+        match self.s3.get_range(&location(self, path)?, range).await {
+            Err(object_store::Error::NotFound { .. }) => Ok(None),
+            outcome => outcome.map(Some).map_err(|error| self.keyring.noting_refusal(error)),
+        }
+    }
+
+    async fn list(&self, prefix: &str) -> anyhow::Result<Entries> {
+        let root_length = key(self, "").len();
+        let relative = |location: &Path| location.as_ref().get(root_length..).map(str::to_owned);
+        let prefix = key(self, prefix);
+        let mut entries = Entries::default();
+        let mut options = PaginatedListOptions { delimiter: Some("/".into()), ..PaginatedListOptions::default() };
+        loop {
+            let page = self.s3.list_paginated(Some(&prefix), options.clone()).await;
+            let page = page.map_err(|error| self.keyring.noting_refusal(error))?;
+            entries.folders.extend(page.result.common_prefixes.iter().filter_map(relative).map(|folder| folder + "/"));
+            for object in &page.result.objects {
+                let modified = object.last_modified.timestamp_millis();
+                entries.files.extend(relative(&object.location).map(|path| StoredFile {
+                    path,
+                    size: object.size,
+                    modified,
+                }));
+            }
+            options.page_token = page.page_token;
+            if options.page_token.is_none() {
+                return Ok(entries);
+            }
+        }
+    }
+}

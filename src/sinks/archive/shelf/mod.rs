@@ -1,0 +1,122 @@
+//! Where an archive's files lie. Paths are relative to `sink.path`, and a folder's path ends in `/`.
+
+mod bucket;
+mod folder;
+mod storage;
+
+use std::ops::Range;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use aws_config::SdkConfig;
+use bytes::Bytes;
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+
+use super::names::OWN_FOLDER;
+use crate::model::{Error, ErrorKind, Result, chain};
+use crate::state::{Bucket, Storage};
+
+/// Each takes a connection or a file handle.
+pub(super) const PARALLEL_REQUESTS: usize = 32;
+const PATIENCE: Duration = Duration::from_secs(15);
+const SLOWEST_BYTES_A_SECOND: u64 = 256 << 10;
+
+#[derive(Clone, Debug)]
+pub(super) struct StoredFile {
+    pub path: String,
+    pub size: u64,
+    pub modified: i64,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Entries {
+    pub files: Vec<StoredFile>,
+    pub folders: Vec<String>,
+}
+
+/// Listings and reads must show every file whose creation has returned. A call that fails may have taken effect.
+#[async_trait]
+trait Place: Send + Sync {
+    /// Stores a whole file durably. Gives false, and changes nothing, if the path is taken.
+    async fn create(&self, path: &str, chunks: &[Bytes]) -> anyhow::Result<bool>;
+
+    /// None if there is no such file. `range` may reach past its end.
+    async fn read(&self, path: &str, range: Range<u64>) -> anyhow::Result<Option<Bytes>>;
+
+    /// The files and folders whose path begins with `prefix`, and has no further level.
+    async fn list(&self, prefix: &str) -> anyhow::Result<Entries>;
+}
+
+pub(crate) struct Shelf {
+    pub(super) name: String,
+    place: Box<dyn Place>,
+    requests: Semaphore,
+}
+
+impl Shelf {
+    fn new(name: &str, place: impl Place + 'static) -> Self {
+        let name = name.trim_end_matches('/').escape_debug().to_string();
+        Self { name, place: Box::new(place), requests: Semaphore::new(PARALLEL_REQUESTS) }
+    }
+
+    pub fn in_folder(path: &str) -> Self {
+        Self::new(path, folder::Folder::new(path.into()))
+    }
+
+    pub fn at_url(url: &str, aws: &SdkConfig) -> Result<Self> {
+        let unsupported = || Error::setting("sink.path", "must be a folder or s3://bucket/prefix");
+        let place = url.strip_prefix("s3://").ok_or_else(unsupported)?;
+        Ok(Self::new(url, Bucket::open("sink.path", place, aws)?))
+    }
+
+    pub fn on_storage(name: &str, storage: impl Storage) -> Self {
+        Self::new(name, storage::OnStorage(storage))
+    }
+
+    async fn request<T>(&self, verb: &str, bytes: u64, call: impl Future<Output = anyhow::Result<T>>) -> Result<T> {
+        let _turn = self.requests.acquire().await;
+        let patience = PATIENCE + Duration::from_secs(bytes / SLOWEST_BYTES_A_SECOND);
+        let outcome =
+            timeout(patience, call).await.unwrap_or_else(|_| Err(anyhow::anyhow!("no answer in {patience:?}")));
+        outcome.map_err(|cause| {
+            Error::new(
+                ErrorKind::Store,
+                format_args!("cannot {verb} the archive {}: {}", self.name, chain(cause.as_ref())),
+            )
+        })
+    }
+
+    pub(super) async fn create(&self, path: &str, chunks: &[Bytes]) -> Result<bool> {
+        let bytes = chunks.iter().map(|chunk| chunk.len() as u64).sum();
+        self.request("write to", bytes, self.place.create(path, chunks)).await
+    }
+
+    pub(super) async fn read(&self, path: &str, range: Range<u64>) -> Result<Option<Bytes>> {
+        self.request("read", range.end - range.start, self.place.read(path, range)).await
+    }
+
+    pub(super) async fn list(&self, prefix: &str) -> Result<Entries> {
+        self.request("list", 0, self.place.list(prefix)).await
+    }
+
+    /// Proves that files can be written, listed and read, and are not overwritten. It needs no right to delete.
+    pub async fn probe(&self) -> Result<()> {
+        let path = format!("{OWN_FOLDER}_probe");
+        let content = [Bytes::from_static(b"\n")];
+        self.create(&path, &content).await?;
+        let problem = if self.create(&path, &content).await? {
+            "ignores If-None-Match, so a record could be stored twice"
+        } else if self.list(&path).await?.files.is_empty() || self.read(&path, 0..1).await?.is_none() {
+            "does not show what was just written"
+        } else {
+            return Ok(());
+        };
+        Err(Error::new(ErrorKind::Sink, format_args!("{} {problem}; use S3 or a folder", self.name)))
+    }
+}
+
+/// The folder of `path`, and the rest of it.
+fn split_path(path: &str) -> (&str, &str) {
+    path.split_at(path.rfind('/').map_or(0, |slash| slash + 1))
+}
