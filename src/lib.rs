@@ -30,6 +30,7 @@
 //! # Features
 //!
 //! - `cli` (default): the `shardmux` binary. Turn default features off in a library.
+//! - `parquet` (default): Parquet files in the binary's archive.
 //! - `emulator`: an embedded Kinesis endpoint for tests.
 
 #![forbid(unsafe_code)]

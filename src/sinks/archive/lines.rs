@@ -1,0 +1,104 @@
+//! Files of lines. Every 256 KiB become a frame of their own, so an open file holds no compressor.
+
+use std::cell::RefCell;
+use std::io::{self, Write};
+
+use bytes::Bytes;
+
+use super::body::{Body, Size};
+use super::settings::{Compression, Format};
+use crate::codec::lines::RecordWriter;
+use crate::model::RawRecord;
+
+pub(super) const FRAME_BYTES: usize = 256 << 10;
+/// The first of the magic numbers of frames that zstd's decoders pass over.
+const ZSTD_SKIPPABLE: u32 = 0x184D_2A50;
+
+pub(super) struct LineFile {
+    format: Format,
+    compression: Compression,
+    frames: Vec<Bytes>,
+    packed_bytes: usize,
+    loose: Vec<u8>,
+}
+
+impl LineFile {
+    pub fn new(format: Format, compression: Compression) -> Self {
+        Self { format, compression, frames: Vec::new(), packed_bytes: 0, loose: Vec::new() }
+    }
+
+    fn pack_frame(&mut self, loose: &mut Vec<u8>) -> io::Result<()> {
+        if !loose.is_empty() {
+            let frame = compress(loose, self.compression)?;
+            self.packed_bytes += frame.len();
+            self.frames.push(frame);
+            loose.clear();
+        }
+        Ok(())
+    }
+}
+
+impl Body for LineFile {
+    fn add(&mut self, record: RawRecord<'_>, json: &RecordWriter) -> anyhow::Result<u64> {
+        let mut loose = std::mem::take(&mut self.loose);
+        let is_raw = self.format == Format::Raw;
+        let mut pack_if_full =
+            |loose: &mut Vec<u8>| if loose.len() >= FRAME_BYTES { self.pack_frame(loose) } else { Ok(()) };
+        if is_raw {
+            for piece in record.data().chunks(FRAME_BYTES) {
+                pack_if_full(&mut loose)?;
+                loose.extend_from_slice(piece);
+            }
+        } else {
+            json.write_in_pieces(&mut loose, record, &mut pack_if_full)?;
+        }
+        loose.push(b'\n');
+        pack_if_full(&mut loose)?;
+        self.loose = loose;
+        Ok(0)
+    }
+
+    fn size(&self) -> Size {
+        Size { packed: self.packed_bytes, loose: self.loose.len(), loose_memory: self.loose.capacity() }
+    }
+
+    fn pack(&mut self) -> anyhow::Result<()> {
+        let mut loose = std::mem::take(&mut self.loose);
+        Ok(self.pack_frame(&mut loose)?)
+    }
+
+    /// A JSON file's last line tells where it ends. A raw one gets `stamp`, in a last frame that readers pass over.
+    fn finish(mut self: Box<Self>, stamp: &str) -> anyhow::Result<Vec<Bytes>> {
+        self.pack()?;
+        let length = stamp.len();
+        let trailer = match (self.format, self.compression) {
+            (Format::Raw, Compression::Gzip) => {
+                let field = [b"SM", &(length as u16).to_le_bytes(), stamp.as_bytes()].concat();
+                flate2::GzBuilder::new().extra(field).write(Vec::new(), flate2::Compression::none()).finish()?
+            }
+            (Format::Raw, _) => {
+                [&ZSTD_SKIPPABLE.to_le_bytes(), &(length as u32).to_le_bytes(), stamp.as_bytes()].concat()
+            }
+            _ => return Ok(self.frames),
+        };
+        self.frames.push(trailer.into());
+        Ok(self.frames)
+    }
+}
+
+/// Gives a copy of the exact size, since a frame may be kept for minutes.
+fn compress(lines: &[u8], compression: Compression) -> io::Result<Bytes> {
+    thread_local! {
+        static ZSTD: RefCell<zstd::bulk::Compressor<'static>> = RefCell::default();
+    }
+    let roomy = match compression {
+        Compression::None => return Ok(Bytes::copy_from_slice(lines)),
+        Compression::Zstd => ZSTD.with_borrow_mut(|zstd| zstd.compress(lines))?,
+        Compression::Gzip => {
+            let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
+            gzip.write_all(lines)?;
+            gzip.finish()?
+        }
+    };
+    Ok(Bytes::copy_from_slice(&roomy))
+}
