@@ -1,0 +1,177 @@
+//! One shard's open files, one for each partition. They are stored together, so that one mark settles them all.
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use bytes::Bytes;
+
+use super::body::{Body, Size, Template};
+use super::chain::{Head, stamp};
+use super::partition::Partitioning;
+use crate::codec::lines::RecordWriter;
+use crate::fetcher::Slice;
+use crate::model::{Position, time};
+use crate::rules::Mark;
+
+/// What an open file counts beside its content. It is more than it takes, and so bounds the files that a stop must store.
+pub(super) const FILE_OVERHEAD: usize = 16 << 10;
+const MINUTE_MS: i64 = 60_000;
+
+/// The places in a slice's page of the records of each folder, in their order.
+pub(super) type Routes = BTreeMap<String, Vec<usize>>;
+
+/// Routes the records from place `first` on, until they have `most_folders`. Also gives the place of the next record.
+pub(super) fn route(
+    slice: &Slice,
+    first: usize,
+    partitioning: &Partitioning,
+    most_folders: usize,
+) -> (Routes, Option<usize>) {
+    let has_fields = partitioning.has_fields();
+    let mut routes = Routes::new();
+    let mut records = slice.records().skip_while(|record| record.index < first).peekable();
+    while routes.len() < most_folders
+        && let Some(record) = records.next()
+    {
+        let time = record.entry().timestamp;
+        let places = routes.entry(partitioning.folder(time, record.data())).or_default();
+        places.push(record.index);
+        let minute = time.div_euclid(MINUTE_MS);
+        while let Some(next) =
+            records.next_if(|next| !has_fields && next.entry().timestamp.div_euclid(MINUTE_MS) == minute)
+        {
+            places.push(next.index);
+        }
+    }
+    (routes, records.next().map(|record| record.index))
+}
+
+struct OpenFile {
+    /// The file that it follows.
+    head: Head,
+    body: Box<dyn Body>,
+    /// Its last record. None if the chain covers all that has come so far.
+    end: Option<Position>,
+    is_late: bool,
+}
+
+/// A file whose content is final.
+pub(super) struct SealedFile {
+    pub folder: String,
+    pub number: u64,
+    pub end: Position,
+    pub chunks: Vec<Bytes>,
+    /// Its partition was complete when it was begun.
+    pub is_late: bool,
+}
+
+impl SealedFile {
+    pub fn bytes(&self) -> usize {
+        self.chunks.iter().map(Bytes::len).sum()
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Added {
+    pub null_values: u64,
+    pub late_records: u64,
+}
+
+#[derive(Default)]
+pub(super) struct Batch {
+    files: BTreeMap<String, OpenFile>,
+    /// Storing the files settles all up to it.
+    pub end: Option<Mark>,
+    pub begun: Option<Instant>,
+    /// Of all files together.
+    pub size: Size,
+    /// Packed and loose bytes of the largest file, as of its last change.
+    pub largest: usize,
+}
+
+impl Batch {
+    pub fn has(&self, folder: &str) -> bool {
+        self.files.contains_key(folder)
+    }
+
+    pub fn len(&self) -> usize {
+        self.files.len()
+    }
+
+    pub fn memory(&self) -> usize {
+        self.size.packed + self.size.loose_memory + self.files.len() * FILE_OVERHEAD
+    }
+
+    pub fn begin_file(&mut self, folder: String, head: Head, template: &Template) -> anyhow::Result<()> {
+        let body = template.body()?;
+        self.size.replace(Size::default(), body.size());
+        self.files.insert(folder, OpenFile { head, body, end: None, is_late: false });
+        self.begun.get_or_insert_with(time::now);
+        Ok(())
+    }
+
+    /// Leaves out what a chain or its open file covers, so a call may be repeated. Every folder must have its file.
+    ///
+    /// Partitions that end by `complete_until` have been marked complete.
+    pub fn add(&mut self, slice: &Slice, routes: &Routes, complete_until: i64) -> anyhow::Result<Added> {
+        let json = RecordWriter::for_shard(slice.shard());
+        let mut added = Added::default();
+        for (folder, places) in routes {
+            let file = self.files.get_mut(folder).expect("the file was begun");
+            let covered = file.end.as_ref().or(file.head.end.as_ref());
+            let new = &places[places.partition_point(|place| {
+                let record = slice.page().record(*place);
+                covered.is_some_and(|end| end.compare(record.sequence(), record.subsequence()).is_ge())
+            })..];
+            let Some(last) = new.last().map(|place| slice.page().record(*place)) else { continue };
+
+            let before = file.body.size();
+            for place in new {
+                added.null_values += file.body.add(slice.page().record(*place), &json)?;
+            }
+            file.end = Some(last.position());
+            if last.entry().timestamp < complete_until {
+                file.is_late = true;
+                added.late_records += new.len() as u64;
+            }
+            let after = file.body.size();
+            self.size.replace(before, after);
+            self.largest = self.largest.max(after.packed + after.loose);
+        }
+        Ok(added)
+    }
+
+    /// Packs the files that have at least `least` loose bytes.
+    pub fn pack(&mut self, least: usize) -> anyhow::Result<()> {
+        self.largest = 0;
+        for file in self.files.values_mut() {
+            let before = file.body.size();
+            if before.loose >= least {
+                file.body.pack()?;
+            }
+            let after = file.body.size();
+            self.size.replace(before, after);
+            self.largest = self.largest.max(after.packed + after.loose);
+        }
+        Ok(())
+    }
+
+    /// Ends every file that has a record, and leaves only `end`.
+    pub fn seal(&mut self) -> anyhow::Result<Vec<SealedFile>> {
+        let whole = std::mem::take(self);
+        self.end = whole.end;
+        let mut sealed = Vec::new();
+        for (folder, OpenFile { head, body, end, is_late }) in whole.files {
+            if let Some(end) = end {
+                sealed.push(SealedFile {
+                    folder,
+                    number: head.number + 1,
+                    chunks: body.finish(&stamp(&end))?,
+                    end,
+                    is_late,
+                });
+            }
+        }
+        Ok(sealed)
+    }
+}

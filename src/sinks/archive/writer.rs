@@ -1,0 +1,313 @@
+//! Writes one life of one shard: it fills a batch, stores the batch's files, and only then settles its records.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
+use std::time::Instant;
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use tokio::sync::{Mutex, OwnedMutexGuard, OwnedSemaphorePermit};
+
+use super::batch::{Batch, Routes, SealedFile};
+use super::chain::{Head, find_head};
+use super::markers::mark_late_partition;
+use super::names::{chain_prefix, file_path, shard_stem};
+use super::shelf::PARALLEL_REQUESTS;
+use super::sink::Archive;
+use crate::fetcher::{OpenShard, Slice};
+use crate::model::time::{self, Moment};
+use crate::model::{Error, ErrorKind, Result};
+
+/// Work on fewer bytes is not worth a thread of its own.
+const SMALL_WORK: usize = 64 << 10;
+/// Packing fewer bytes gains little, and costs compression.
+const WORTH_PACKING: usize = 64 << 10;
+
+pub(super) type SharedWriter = Arc<Mutex<Writer>>;
+pub(super) type WeakWriter = Weak<Mutex<Writer>>;
+
+/// What has come of the attempt to store a file.
+enum Outcome {
+    Stored,
+    /// Another writer has taken the number, with a file that covers all of ours.
+    Covered,
+    /// Another writer has taken the number, with a file that ends sooner.
+    Overtaken,
+}
+
+struct KnownHead {
+    head: Head,
+    _room: OwnedSemaphorePermit,
+}
+
+/// Invariant: the batch takes no record while a file is `sealed`, so a chain has one file on its way at most. And a
+/// sealed file never changes, so a request that lands late stores what its retry would have.
+pub(super) struct Writer {
+    archive: Arc<Archive>,
+    shard: OpenShard,
+    stem: String,
+    batch: Batch,
+    sealed: Vec<SealedFile>,
+    /// The files that the last batch stored, by folder. Each spares a listing and a read.
+    heads: BTreeMap<String, KnownHead>,
+    /// Set while a sealed batch waits.
+    sealed_at: Option<Instant>,
+    /// Why the last attempt to store failed.
+    trouble: Option<Error>,
+    is_over: bool,
+}
+
+impl Writer {
+    pub fn open(archive: Arc<Archive>, shard: OpenShard) -> SharedWriter {
+        let stem = shard_stem(&shard.life.shard.key, shard.life.generation, archive.layout.number);
+        Arc::new_cyclic(|weak| {
+            archive.room.update_quietly(|accounts| accounts.open(shard.life.opened, weak.clone()));
+            Mutex::new(Self {
+                archive,
+                shard,
+                stem,
+                batch: Batch::default(),
+                sealed: Vec::new(),
+                heads: BTreeMap::new(),
+                sealed_at: None,
+                trouble: None,
+                is_over: false,
+            })
+        })
+    }
+
+    fn id(&self) -> Moment {
+        self.shard.life.opened
+    }
+
+    fn note_memory(&self) {
+        let memory = self.batch.memory() + self.sealed.iter().map(SealedFile::bytes).sum::<usize>();
+        self.archive.room.update(|accounts| accounts.set(self.id(), memory));
+    }
+
+    /// When the files are to be stored, if there are any.
+    pub fn due(&self) -> Option<Instant> {
+        self.sealed_at.or(self.batch.begun.map(|begun| time::later(begun, self.archive.settings.roll_interval)))
+    }
+
+    /// Gives up all that is not stored.
+    pub fn end(&mut self) {
+        self.is_over = true;
+        self.batch = Batch::default();
+        self.sealed.clear();
+        self.sealed_at = None;
+        self.note_memory();
+    }
+
+    /// Whether it was ended with records that the next life must read again.
+    pub fn is_over(&self) -> bool {
+        self.is_over
+    }
+
+    async fn begin_files(&mut self, routes: &Routes) -> Result<()> {
+        let archive = self.archive.clone();
+        let stem = self.stem.clone();
+        let missing = routes.keys().filter(|folder| !self.batch.has(folder));
+        let wanted: Vec<_> = missing.map(|folder| (folder.clone(), self.heads.remove(folder))).collect();
+        let find = |(folder, known): (String, Option<KnownHead>)| {
+            let archive = archive.clone();
+            let prefix = chain_prefix(&folder, &stem);
+            async move {
+                match known {
+                    Some(known) => Ok((folder, known.head)),
+                    None => {
+                        find_head(&archive.shelf, &prefix, archive.settings.encoding()).await.map(|head| (folder, head))
+                    }
+                }
+            }
+        };
+        let found: Vec<_> = stream::iter(wanted).map(find).buffer_unordered(PARALLEL_REQUESTS).try_collect().await?;
+        found
+            .into_iter()
+            .try_for_each(|(folder, head)| self.batch.begin_file(folder, head, &archive.template))
+            .map_err(unencodable)
+    }
+
+    async fn store_sealed(&mut self) -> Result<()> {
+        if !self.sealed.is_empty() {
+            self.archive.layout.check_is_current(&self.archive.shelf).await?;
+        }
+        let attempts: Vec<_> = self.sealed.iter().map(|file| store_file(&self.archive, &self.stem, file)).collect();
+        let mut attempts = stream::iter(attempts).buffered(PARALLEL_REQUESTS);
+        let mut outcomes = Vec::new();
+        let mut failure = None;
+        while failure.is_none()
+            && let Some(attempt) = attempts.next().await
+        {
+            failure = attempt.map(|outcome| outcomes.push(outcome)).err();
+        }
+        drop(attempts);
+
+        let mut is_overtaken = false;
+        for (file, outcome) in self.sealed.drain(..outcomes.len()).zip(outcomes) {
+            match (outcome, self.archive.room_for_heads.clone().try_acquire_owned()) {
+                (Outcome::Stored, Ok(_room)) => {
+                    let head = Head { number: file.number, end: Some(file.end) };
+                    self.heads.insert(file.folder, KnownHead { head, _room });
+                }
+                (Outcome::Stored | Outcome::Covered, _) => {}
+                (Outcome::Overtaken, _) => is_overtaken = true,
+            }
+        }
+        if is_overtaken {
+            // A packed file cannot lose its first records, so they are all read again.
+            self.shard.start_over("another process has just archived some of its records");
+            self.end();
+            return Ok(());
+        }
+        failure.map_or(Ok(()), Err)
+    }
+}
+
+impl Drop for Writer {
+    fn drop(&mut self) {
+        self.archive.room.update(|accounts| accounts.close(self.id()));
+    }
+}
+
+fn unencodable(cause: anyhow::Error) -> Error {
+    Error::new(ErrorKind::Panic, format_args!("cannot encode a file of the archive: {cause:#}"))
+}
+
+async fn store_file(archive: &Archive, stem: &str, file: &SealedFile) -> Result<Outcome> {
+    let encoding = archive.settings.encoding();
+    let prefix = chain_prefix(&file.folder, stem);
+    let path = file_path(&prefix, file.number, encoding.extension());
+    let outcome = if archive.shelf.create(&path, &file.chunks).await? {
+        archive.counts.files.fetch_add(1, Relaxed);
+        archive.counts.bytes.fetch_add(file.bytes() as u64, Relaxed);
+        Outcome::Stored
+    } else {
+        // It may be our own file, whose answer was lost. S3 also refuses a name that another is only trying to write.
+        let head = find_head(&archive.shelf, &prefix, encoding).await?;
+        if head.number < file.number {
+            return Err(Error::new(ErrorKind::Store, format_args!("{}/{path} is being written", archive.shelf.name)));
+        }
+        if head.end.as_ref() >= Some(&file.end) { Outcome::Covered } else { Outcome::Overtaken }
+    };
+    if file.is_late {
+        mark_late_partition(archive, &file.folder).await?;
+    }
+    Ok(outcome)
+}
+
+/// A [`Writer`] under its lock, which can go to another thread with it. So work that has begun is always finished,
+/// even if its caller is cancelled.
+pub(super) struct Turn(OwnedMutexGuard<Writer>);
+
+impl Turn {
+    pub async fn take(writer: SharedWriter) -> Self {
+        Self(writer.lock_owned().await)
+    }
+
+    async fn compute(
+        self,
+        bytes: usize,
+        work: impl FnOnce(&mut Writer) -> anyhow::Result<()> + Send + 'static,
+    ) -> Result<Self> {
+        let cores = self.0.archive.cores.clone();
+        let run = move |Self(mut writer)| {
+            // A file that may lack a record must never be stored.
+            work(&mut writer).inspect_err(|_| writer.end()).map_err(unencodable)?;
+            writer.note_memory();
+            Ok(Self(writer))
+        };
+        if bytes < SMALL_WORK {
+            return run(self);
+        }
+        let core = cores.acquire_owned().await;
+        let done = tokio::task::spawn_blocking(move || (run(self), core).0).await;
+        done.map_err(|cause| Error::panicked("encoding a file of the archive", cause))?
+    }
+
+    /// Adds the records in `routes`, which take about `bytes`. With `is_whole` they are the last of `slice`.
+    pub async fn add(mut self, slice: &Slice, routes: Routes, bytes: usize, is_whole: bool) -> Result<()> {
+        if let Some(trouble) = self.0.trouble.clone() {
+            return Err(trouble);
+        }
+        if self.0.sealed_at.is_some() {
+            self = self.roll().await?;
+        }
+        if self.0.is_over {
+            return Ok(());
+        }
+        self.0.begin_files(&routes).await?;
+
+        let loose = self.0.batch.size.loose + bytes;
+        let work = if loose >= self.0.archive.template.packs_at() { loose } else { bytes };
+        let slice = slice.clone();
+        self = self
+            .compute(work, move |Writer { archive, batch, .. }| {
+                archive.count(&batch.add(&slice, &routes, archive.complete_until.load(Relaxed))?);
+                if is_whole {
+                    batch.end = Some(slice.end());
+                }
+                Ok(())
+            })
+            .await?;
+
+        // Only packing tells how large a file really is.
+        let roll_size = self.0.archive.settings.roll_size;
+        if self.0.batch.largest >= roll_size {
+            self = self.pack(roll_size / 8).await?;
+        }
+        if self.0.batch.largest >= roll_size - roll_size / 8 {
+            self.roll().await?;
+        }
+        Ok(())
+    }
+
+    async fn pack(self, least: usize) -> Result<Self> {
+        let loose = self.0.batch.size.loose;
+        self.compute(loose, move |writer| writer.batch.pack(least)).await
+    }
+
+    /// Frees memory: by packing where that frees much, and else by storing the files.
+    pub async fn relieve(self) -> Result<()> {
+        if let Some(trouble) = self.0.trouble.clone() {
+            return Err(trouble);
+        }
+        let batch = &self.0.batch;
+        let packing_pays =
+            batch.size.loose >= WORTH_PACKING * batch.len().max(1) && batch.size.loose_memory >= batch.size.packed;
+        if packing_pays { self.pack(1).await.map(drop) } else { self.roll().await.map(drop) }
+    }
+
+    /// Tries once to store all files, and settles their records. It is safe to cancel.
+    pub async fn roll(mut self) -> Result<Self> {
+        if self.0.is_over || !self.0.shard.is_owned() {
+            self.0.end();
+            return Ok(self);
+        }
+        if self.0.sealed_at.is_none() {
+            let loose = self.0.batch.size.loose;
+            self = self
+                .compute(loose, |writer| {
+                    writer.sealed = writer.batch.seal()?;
+                    writer.sealed_at = Some(time::now());
+                    writer.heads.clear();
+                    Ok(())
+                })
+                .await?;
+        }
+        let writer = &mut *self.0;
+        writer.trouble = writer.store_sealed().await.err();
+        writer.note_memory();
+        writer.shard.set_trouble(writer.trouble.as_ref());
+        if let Some(trouble) = writer.trouble.clone() {
+            return Err(trouble);
+        }
+        writer.sealed_at = None;
+        writer.batch.end.take().iter().for_each(|end| writer.shard.settle_through(end));
+        Ok(self)
+    }
+
+    pub fn writer(&mut self) -> &mut Writer {
+        &mut self.0
+    }
+}
