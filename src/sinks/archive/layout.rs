@@ -1,0 +1,236 @@
+//! The settings that decide which chain a record belongs to. An archive stores them, and belongs to one job.
+//!
+//! Under other settings a record that is read again would find another chain, and be stored twice. So they change only
+//! while no subtask runs and no file lies past a stored position. Each layout has its own chains.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use serde::{Deserialize, Serialize};
+
+use super::chain::read_end;
+use super::names::{FileName, OWN_FOLDER, shard_stem};
+use super::settings::Encoding;
+use super::shelf::{PARALLEL_REQUESTS, StoredFile};
+use super::{ArchiveSettings, JobSettings, Shelf};
+use crate::fetcher::patiently;
+use crate::model::lenient::read_table;
+use crate::model::{Checkpoint, Error, ErrorKind, JobState, Result};
+use crate::state::StateStore;
+
+/// The archive came with format 2 of the state.
+const FORMAT: u32 = 2;
+const LARGEST_LAYOUT: u64 = 64 << 10;
+/// How far the clocks of the archive and of the stream may differ.
+const CLOCK_SLACK_MS: i64 = 3_600_000;
+const DECODE: &str = "source.decode";
+const WAY_TO_CHANGE: &str = "run the job with the old settings and --until-caught-up until all its subtasks have \
+    exited, and then change them; or use another sink.path, or run `shardmux state reset`";
+
+/// Each setting by its key.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Rules(BTreeMap<String, String>);
+
+impl Rules {
+    pub fn of(settings: &ArchiveSettings, job: &JobSettings<'_>) -> Self {
+        let Encoding { format, compression } = settings.encoding();
+        let mut rules = vec![
+            ("sink.partition", settings.partition.to_string()),
+            ("sink.format", format.to_string()),
+            ("sink.compression", compression.to_string()),
+            (DECODE, job.source.decode_names().to_string()),
+        ];
+        if settings.partition.has_time() && job.watermarks.timestamp.starts_with('/') {
+            rules.push(("watermarks.timestamp", job.watermarks.timestamp.clone()));
+            rules.push(("watermarks.time_zone", job.watermarks.time_zone.clone().unwrap_or_default()));
+        }
+        Self(rules.into_iter().map(|(key, value)| (key.into(), value)).collect())
+    }
+
+    fn get(&self, key: &str) -> &str {
+        self.0.get(key).map_or("", String::as_str)
+    }
+
+    fn encoding(&self) -> Result<Encoding> {
+        let format = read_table("", &self.get("sink.format").into())?;
+        let compression = read_table("", &self.get("sink.compression").into())?;
+        Ok(Encoding { format, compression })
+    }
+
+    /// As in `sink.format was "json"`.
+    fn differences_from(&self, old: &Self) -> String {
+        let keys: std::collections::BTreeSet<_> = self.0.keys().chain(old.0.keys()).collect();
+        let changed = keys.into_iter().filter(|key| self.get(key) != old.get(key)).map(|key| match old.get(key) {
+            "" => format!("{key} was not set"),
+            value => format!("{key} was {value:?}"),
+        });
+        changed.collect::<Vec<_>>().join(" and ")
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Layout {
+    format: u32,
+    /// From 1.
+    pub number: u64,
+    job: String,
+    settings: Rules,
+}
+
+/// No reader takes such a name for data, whatever pattern it is given.
+fn prefix() -> String {
+    format!("{OWN_FOLDER}_layout-")
+}
+
+fn path(number: u64) -> String {
+    format!("{}{number:06}", prefix())
+}
+
+pub(super) enum Proposal {
+    Keep(Layout),
+    Begin(Layout),
+}
+
+impl Layout {
+    /// The layout to write in. A new one is stored first.
+    pub async fn agree(shelf: &Shelf, store: &StateStore, rules: Rules) -> Result<Self> {
+        patiently(|| async {
+            let layout = match Self::propose(shelf, store, &rules).await? {
+                Proposal::Keep(layout) => return Ok(layout),
+                Proposal::Begin(layout) => layout,
+            };
+            shelf.probe().await?;
+            let text = serde_json::to_string_pretty(&layout).expect("a layout holds only text and numbers") + "\n";
+            shelf.create(&path(layout.number), &[Bytes::from(text)]).await?;
+            // Another process may have been quicker, with the same settings or with others.
+            match Self::propose(shelf, store, &rules).await? {
+                Proposal::Keep(layout) => Ok(layout),
+                Proposal::Begin(_) => Err(Error::new(ErrorKind::Store, "another process changes the archive's layout")),
+            }
+        })
+        .await
+    }
+
+    pub async fn propose(shelf: &Shelf, store: &StateStore, rules: &Rules) -> Result<Proposal> {
+        let mut wanted = Self { format: FORMAT, number: 1, job: store.job_id().await?, settings: rules.clone() };
+        let Some(old) = Self::latest(shelf).await? else { return Ok(Proposal::Begin(wanted)) };
+        if old.is_like(&wanted) {
+            return Ok(Proposal::Keep(old));
+        }
+        wanted.number = old.number + 1;
+        let Some(refusal) = old.refusal_of(&wanted, shelf, store).await? else { return Ok(Proposal::Begin(wanted)) };
+        // The subtask that stands in the way may be a peer that has just made the same change.
+        Self::latest(shelf).await?.filter(|latest| latest.is_like(&wanted)).map(Proposal::Keep).ok_or(refusal)
+    }
+
+    fn is_like(&self, other: &Self) -> bool {
+        self.job == other.job && self.settings == other.settings
+    }
+
+    async fn latest(shelf: &Shelf) -> Result<Option<Self>> {
+        let files = shelf.list(&prefix()).await?.files;
+        let Some(number) = files.iter().filter_map(|file| file.path.strip_prefix(&prefix())?.parse().ok()).max() else {
+            return Ok(None);
+        };
+        let unreadable =
+            |problem: String| Error::new(ErrorKind::State, format_args!("{}/{} {problem}", shelf.name, path(number)));
+        let text = shelf.read(&path(number), 0..LARGEST_LAYOUT).await?.unwrap_or_default();
+        match serde_json::from_slice::<Self>(&text) {
+            Ok(layout) if layout.format > FORMAT => Err(unreadable("has a newer format; upgrade shardmux".into())),
+            Ok(layout) => Ok(Some(Self { number, ..layout })),
+            Err(cause) => Err(unreadable(format!("is unreadable ({cause}); restore it, or use another sink.path"))),
+        }
+    }
+
+    /// Stops a process that was frozen, or slow to start, while the layout changed.
+    pub async fn check_is_current(&self, shelf: &Shelf) -> Result<()> {
+        match shelf.read(&path(self.number + 1), 0..1).await? {
+            None => Ok(()),
+            Some(_) => {
+                let problem = format!("replaced: the layout of the archive {} has changed", shelf.name);
+                Err(Error::new(
+                    ErrorKind::Replaced,
+                    format_args!("{problem}; start this process with the new settings"),
+                ))
+            }
+        }
+    }
+
+    async fn refusal_of(&self, wanted: &Self, shelf: &Shelf, store: &StateStore) -> Result<Option<Error>> {
+        if self.job != wanted.job {
+            let found = shelf.list("").await?;
+            let paths = found.files.iter().map(|file| &file.path).chain(&found.folders);
+            let problem = format!(
+                "{} is the archive of another job than the one in {store}; give that job's `state`, or use another path",
+                shelf.name
+            );
+            let is_used = { paths }.any(|path| path != OWN_FOLDER);
+            return Ok(is_used.then(|| Error::setting("sink.path", problem)));
+        }
+        let state = store.load().await?;
+        let Some(obstacle) = self.obstacle_to(&wanted.settings, shelf, &state).await? else { return Ok(None) };
+        let change = wanted.settings.differences_from(&self.settings);
+        let problem = format!(
+            "{change} for the archive {}, and a change could store records twice, since {obstacle}",
+            shelf.name
+        );
+        Ok(Some(Error::new(ErrorKind::Settings, format_args!("{problem}; {WAY_TO_CHANGE}"))))
+    }
+
+    async fn obstacle_to(&self, rules: &Rules, shelf: &Shelf, state: &JobState) -> Result<Option<String>> {
+        let parallelism = state.newest().map_or(0, |newest| newest.subtask.parallelism);
+        let mut current = state.snapshots().filter(|last| last.subtask.index < parallelism || !last.shards.is_empty());
+        if let Some(last) = current.find(|last| !last.stopped) {
+            return Ok(Some(format!("subtask {} runs or was killed", last.subtask.index)));
+        }
+        let unended = || state.shards().filter(|shard| !shard.ended);
+        let is_decoded_anew = rules.get(DECODE) != self.settings.get(DECODE);
+        if let Some(shard) = unended().find(|shard| is_decoded_anew && shard.sequence.is_some() && !shard.whole) {
+            return Ok(Some(format!("{} has stopped within a record", shard.key())));
+        }
+        let stem = |shard: &Checkpoint| shard_stem(&shard.key(), state.origin.of_stream(shard.stream()), self.number);
+        let by_stem = unended().map(|shard| (stem(shard), shard)).collect();
+        let ahead = find_file_past_position(shelf, &by_stem, self.settings.encoding()?).await?;
+        Ok(ahead.map(|path| format!("{path} lies past the stored position")))
+    }
+}
+
+/// A run that follows a kill can stop cleanly before it has passed the killed one's files, so the files must be asked.
+async fn find_file_past_position(
+    shelf: &Shelf,
+    by_stem: &BTreeMap<String, &Checkpoint>,
+    encoding: Encoding,
+) -> Result<Option<String>> {
+    let mut folders: Vec<String> = (!by_stem.is_empty()).then(String::new).into_iter().collect();
+    while !folders.is_empty() {
+        let listings =
+            stream::iter(std::mem::take(&mut folders)).map(|folder| async move { shelf.list(&folder).await });
+        let mut listings = listings.buffered(PARALLEL_REQUESTS);
+        let mut suspects = Vec::new();
+        while let Some(entries) = listings.try_next().await? {
+            folders.extend(entries.folders.into_iter().filter(|folder| folder != OWN_FOLDER));
+            suspects.extend(recent_heads(&entries.files, by_stem, encoding));
+        }
+        for (file, shard) in suspects {
+            if Some(read_end(shelf, &file, encoding).await?) > shard.last_passed() {
+                return Ok(Some(file.path));
+            }
+        }
+    }
+    Ok(None)
+}
+
+/// The last file of each chain, unless it was stored before the first unsettled record of its shard arrived.
+fn recent_heads<'a>(
+    files: &[StoredFile],
+    by_stem: &BTreeMap<String, &'a Checkpoint>,
+    encoding: Encoding,
+) -> Vec<(StoredFile, &'a Checkpoint)> {
+    let mut named: Vec<_> =
+        files.iter().filter_map(|file| Some((FileName::parse(&file.path, encoding.extension())?, file))).collect();
+    named.sort_by_key(|(name, _)| (name.chain_prefix, std::cmp::Reverse(name.number)));
+    named.dedup_by_key(|(name, _)| name.chain_prefix);
+    let with_shard = named.into_iter().filter_map(|(name, file)| Some((file.clone(), *by_stem.get(name.stem)?)));
+    with_shard.filter(|(file, shard)| Some(file.modified.saturating_add(CLOCK_SLACK_MS)) >= shard.through).collect()
+}
