@@ -91,7 +91,7 @@ pub(super) struct JobFlags {
     /// Where a new job starts: trim-horizon, latest, a date, a time, or a duration ago [default: trim-horizon]
     #[arg(long, value_name = "POSITION")]
     pub from: Option<String>,
-    /// stdout, null, file:PATH or an HTTP URL [default: stdout]
+    /// stdout, null, file:PATH, archive:FOLDER, s3://bucket/prefix or an HTTP URL [default: stdout]
     #[arg(long)]
     pub sink: Option<String>,
     /// Read by enhanced fan-out under this name or ARN

@@ -13,7 +13,10 @@ use crate::aws::StreamName;
 use crate::credentials::Chain;
 use crate::fetcher::{SourceSettings, first_listings};
 use crate::model::Result;
-use crate::sinks::{Destination, Endpoint, EventSource, HttpSink, KclSink, LambdaSink, Output, SinkSettings};
+use crate::sinks::{
+    ArchiveSettings, ArchiveSink, Destination, Endpoint, EventSource, HttpSink, JobSettings, KclSink, LambdaSink,
+    Output, Shelf, SinkSettings,
+};
 use crate::state::StateStore;
 use crate::stream::{Listing, RecordPublisher};
 
@@ -73,6 +76,12 @@ impl Context {
         let Settings { sink, dmux, source, drain_timeout, .. } = &self.settings;
         Ok(match sink {
             SinkSettings::Null => Destination::Null,
+            SinkSettings::Archive(archive) => {
+                let store = self.store().await?;
+                Destination::Archive(
+                    ArchiveSink::open(archive, self.shelf(archive).await?, &self.job_settings(&store)).await?,
+                )
+            }
             SinkSettings::Unset | SinkSettings::Stdout => Destination::Lines(Output::stdout()?),
             SinkSettings::File(file) => Destination::Lines(Output::append_to(&file.path).await?),
             SinkSettings::Http(http) => {
@@ -84,6 +93,18 @@ impl Context {
                 Destination::Lambda(LambdaSink::new(lambda, self.event_sources().await?, self.aws().await?)?.into())
             }
         })
+    }
+
+    pub async fn shelf(&self, archive: &ArchiveSettings) -> Result<Shelf> {
+        match &archive.path {
+            url if url.contains("://") => Shelf::at_url(url, self.aws().await?),
+            folder => Ok(Shelf::in_folder(folder)),
+        }
+    }
+
+    pub fn job_settings<'a>(&'a self, store: &'a StateStore) -> JobSettings<'a> {
+        let Settings { source, watermarks, drain_timeout, .. } = &self.settings;
+        JobSettings { store, source, watermarks, drain_timeout: *drain_timeout }
     }
 
     /// Lambda's events name each stream's ARN. A stream that the settings have by its name is asked for it.

@@ -9,6 +9,7 @@ mod import;
 
 mod log_queue;
 mod logging;
+pub mod rig;
 mod settings;
 mod signals;
 mod status;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::http::HttpSink;
 use super::lines::{LineSink, Output};
 use super::null::NullSink;
-use super::{KclSink, LambdaSink};
+use super::{ArchiveSink, KclSink, LambdaSink};
 use crate::dmux::{Dmux, DmuxHandle, Sink};
 use crate::fetcher::Fetcher;
 use crate::model::{Record, Result};
@@ -18,23 +18,13 @@ pub(crate) enum Destination {
     Http(HttpSink),
     Kcl(KclSink),
     Lambda(Box<LambdaSink>),
+    Archive(ArchiveSink),
 }
 
 impl Destination {
-    /// Tries what can be tried without delivering anything, and says what holds.
-    pub async fn check(&self) -> Result<String> {
-        match self {
-            Self::Null => Ok("null".into()),
-            Self::Lines(output) => Ok(output.name.clone()),
-            Self::Http(sink) => sink.check().await,
-            Self::Kcl(sink) => sink.program.try_start(),
-            Self::Lambda(sink) => sink.check().await,
-        }
-    }
-
     pub fn pricing(&self) -> Pricing {
         match self {
-            Self::Null | Self::Lines(_) | Self::Kcl(_) => Pricing::BY_SHARD,
+            Self::Null | Self::Lines(_) | Self::Kcl(_) | Self::Archive(_) => Pricing::BY_SHARD,
             Self::Lambda(_) => Pricing::BY_KEY.with_copies(2),
             Self::Http(sink) => sink.pricing(),
         }
@@ -49,9 +39,14 @@ impl Destination {
                 sink.generation = fetcher.process().generation.clone();
                 connect_by_key(dmux, fetcher, sink, sideline)
             }
+            Self::Archive(sink) => sink.connect(dmux, fetcher),
             Self::Kcl(sink) => fetcher.connect_by_shard(dmux, sink.clone(), sideline),
             Self::Lambda(sink) => connect_by_key(dmux, fetcher, LambdaSink::clone(sink), sideline),
         }
+    }
+
+    pub fn archive(&self) -> Option<&ArchiveSink> {
+        if let Self::Archive(sink) = self { Some(sink) } else { None }
     }
 
     /// The reader of the pipe has gone, as `head` does.

@@ -1,5 +1,6 @@
 //! The binary's sinks. Each has a folder or a file, with its own settings.
 
+mod archive;
 mod children;
 mod destination;
 mod excerpt;
@@ -11,6 +12,7 @@ mod null;
 mod settings;
 mod signer;
 
+pub(crate) use archive::{ArchiveSettings, ArchiveSink, JobSettings, Shelf};
 pub(crate) use children::keep_if_asked;
 pub(crate) use destination::Destination;
 pub(crate) use http::{Endpoint, HttpSink};

@@ -3,6 +3,7 @@
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::archive::ArchiveSettings;
 use super::http::HttpSettings;
 use super::kcl::KclSettings;
 use super::lambda::LambdaSettings;
@@ -18,6 +19,7 @@ choice! {
         Null = "null",
         File = "file",
         Http = "http", Kcl = "kcl", Lambda = "lambda",
+        Archive = "archive",
     }
 }
 
@@ -39,6 +41,7 @@ pub(crate) enum SinkSettings {
     Http(Box<HttpSettings>),
     Kcl(KclSettings),
     Lambda(LambdaSettings),
+    Archive(ArchiveSettings),
 }
 
 impl SinkSettings {
@@ -49,11 +52,18 @@ impl SinkSettings {
             .and(Schema::of::<HttpSettings>())
             .and(Schema::of::<KclSettings>())
             .and(Schema::of::<LambdaSettings>())
+            .and(Schema::of::<ArchiveSettings>())
     }
 
     pub fn read(table: &Value) -> Result<Self> {
         let signs = [("endpoint", SinkType::Http), ("path", SinkType::File), ("function", SinkType::Lambda)];
-        let implied = || signs.into_iter().find(|(key, _)| table.get(key).is_some()).map(|(_, sink_type)| sink_type);
+        let is_on_s3 = table["path"].as_str().is_some_and(|path| path.starts_with("s3://"));
+        let implied = || {
+            signs.into_iter().find(|(key, _)| table.get(key).is_some()).map(|(_, sink_type)| match sink_type {
+                SinkType::File if is_on_s3 => SinkType::Archive,
+                _ => sink_type,
+            })
+        };
         Ok(match read_table::<Chosen>("sink.", table)?.sink_type.or_else(implied) {
             None if table.get("command").is_some() => {
                 return Err(Error::setting("sink.type", "must say whether sink.command is \"kcl\" or \"lambda\""));
@@ -61,6 +71,7 @@ impl SinkSettings {
             None => Self::Unset,
             Some(SinkType::Stdout) => Self::Stdout,
             Some(SinkType::Null) => Self::Null,
+            Some(SinkType::Archive) => Self::Archive(read_table::<ArchiveSettings>("sink.", table)?.checked()?),
             Some(SinkType::Kcl) => Self::Kcl(read_table::<KclSettings>("sink.", table)?.checked()?),
             Some(SinkType::Lambda) => Self::Lambda(read_table::<LambdaSettings>("sink.", table)?.checked()?),
             Some(SinkType::File) => Self::File(read_table::<FileSettings>("sink.", table)?.checked()?),
@@ -75,6 +86,8 @@ impl SinkSettings {
             Self::Lambda(_) => json!({"size": 4, "batch_size": 100, "batch_per_key": 0}),
             // A worker waits while a child works, so there is one for each shard.
             Self::Kcl(_) => json!({"size": 4096}),
+            // A worker waits while a file is stored.
+            Self::Archive(_) => json!({"size": 32}),
             _ => json!({}),
         }
     }
@@ -83,6 +96,7 @@ impl SinkSettings {
     pub fn sideline_obstacle(&self) -> Option<&'static str> {
         match self {
             Self::Kcl(_) => Some("a KCL processor takes its shard in order, and refuses no record"),
+            Self::Archive(_) => Some("an archive takes each shard in order, and refuses no record"),
             _ => None,
         }
     }

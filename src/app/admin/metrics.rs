@@ -13,6 +13,7 @@ use super::Running;
 use crate::dmux::Stats;
 use crate::fetcher::{FetcherHandle, ShardReport, SubtaskHandle, SubtaskReport};
 use crate::model::Result;
+use crate::sinks::ArchiveSink;
 
 pub(super) async fn render(running: &Running) -> Result<String> {
     let mut reports = running.fetcher.reports().await?;
@@ -22,6 +23,7 @@ pub(super) async fn render(running: &Running) -> Result<String> {
     registry.register_collector(Box::new(Scrape {
         fetcher: running.fetcher.clone(),
         stage: running.stage.stats.clone(),
+        archive: running.archive.clone(),
         reports,
     }));
     prometheus_text::encode(&mut text, &registry).expect("writing to a string cannot fail");
@@ -32,6 +34,7 @@ pub(super) async fn render(running: &Running) -> Result<String> {
 struct Scrape {
     fetcher: FetcherHandle,
     stage: Arc<Stats>,
+    archive: Option<ArchiveSink>,
     reports: Vec<SubtaskReport>,
 }
 
@@ -110,6 +113,8 @@ impl Scrape {
         let stage = &self.stage;
         let read = |number: &AtomicU64| Some(number.load(Relaxed) as f64);
         let counters = &process.health.counters;
+        let archive = self.archive.as_ref();
+        let archived = archive.map(ArchiveSink::counts);
         vec![
             ("snapshot_errors", Counter, "Snapshots that the store failed.", read(&counters.snapshot_errors)),
             (
@@ -139,6 +144,26 @@ impl Scrape {
             ("undecodable_records", Counter, "Records that source.decode failed on.", read(&counters.undecodable)),
             ("filtered_records", Counter, "Records that matched no filter.", read(&counters.filtered)),
             ("possible_loss", Counter, "Times that records may have expired unread.", read(&counters.possible_loss)),
+            ("archive_files", Counter, "Files stored in the archive.", archived.and_then(|counts| read(&counts.files))),
+            ("archive_bytes", Counter, "Bytes stored in the archive.", archived.and_then(|counts| read(&counts.bytes))),
+            (
+                "archive_open_bytes",
+                Gauge,
+                "The memory of open files.",
+                archive.map(|archive| archive.open_bytes() as f64),
+            ),
+            (
+                "archive_null_values",
+                Counter,
+                "Values of sink.columns that are null.",
+                archived.and_then(|counts| read(&counts.null_values)),
+            ),
+            (
+                "archive_late_records",
+                Counter,
+                "Records for a partition that was complete.",
+                archived.and_then(|counts| read(&counts.late_records)),
+            ),
         ]
     }
 }

@@ -3,6 +3,7 @@ use super::recent::RecentReply;
 use crate::app::status::JobView;
 use crate::dmux::DmuxHandle;
 use crate::fetcher::FetcherHandle;
+use crate::sinks::ArchiveSink;
 
 /// What the routes look at and steer.
 pub(in crate::app) struct Running {
@@ -10,17 +11,25 @@ pub(in crate::app) struct Running {
     pub stage: DmuxHandle,
     /// Whether a resize must respect the limit on file handles.
     pub(super) holds_connections: bool,
+    pub(super) archive: Option<ArchiveSink>,
     pub(super) job: JobReplies,
     pub(super) status: RecentReply,
     pub(super) metrics: RecentReply,
 }
 
 impl Running {
-    pub fn new(fetcher: FetcherHandle, stage: DmuxHandle, view: JobView, holds_connections: bool) -> Self {
+    pub fn new(
+        fetcher: FetcherHandle,
+        stage: DmuxHandle,
+        view: JobView,
+        holds_connections: bool,
+        archive: Option<ArchiveSink>,
+    ) -> Self {
         Self {
             fetcher,
             stage,
             holds_connections,
+            archive,
             job: JobReplies::new(view),
             status: RecentReply::default(),
             metrics: RecentReply::default(),

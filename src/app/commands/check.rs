@@ -6,7 +6,7 @@ use crate::app::context::Context;
 use crate::app::terminal::{counted, printable, say, table};
 use crate::model::{Error, ErrorKind, Result, duration};
 use crate::rules::ShardAssigner;
-use crate::sinks::SinkSettings;
+use crate::sinks::{ArchiveSink, Destination, SinkSettings};
 use crate::state::StateStore;
 use crate::stream::Listing;
 
@@ -97,8 +97,15 @@ async fn check_state(store: &StateStore, listings: &[(String, Listing)]) -> Resu
 
 async fn check_sink(context: &Context) -> Result<String> {
     match &context.settings.sink {
-        SinkSettings::Http(_) | SinkSettings::Kcl(_) | SinkSettings::Lambda(_) => {
-            context.destination().await?.check().await
+        SinkSettings::Http(_) | SinkSettings::Kcl(_) | SinkSettings::Lambda(_) => match context.destination().await? {
+            Destination::Http(sink) => sink.check().await,
+            Destination::Kcl(sink) => sink.program.try_start(),
+            Destination::Lambda(sink) => sink.check().await,
+            _ => unreachable!("the settings name one of these"),
+        },
+        SinkSettings::Archive(archive) => {
+            let store = context.store().await?;
+            ArchiveSink::check(archive, &context.shelf(archive).await?, &context.job_settings(&store)).await
         }
         SinkSettings::File(file) => {
             let path = &file.path;

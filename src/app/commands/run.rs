@@ -13,7 +13,7 @@ use crate::fetcher::Fetcher;
 use crate::fleet;
 use crate::model::{ErrorKind, Result};
 use crate::sideline::StoreSideline;
-use crate::sinks::Destination;
+use crate::sinks::{ArchiveSink, Destination};
 use crate::state::StateStore;
 
 pub(super) async fn run(context: &Context, until_caught_up: bool) -> anyhow::Result<()> {
@@ -59,6 +59,9 @@ pub(super) async fn run(context: &Context, until_caught_up: bool) -> anyhow::Res
         return Ok(());
     }
     outcome?;
+    if let Some(archive) = destination.archive() {
+        archive.finish().await;
+    }
     tracing::info!("{}; the last snapshot is stored", if is_interrupted { "stopped" } else { "caught up" });
     if is_interrupted { signals::interrupted(has_goal) } else { Ok(()) }
 }
@@ -81,8 +84,10 @@ async fn start(
             application.import_advice()
         );
     }
+    let mut source = settings.source.clone();
+    source.max_buffer = destination.archive().map_or(source.max_buffer, ArchiveSink::pages_bytes);
     let builder = Fetcher::builder(store.clone())
-        .source(settings.source.clone())
+        .source(source)
         .watermarks(settings.watermarks.clone())
         .snapshots(settings.snapshots.clone())
         .until_caught_up(until_caught_up)
@@ -97,7 +102,10 @@ async fn start(
         Role::Member => fleet::join(launcher, settings.parallelism(), settings.fleet.clone()).await?,
     }
     let view = JobView::of_running(handle.clone(), settings);
-    Ok((Running::new(handle, stage, view, settings.sink.holds_connections()), destination))
+    Ok((
+        Running::new(handle, stage, view, settings.sink.holds_connections(), destination.archive().cloned()),
+        destination,
+    ))
 }
 
 async fn warn_of_parked_keys(store: StateStore, is_sideline_on: bool) {

@@ -162,7 +162,7 @@ pub(super) async fn replay(context: &Context, keys: &Keys) -> anyhow::Result<()>
                 sink.keeps_keys_apart = true;
                 sideline.drain(selection, *sink, dmux, &replay).await
             }
-            Destination::Kcl(_) => unreachable!("such a sink is refused above"),
+            Destination::Kcl(_) | Destination::Archive(_) => unreachable!("such a sink is refused above"),
             Destination::Lines(output) => {
                 // Lines are synced after each call, and need no batch to be configured.
                 let dmux = DmuxSettings { batch_size: LINES_AT_ONCE, batch_per_key: 0, ..dmux.clone() };

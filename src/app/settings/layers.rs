@@ -32,11 +32,13 @@ impl Flags {
         let (kind, place) = match sink.split_once(':') {
             None if matches!(sink, "stdout" | "null") => (sink, None),
             Some(("file", path)) => ("file", Some(("sink.path", path.strip_prefix("//").unwrap_or(path)))),
+            Some(("archive", path)) => ("archive", Some(("sink.path", path))),
+            Some(("s3", _)) => ("archive", Some(("sink.path", sink))),
             Some(("http" | "https", _)) => ("http", Some(("sink.endpoint", sink))),
             _ => {
                 return Err(Error::setting(
                     "sink.type",
-                    "--sink takes stdout, null, file:PATH, or a URL that starts with http:// or https://",
+                    "--sink takes stdout, null, file:PATH, archive:FOLDER, or a URL that starts with s3://, http:// or https://",
                 ));
             }
         };

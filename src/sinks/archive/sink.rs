@@ -1,0 +1,277 @@
+//! The archive as a shard sink. A record is *taken* once it is in an open file, and *settled* once that file is stored.
+
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use tokio::sync::{Notify, Semaphore};
+use tokio::time::{sleep, timeout};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::batch::{Added, FILE_OVERHEAD, route};
+use super::body::Template;
+use super::layout::{Layout, Rules};
+use super::markers::Marker;
+use super::room::{Accounts, Advice, Pass, Room};
+use super::writer::{SharedWriter, Turn, WeakWriter, Writer};
+use super::{ArchiveSettings, Shelf};
+use crate::dmux::{Dmux, DmuxHandle, Failure};
+use crate::fetcher::{Fetcher, FetcherHandle, OpenShard, ShardSink, Slice, SourceSettings, WatermarkSettings};
+use crate::model::{Closing, Error, ErrorKind, Result, WarningLimit, Watched, backoff, time};
+use crate::sideline::StoreSideline;
+use crate::state::StateStore;
+
+const SLICE_BYTES: usize = 1 << 20;
+/// A slice with more partitions is added in parts, so that memory can be freed between them.
+const FOLDERS_AT_ONCE: usize = 128;
+/// Pages and open files each get at least this much, whatever `source.max_buffer` is.
+const LEAST_SHARE: usize = 16 << 20;
+const MOST_KNOWN_HEADS: usize = 16_384;
+/// Each compression needs some MiB beside the budget.
+const MOST_CORES: usize = 4;
+/// How often a shard is asked whether reading waits for its files, in a job where it can.
+const WAIT_CHECK: Duration = Duration::from_millis(100);
+const LAST_MARKING: Duration = Duration::from_secs(10);
+
+/// What an archive needs to know of its job.
+pub(crate) struct JobSettings<'a> {
+    pub store: &'a StateStore,
+    pub source: &'a SourceSettings,
+    pub watermarks: &'a WatermarkSettings,
+    pub drain_timeout: Duration,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct ArchiveCounts {
+    pub files: AtomicU64,
+    pub bytes: AtomicU64,
+    pub null_values: AtomicU64,
+    pub late_records: AtomicU64,
+}
+
+/// What all shards of the process share.
+pub(super) struct Archive {
+    pub settings: ArchiveSettings,
+    pub shelf: Shelf,
+    pub layout: Layout,
+    pub template: Template,
+    pub room: Room<WeakWriter>,
+    pub room_for_heads: Arc<Semaphore>,
+    pub cores: Arc<Semaphore>,
+    pub counts: ArchiveCounts,
+    /// The partitions that end by this time have their markers.
+    pub complete_until: AtomicI64,
+    drain_timeout: Duration,
+    fetcher: OnceLock<FetcherHandle>,
+    store_warnings: WarningLimit,
+    null_warnings: WarningLimit,
+    late_warnings: WarningLimit,
+}
+
+impl Archive {
+    pub fn count(&self, &Added { null_values, late_records }: &Added) {
+        if null_values > 0 {
+            self.counts.null_values.fetch_add(null_values, Relaxed);
+            self.null_warnings
+                .warn(format_args!("{null_values} values are missing or do not fit sink.columns, and are null"));
+        }
+        if late_records > 0 {
+            self.counts.late_records.fetch_add(late_records, Relaxed);
+            self.late_warnings
+                .warn(format_args!("{late_records} late records go into partitions that are marked complete"));
+        }
+    }
+
+    /// Waits until `bytes` may be added, and stores other shards' files if that is what it takes.
+    async fn make_room(&self, bytes: usize) -> Result<Pass<WeakWriter>> {
+        loop {
+            match self.room.until(|accounts| accounts.admit(bytes)).await {
+                Advice::GoOn => return Ok(Pass::Reserved(self.room.clone(), bytes)),
+                Advice::Relieve(id, writer) => {
+                    let _pass = Pass::Relieving(self.room.clone(), id);
+                    match writer.upgrade() {
+                        Some(writer) => Turn::take(writer).await.relieve().await?,
+                        None => tokio::task::yield_now().await,
+                    }
+                }
+            }
+        }
+    }
+
+    /// Stores a shard's files, however long that takes. It fails only with what no retry can mend.
+    async fn roll_patiently(&self, writer: &SharedWriter) -> Result<Turn> {
+        let mut failures = 0;
+        loop {
+            match Turn::take(writer.clone()).await.roll().await {
+                Err(error) if can_heal(&error) => self.store_warnings.warn(format_args!("{error}; trying again")),
+                outcome => return outcome,
+            }
+            failures += 1;
+            sleep(backoff::usual(failures)).await;
+        }
+    }
+
+    /// Stores one shard's files at `roll_interval`, or as soon as reading waits for them.
+    async fn roll_in_time(self: Arc<Self>, shard: OpenShard, writer: SharedWriter, added: Arc<Notify>) {
+        let Some(fetcher) = self.fetcher.get() else { return };
+        let settings = &fetcher.process.settings;
+        let can_wait = settings.goal().is_some() || settings.watermarks.max_lookahead.is_some();
+        loop {
+            let due = writer.lock().await.due();
+            match due {
+                None => added.notified().await,
+                Some(due) if due > time::now() && !shard.waits_for_settling() => {
+                    let check_at = if can_wait { due.min(time::now() + WAIT_CHECK) } else { due };
+                    tokio::select! {
+                        biased;
+                        () = time::reached(Some(check_at)) => {}
+                        () = added.notified() => {}
+                    }
+                }
+                Some(_) => {
+                    if let Err(error) = self.roll_patiently(&writer).await {
+                        return fetcher.stop_with_error(error);
+                    }
+                }
+            }
+        }
+    }
+}
+
+fn can_heal(error: &Error) -> bool {
+    matches!(error.kind(), ErrorKind::Store | ErrorKind::Sink)
+}
+
+fn as_failure(error: Error) -> Failure {
+    if can_heal(&error) { Failure::outage(error) } else { Failure::fatal(error) }
+}
+
+#[derive(Clone)]
+pub(crate) struct ArchiveSink {
+    archive: Arc<Archive>,
+    pages_bytes: usize,
+}
+
+impl ArchiveSink {
+    /// Agrees on the layout with what the archive holds. Call it before a subtask starts.
+    pub async fn open(settings: &ArchiveSettings, shelf: Shelf, job: &JobSettings<'_>) -> Result<Self> {
+        let layout = Layout::agree(&shelf, job.store, Rules::of(settings, job)).await?;
+        let template = Template::new(settings, job.watermarks.time_reader()?)
+            .map_err(|cause| Error::setting("sink.columns", cause))?;
+        let budget = job.source.max_buffer;
+        let pages_bytes = (budget / 4).max(LEAST_SHARE).min(budget);
+        let cores = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_CORES);
+        let archive = Archive {
+            settings: settings.clone(),
+            shelf,
+            layout,
+            template,
+            room: Arc::new(Watched::new(Accounts::new((budget - pages_bytes).max(LEAST_SHARE)))),
+            room_for_heads: Arc::new(Semaphore::new(MOST_KNOWN_HEADS)),
+            cores: Arc::new(Semaphore::new(cores)),
+            counts: ArchiveCounts::default(),
+            complete_until: AtomicI64::new(i64::MIN),
+            drain_timeout: job.drain_timeout,
+            fetcher: OnceLock::new(),
+            store_warnings: WarningLimit::default(),
+            null_warnings: WarningLimit::default(),
+            late_warnings: WarningLimit::default(),
+        };
+        Ok(Self { archive: Arc::new(archive), pages_bytes })
+    }
+
+    /// Tries the path and the layout, and fixes neither.
+    pub async fn check(settings: &ArchiveSettings, shelf: &Shelf, job: &JobSettings<'_>) -> Result<String> {
+        shelf.probe().await?;
+        Layout::propose(shelf, job.store, &Rules::of(settings, job)).await?;
+        Ok(format!("the archive {} takes conditional writes, in this layout", shelf.name))
+    }
+
+    /// What the open files leave of `source.max_buffer`.
+    pub fn pages_bytes(&self) -> usize {
+        self.pages_bytes
+    }
+
+    pub fn counts(&self) -> &ArchiveCounts {
+        &self.archive.counts
+    }
+
+    pub fn open_bytes(&self) -> usize {
+        self.archive.room.read(Accounts::used)
+    }
+
+    /// Starts the stage, and marks partitions for as long as the fetcher runs.
+    pub fn connect(&self, dmux: Dmux, fetcher: Fetcher) -> Result<DmuxHandle> {
+        let handle = self.archive.fetcher.get_or_init(|| fetcher.handle()).clone();
+        let marker = Marker::new(self.archive.clone(), handle);
+        let stage = fetcher.connect_by_shard(dmux, self.clone(), None::<StoreSideline>)?;
+        tokio::spawn(marker.run());
+        Ok(stage)
+    }
+
+    /// Marks what the last snapshot has completed, since no process of the job may be left to do so.
+    pub async fn finish(&self) {
+        if let Some(fetcher) = self.archive.fetcher.get() {
+            timeout(LAST_MARKING, Marker::new(self.archive.clone(), fetcher.clone()).mark_or_warn()).await.ok();
+        }
+    }
+}
+
+impl std::fmt::Debug for ArchiveSink {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("ArchiveSink").field(&self.archive.shelf.name).finish()
+    }
+}
+
+pub(crate) struct ArchivedShard {
+    writer: SharedWriter,
+    added: Arc<Notify>,
+    timer: AbortOnDropHandle<()>,
+}
+
+impl ShardSink for ArchiveSink {
+    type Shard = ArchivedShard;
+
+    const HAS_INDEPENDENT_SHARDS: bool = true;
+
+    fn slice_bytes(&self) -> usize {
+        SLICE_BYTES.min(self.archive.settings.roll_size / 2)
+    }
+
+    async fn open(&mut self, shard: OpenShard) -> Result<ArchivedShard, Failure> {
+        shard.hold_to_settling();
+        let writer = Writer::open(self.archive.clone(), shard.clone());
+        let added = Arc::new(Notify::new());
+        let timer = tokio::spawn(self.archive.clone().roll_in_time(shard, writer.clone(), added.clone()));
+        Ok(ArchivedShard { writer, added, timer: AbortOnDropHandle::new(timer) })
+    }
+
+    async fn take(&mut self, shard: &mut ArchivedShard, slice: &Slice) -> Result<(), Failure> {
+        let mut next = Some(0);
+        while let Some(first) = next {
+            let routes;
+            (routes, next) = route(slice, first, &self.archive.settings.partition, FOLDERS_AT_ONCE);
+            let bytes = routes.values().flatten().map(|place| slice.page().record(*place).data().len()).sum();
+            let _pass = self.archive.make_room(bytes + routes.len() * FILE_OVERHEAD).await.map_err(as_failure)?;
+            let added = Turn::take(shard.writer.clone()).await.add(slice, routes, bytes, next.is_none()).await;
+            shard.added.notify_one();
+            added.map_err(as_failure)?;
+        }
+        Ok(())
+    }
+
+    async fn close(&mut self, shard: &mut ArchivedShard, why: Closing) -> Result<(), Failure> {
+        if why == Closing::Ended {
+            let mut turn = Turn::take(shard.writer.clone()).await.roll().await.map_err(as_failure)?;
+            return if turn.writer().is_over() { Err(Failure::retry("a shard that is read again")) } else { Ok(()) };
+        }
+        shard.timer.abort();
+        if why == Closing::Revoked {
+            return Ok(());
+        }
+        let unstored =
+            "the archive's last files were not stored within drain_timeout; the next run reads their records again";
+        let rolled = timeout(self.archive.drain_timeout, self.archive.roll_patiently(&shard.writer)).await;
+        rolled.map_err(|_| Failure::fatal(unstored))?.map(drop).map_err(Failure::fatal)
+    }
+}
