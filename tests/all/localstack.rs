@@ -318,3 +318,57 @@ async fn a_fleet_of_three_on_s3_goes_on_after_a_kill_and_a_stop() {
     last.stop().await;
     assert_key_order(&stack.http.accepted());
 }
+
+#[tokio::test]
+#[ignore = "needs LocalStack: run localstack/test.sh"]
+async fn an_archive_on_s3_has_each_record_once_through_a_kill() {
+    use futures_util::TryStreamExt;
+    use object_store::{ObjectStore, ObjectStoreExt};
+
+    let mut stack = Stack::on_s3_with_http(2).await;
+    let path = format!("s3://{}/lake", stack.name);
+    stack.site.settings["sink"] = json!({"path": path, "partition": "%Y/t={/t}", "roll_interval": "200ms"});
+    stack.site.settings["watermarks"]["timestamp"] = "/t".into();
+    stack.site.settings["snapshots"] = json!({"interval": "1h", "max_age": "2h"});
+    let bucket = object_store::aws::AmazonS3Builder::new().with_bucket_name(&stack.name).with_region("us-east-1");
+    let bucket = bucket.with_endpoint(&stack.url).with_allow_http(true).with_skip_signature(true).build().unwrap();
+    let objects = async || {
+        bucket.list(Some(&"lake".into())).map_ok(|object| object.location).try_collect::<Vec<_>>().await.unwrap()
+    };
+    let archived = async || {
+        let mut pairs = Vec::new();
+        for location in objects().await.iter().filter(|location| location.as_ref().ends_with(".jsonl.zst")) {
+            let packed = bucket.get(location).await.unwrap().bytes().await.unwrap();
+            let lines = crate::support::lake::lines(location.as_ref(), &packed);
+            pairs.extend(
+                lines.iter().map(|line| crate::support::process::pair_of_line(&serde_json::from_str(line).unwrap())),
+            );
+        }
+        pairs
+    };
+
+    let mut old = stack.written.next("old");
+    old["t"] = "2001-01-01T00:00:00Z".into();
+    let put = stack.client.put_record().stream_name(&stack.name).partition_key("old");
+    put.data(old.to_string().into_bytes().into()).send().await.unwrap();
+    stack.write(120).await;
+    stack.site.succeeds("check").await;
+    let run = stack.site.start("run");
+    until_async("the first files", async || archived().await.len() > 60).await;
+    run.kill().await;
+
+    stack.write(120).await;
+    stack.site.settings["snapshots"] = json!({"interval": "1s"});
+    stack.site.settings["watermarks"]["idle_after"] = "1s".into();
+    for key in (0..KEYS).map(|key| format!("new{key}")) {
+        let mut new = stack.written.next(&key);
+        new["t"] = "2002-06-01T00:00:00Z".into();
+        let put = stack.client.put_record().stream_name(&stack.name).partition_key(key);
+        put.data(new.to_string().into_bytes().into()).send().await.unwrap();
+    }
+    stack.site.catch_up(2).await;
+    stack.site.catch_up(1).await;
+    stack.written.assert_once_each(&archived().await);
+    let marker = "lake/2001/t=2001-01-01T00%3A00%3A00Z/_SUCCESS";
+    assert!(objects().await.iter().any(|location| location.as_ref() == marker));
+}

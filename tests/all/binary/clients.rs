@@ -1,4 +1,4 @@
-//! AWS's own clients as children. `tests/clients/install.sh` installs them, and says how to run these.
+//! AWS's own clients as children, and readers of an archive. `tests/clients/install.sh` installs them, and says how to run these.
 
 use std::path::PathBuf;
 
@@ -70,4 +70,68 @@ async fn powertools_reports_a_bad_record_and_only_its_key_is_parked() {
     let parked = world.succeeds("sideline list --json").await.saying(&["BatchProcessingError"]).pairs();
     assert_eq!(parked, (7..20).map(|n| ("k3".into(), n)).collect::<Vec<_>>());
     world.written.assert_complete(&[world.handled(), parked].concat());
+}
+
+#[tokio::test]
+#[ignore = "needs tests/clients/install.sh"]
+async fn pyarrow_and_duckdb_read_each_record_of_an_archive_once_after_a_crash() {
+    let kinds = [
+        ("json", "zstd"),
+        ("json", "gzip"),
+        ("raw", "zstd"),
+        ("raw", "gzip"),
+        ("parquet", "zstd"),
+        ("parquet", "gzip"),
+        ("parquet", "none"),
+    ];
+    for (format, compression) in kinds {
+        let mut sink =
+            json!({"format": format, "compression": compression, "partition": "dt=%Y-%m-%d/place={/region}"});
+        if format == "parquet" {
+            let types =
+                [("n", "int64"), ("region", "string"), ("price", "double"), ("paid", "boolean"), ("time", "timestamp")];
+            sink["columns"] =
+                types.map(|(name, kind)| json!({"name": name, "pointer": format!("/{name}"), "type": kind})).into();
+        }
+        let mut world = World::with_archive(2, sink).await;
+        let put = |world: &World, n: u64| {
+            let price = if n == 7 && format == "parquet" { json!("free") } else { json!(1.5) };
+            let order = json!({"n": n, "region": "e/u", "price": price, "paid": true, "time": 1_700_000_000, "note": "x".repeat(9000)});
+            world.kinesis.put("orders", &n.to_string(), order.to_string().as_bytes());
+        };
+        (0..100).for_each(|n| put(&world, n));
+        world.archive_and_crash().await;
+        (100..200).for_each(|n| put(&world, n));
+        world.succeeds("run --until-caught-up").await;
+
+        let mut read = std::process::Command::new(installed("python/bin/python"));
+        read.arg(ours("tests/clients/read_archive.py")).arg(world.path("lake")).arg(if format == "parquet" {
+            format
+        } else {
+            "json"
+        });
+        let read = Process::start(read.stdout(std::process::Stdio::piped())).exits(0).await;
+        assert_eq!(read.lines().len(), 2);
+        for found in read.lines() {
+            let context = format!("{format} {compression} {}", found["reader"]);
+            let mut rows = found["rows"].as_array().unwrap().clone();
+            let number = |row: &Value| row["n"].as_u64().or_else(|| row["key"].as_str()?.parse().ok()).unwrap();
+            rows.sort_by_key(number);
+            assert!(rows.iter().map(number).eq(0..200), "{context}");
+            assert_eq!(rows[0]["place"], "e/u", "{context}");
+            if format == "parquet" {
+                let [sixth, seventh] = [&rows[6], &rows[7]];
+                assert_eq!(
+                    json!([sixth["price"], sixth["paid"], sixth["region"], seventh["price"]]),
+                    json!([1.5, true, "e/u", null])
+                );
+                assert!(sixth["time"].as_str().unwrap().starts_with("2023-11-14 22:13:20"), "{context}");
+                assert_eq!(crate::support::orders::number(seventh["data"].as_str().unwrap().as_bytes()), 7);
+                assert!(
+                    found["types"]["data"] == "binary"
+                        && found["types"]["timestamp"].as_str().unwrap().starts_with("timestamp")
+                );
+            }
+        }
+    }
 }

@@ -1,6 +1,7 @@
 //! The binary as users run it, against the embedded endpoint.
 
 mod admin;
+mod archive;
 mod clients;
 mod commands;
 mod credentials;

@@ -47,9 +47,7 @@ async fn records_near_and_past_the_limit_keep_to_the_memory_bound() {
     let run = world.start("run");
     crate::support::until("all lines", || world.path("lines").metadata().is_ok_and(|file| file.len() > 180 << 20))
         .await;
-    let status = std::fs::read_to_string(format!("/proc/{}/status", run.child.id())).unwrap();
-    let peak_kib: usize = status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap().parse().unwrap();
-    assert!(peak_kib < (8 + 128) << 10, "{peak_kib} KiB");
+    assert!(run.peak_mebibytes() < 8 + 128, "{} MiB", run.peak_mebibytes());
     run.stop().await.saying(&["64 MiB"]);
 }
 

@@ -79,6 +79,20 @@ impl Checker {
         self.require(is_first || self.allows_repeats, || format!("repeat: {pair:?} came again without a crash"));
     }
 
+    /// A file has landed in the archive. No crash excuses a repeat there.
+    pub fn archived(&mut self, path: &str, pairs: &[Pair], replaces_another: bool, now: i64) {
+        self.require(!replaces_another, || format!("changed: {path}"));
+        for pair in pairs {
+            self.trace.push(format!("{now} {pair:?}"));
+            let is_first = self.accepted.insert(pair.clone());
+            self.require(is_first, || format!("twice: {pair:?} is in {path} and in another file"));
+        }
+    }
+
+    pub fn marked(&mut self, marker: &str, due: &Pair) {
+        self.require(self.accepted.contains(due), || format!("early marker: {marker} lacks {due:?}"));
+    }
+
     pub fn parked(&mut self, pair: Pair) {
         self.parked.insert(pair);
     }

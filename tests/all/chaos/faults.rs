@@ -12,6 +12,7 @@ use shardmux::{
 use shardmux::{StateStore, Storage, StoreSideline, Subtask, async_trait};
 use tokio::time::{Instant, sleep, sleep_until};
 
+use super::archive::Lake;
 use super::checker::{Checker, Witness};
 use super::job::Bug;
 use crate::support::memory::{MemoryStorage, MemoryStream, shard_id};
@@ -33,6 +34,8 @@ pub struct World {
     pub writes_down_until: Mutex<Instant>,
     pub bug: Option<Bug>,
     pub is_fleet: bool,
+    /// The job writes to an archive instead of the keyed sink.
+    pub lake: Option<Lake>,
     pub is_stormy: AtomicBool,
 }
 
@@ -45,7 +48,7 @@ impl World {
         self.checker.lock().trouble(self.stream.now() + millis as i64);
     }
 
-    fn chance(&self, percent: u8) -> bool {
+    pub fn chance(&self, percent: u8) -> bool {
         self.is_stormy.load(Relaxed) && fastrand::u8(..100) < percent
     }
 }
@@ -85,7 +88,7 @@ impl Power {
         Some(Instant::now()) < *self.cut_off_until.lock()
     }
 
-    async fn pass(&self, most_millis: u64) {
+    pub async fn pass(&self, most_millis: u64) {
         sleep(ms(fastrand::u64(..=most_millis))).await;
         let frozen_until = *self.frozen_until.lock();
         if let Some(thaw) = frozen_until {
@@ -139,6 +142,15 @@ impl Wiring {
         serde_json::from_slice::<serde_json::Value>(last).unwrap()["member"].as_str().map(Into::into)
     }
 
+    pub async fn request_to_sink<R>(&self, request: impl FnOnce() -> R) -> anyhow::Result<R> {
+        self.power.pass(2).await;
+        anyhow::ensure!(Instant::now() >= *self.world.sink_down_until.lock(), "the sink is down");
+        let outcome = request();
+        self.power.pass(2).await;
+        anyhow::ensure!(!self.world.chance(1), "the sink's answer was lost");
+        Ok(outcome)
+    }
+
     async fn request<R>(&self, request: impl Future<Output = anyhow::Result<R>>) -> anyhow::Result<R> {
         let fails = || {
             let is_down =
@@ -162,6 +174,9 @@ impl Storage for Wiring {
             if self.world.bug == Some(Bug::DeliversWithoutBeats) && self.power.is_cut_off() {
                 return Ok(true);
             }
+        }
+        if self.world.bug == Some(Bug::MarksTooSoon) {
+            body = String::from_utf8(body)?.replace("\"settled_before\": ", "\"settled_before\": 2").into();
         }
         if self.world.bug == Some(Bug::ForgetsSettledRanges) {
             body = String::from_utf8(body)?.replace("\"settled\"", "\"forgotten\"").into();

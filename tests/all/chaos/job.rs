@@ -12,6 +12,7 @@ use shardmux::{
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
 
+use super::archive::{Files, Lake};
 use super::checker::Checker;
 use super::faults::{Power, WatchedSideline, Wiring, World};
 use crate::support::memory::{MemoryStorage, MemoryStream};
@@ -31,6 +32,13 @@ pub enum Bug {
     DeliversWithoutBeats,
     /// A member takes all others for dead.
     SeesNoPeers,
+    OverwritesFiles,
+    /// A refused write of a file counts as stored.
+    TrustsATakenName,
+    /// A file is taken to end with its first record.
+    MisreadsEnds,
+    /// A shard claims to be settled far ahead.
+    MarksTooSoon,
 }
 
 struct Process {
@@ -86,7 +94,7 @@ impl Settings {
 }
 
 impl Job {
-    pub fn new(crashes: bool, is_fleet: bool, bug: Option<Bug>) -> Self {
+    pub fn new(crashes: bool, is_fleet: bool, has_archive: bool, bug: Option<Bug>) -> Self {
         let mut checker = Checker::default();
         checker.allows_repeats = crashes;
         checker.checks_only_loss = matches!(bug, Some(Bug::StoresFetchedPosition | Bug::SidelineStoresNothing));
@@ -102,6 +110,7 @@ impl Job {
             writes_down_until: Mutex::new(Instant::now()),
             is_stormy: false.into(),
             is_fleet,
+            lake: has_archive.then(Lake::at_random),
             bug,
         };
         let (parallelism, settings) = (fastrand::u32(1..if is_fleet { 7 } else { 5 }), Settings::at_random(bug));
@@ -118,7 +127,7 @@ impl Job {
     }
 
     pub fn steady(parallelism: u32) -> Self {
-        Self { parallelism, ..Self::new(true, false, None) }
+        Self { parallelism, ..Self::new(true, false, false, None) }
     }
 
     fn wiring(&self, subtask: Subtask, has_sound_store: bool) -> Wiring {
@@ -264,11 +273,18 @@ impl Job {
             sleep(ms(1000)).await;
             let checker = self.world.checker.lock();
             checker.verdict().and(self.failure.clone().map_or(Ok(()), Err))?;
-            if checker.missing(&self.world.stream).is_none() {
+            if checker.missing(&self.world.stream).is_none() && self.unmarked().is_none() {
                 return Ok(checker.trace.clone());
             }
         }
-        Err(format!("lost or stalled: {:?} never came", self.world.checker.lock().missing(&self.world.stream)))
+        match self.world.checker.lock().missing(&self.world.stream) {
+            Some(missing) => Err(format!("lost or stalled: {missing:?} never came")),
+            None => Err(format!("never marked: {:?}", self.unmarked())),
+        }
+    }
+
+    fn unmarked(&self) -> Option<String> {
+        self.world.lake.as_ref()?.unmarked(&self.world)
     }
 }
 
@@ -283,6 +299,11 @@ async fn run(wiring: Wiring, settings: Settings, stage: Arc<OnceLock<DmuxHandle>
     let mut fleet = FleetSettings::default();
     fleet.heartbeat = ms(700);
     fleet.rebalance_interval = ms(3000);
+    if let Some(lake) = &wiring.world.lake {
+        let fleet = wiring.world.is_fleet.then_some(fleet);
+        let handle = shardmux::app::rig::archive(fetcher, fleet, &lake.sink, Files(wiring.clone())).await?;
+        return stage.get_or_init(|| handle).join().await;
+    }
     let fetcher = match wiring.world.is_fleet {
         true => fetcher.join_fleet(wiring.subtask.parallelism(), fleet).await?,
         false => fetcher.start().await?,

@@ -2,6 +2,7 @@
 //!
 //! `CHAOS_SEEDS=17..18` replays one seed, and `CHAOS_SEEDS=0..2000` is the long run. `RUST_LOG=debug` shows what happens.
 
+mod archive;
 mod checker;
 mod faults;
 mod handlers;
@@ -28,7 +29,13 @@ fn run(seed: u64, bug: Option<Bug>) -> Result<Vec<String>, String> {
             Some(bug) => matches!(bug, Bug::DeliversWithoutBeats | Bug::SeesNoPeers),
             None => seed % 4 >= 2,
         };
-        let mut job = Job::new(!seed.is_multiple_of(3), is_fleet, bug);
+        let has_archive = match bug {
+            Some(bug) => {
+                matches!(bug, Bug::OverwritesFiles | Bug::TrustsATakenName | Bug::MisreadsEnds | Bug::MarksTooSoon)
+            }
+            None => seed % 5 == 4,
+        };
+        let mut job = Job::new(!seed.is_multiple_of(3), is_fleet, has_archive, bug);
         job.world.set_stormy(true);
         for _ in 0..STEPS {
             job.revive();
@@ -61,6 +68,7 @@ fn a_seed_replays_exactly() {
     assert!(first.len() > 300 && first == run(1, None).unwrap());
     assert!(first != run(2, None).unwrap());
     assert!(run(2, None) == run(2, None), "a fleet must replay too");
+    assert!(run(4, None) == run(4, None), "an archive must replay too");
 }
 
 #[test]
@@ -75,6 +83,10 @@ fn the_checker_catches_planted_bugs() {
         (Bug::FencesNobody, "two readers"),
         (Bug::DeliversWithoutBeats, "not the holder"),
         (Bug::SeesNoPeers, "not the holder"),
+        (Bug::OverwritesFiles, "changed"),
+        (Bug::TrustsATakenName, "early marker"),
+        (Bug::MisreadsEnds, "twice"),
+        (Bug::MarksTooSoon, "early marker"),
     ] {
         let is_caught =
             (0..300).filter_map(|seed| run(seed, Some(bug)).err()).any(|broken| broken.starts_with(expected));

@@ -1,4 +1,5 @@
 pub mod children;
+pub mod lake;
 pub mod memory;
 pub mod orders;
 pub mod process;

@@ -161,6 +161,12 @@ impl Process {
         kill(Pid::from_raw(self.child.id() as i32), signal).unwrap();
     }
 
+    #[cfg(target_os = "linux")]
+    pub fn peak_mebibytes(&self) -> usize {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
+        status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap().parse::<usize>().unwrap() >> 10
+    }
+
     /// Returns once every thread stands still.
     pub fn freeze(&self) {
         self.signal(Signal::SIGSTOP);

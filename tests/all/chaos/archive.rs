@@ -1,0 +1,107 @@
+//! The archive's files as one process sees them, and the checker's view of each file that lands.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use shardmux::{Storage, async_trait};
+use tokio::time::sleep;
+
+use super::faults::{Wiring, World};
+use super::job::Bug;
+use crate::support::ms;
+use crate::support::process::pair_of_line;
+
+const BY_MINUTE: &str = "%Y%m%d/%H%M";
+
+pub struct Lake {
+    pub sink: Value,
+    files: Mutex<BTreeMap<String, Vec<u8>>>,
+}
+
+impl Lake {
+    pub fn at_random() -> Self {
+        let partition = [BY_MINUTE.into(), format!("{BY_MINUTE}/n={{/n}}")][fastrand::usize(..2)].clone();
+        let roll_size = ["2KiB", "1MiB"][fastrand::usize(..2)];
+        let roll_interval = ["300ms", "4s"][fastrand::usize(..2)];
+        let sink = json!({
+            "path": "lake", "compression": "none", "partition": partition, "roll_size": roll_size, "roll_interval": roll_interval,
+        });
+        Self { sink, files: Mutex::default() }
+    }
+
+    /// The folder of a minute that has a record, and no marker.
+    pub fn unmarked(&self, world: &World) -> Option<String> {
+        let minutes: BTreeSet<_> = arrivals(world).into_iter().map(|(minute, _)| minute).collect();
+        minutes.into_iter().find(|minute| !self.files.lock().contains_key(&format!("{minute}/_SUCCESS")))
+    }
+}
+
+fn arrivals(world: &World) -> Vec<(String, (String, u64))> {
+    let contents = world.stream.contents.lock();
+    let records = contents.shards.iter().flat_map(|shard| &shard.records);
+    let minute = |arrival| jiff::Timestamp::from_millisecond(arrival).unwrap().strftime(BY_MINUTE).to_string();
+    records
+        .map(|record| (minute(record.arrival), (record.key.clone(), crate::support::orders::number(&record.data))))
+        .collect()
+}
+
+fn land(world: &World, path: &str, body: Vec<u8>) -> bool {
+    let mut files = world.lake.as_ref().unwrap().files.lock();
+    let is_data = !path.starts_with('_') && !path.ends_with("_SUCCESS");
+    if files.contains_key(path) && !(is_data && world.bug == Some(Bug::OverwritesFiles)) {
+        return false;
+    }
+    if path.ends_with("_SUCCESS") {
+        let due = arrivals(world).into_iter().filter(|(minute, _)| path.starts_with(minute));
+        due.for_each(|(_, pair)| world.checker.lock().marked(path, &pair));
+    } else if is_data {
+        let lines = body.strip_suffix(b"\n").expect("a file is whole").split(|byte| *byte == b'\n');
+        let pairs: Vec<_> = lines.map(|line| pair_of_line(&serde_json::from_slice(line).unwrap())).collect();
+        world.checker.lock().archived(path, &pairs, files.contains_key(path), world.stream.now());
+    }
+    files.insert(path.into(), body);
+    true
+}
+
+pub struct Files(pub Wiring);
+
+#[async_trait]
+impl Storage for Files {
+    async fn create(&self, path: &str, body: Vec<u8>) -> anyhow::Result<bool> {
+        let Wiring { world, power, .. } = &self.0;
+        power.pass(100).await;
+        if world.chance(3) {
+            let (world, path) = (world.clone(), path.to_owned());
+            let delay = ms(fastrand::u64(..8000));
+            tokio::spawn(async move {
+                sleep(delay).await;
+                land(&world, &path, body);
+            });
+            anyhow::bail!("the write timed out, and will land later");
+        }
+        // S3 refuses a name while another request for it is on its way, even if that one then fails.
+        if path.ends_with(".jsonl") && world.chance(3) {
+            return Ok(world.bug == Some(Bug::TrustsATakenName));
+        }
+        self.0.request_to_sink(|| land(world, path, body)).await
+    }
+
+    async fn read(&self, path: &str) -> anyhow::Result<Option<Vec<u8>>> {
+        let world = &self.0.world;
+        let mut body = self.0.request_to_sink(|| world.lake.as_ref().unwrap().files.lock().get(path).cloned()).await?;
+        if let Some(body) = body.as_mut().filter(|_| world.bug == Some(Bug::MisreadsEnds) && path.ends_with(".jsonl")) {
+            body.truncate(body.iter().position(|byte| *byte == b'\n').unwrap() + 1);
+        }
+        Ok(body)
+    }
+
+    async fn list(&self, folder: &str) -> anyhow::Result<Vec<String>> {
+        let files = &self.0.world.lake.as_ref().unwrap().files;
+        self.0.request_to_sink(|| files.lock().keys().filter(|path| path.starts_with(folder)).cloned().collect()).await
+    }
+
+    async fn delete(&self, path: &str) -> anyhow::Result<()> {
+        panic!("an archive deletes nothing, but {path} was to go")
+    }
+}
