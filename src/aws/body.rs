@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use aws_sdk_kinesis::config::http::HttpResponse;
 use aws_sdk_kinesis::config::interceptors::BeforeDeserializationInterceptorContextMut;
 use aws_sdk_kinesis::config::{ConfigBag, Intercept, RuntimeComponents};
 use aws_sdk_kinesis::error::BoxError;
@@ -37,7 +38,7 @@ pub(super) struct ReplyInterceptor {
 #[derive(Debug, Default)]
 struct Seen {
     date: Option<i64>,
-    body: Option<(SdkBody, Option<usize>)>,
+    body: Option<Body>,
 }
 
 impl ReplyInterceptor {
@@ -51,8 +52,11 @@ impl ReplyInterceptor {
     }
 
     pub fn into_body(self) -> Body {
-        let (stream, length) = self.seen.lock().body.take().unwrap_or_else(|| (SdkBody::empty(), None));
-        Body { stream, length, rest: Bytes::new() }
+        self.seen.lock().body.take().unwrap_or_else(|| Body {
+            stream: SdkBody::empty(),
+            length: None,
+            rest: Bytes::new(),
+        })
     }
 }
 
@@ -70,10 +74,7 @@ impl Intercept for ReplyInterceptor {
         let response = context.response_mut();
         let mut seen = self.seen.lock();
         match self.stand_in {
-            Some(stand_in) if response.status().is_success() => {
-                let length = response.headers().get("content-length").and_then(|length| length.parse().ok());
-                seen.body = Some((std::mem::replace(response.body_mut(), stand_in.into()), length));
-            }
+            Some(stand_in) if response.status().is_success() => seen.body = Some(Body::take(response, stand_in)),
             _ => {
                 let date =
                     response.headers().get("date").and_then(|date| DateTime::from_str(date, Format::HttpDate).ok());
@@ -92,21 +93,32 @@ pub(super) struct Body {
 }
 
 impl Body {
-    /// Reads until `out` has `length` bytes. False if the body ends first.
-    pub async fn fill(&mut self, out: &mut Vec<u8>, length: usize, deadline: Instant) -> Result<bool, ReadError> {
-        while out.len() < length {
-            if self.rest.is_empty() {
-                let silent = |_| ReadError::transient("the reply did not arrive within source.request_timeout");
-                let Some(frame) = timeout_at(deadline, self.stream.frame()).await.map_err(silent)? else {
-                    return Ok(false);
-                };
-                let broken =
-                    |cause: BoxError| ReadError::transient(format_args!("the reply broke off: {}", chain(&*cause)));
-                self.rest = frame.map_err(broken)?.into_data().unwrap_or_default();
-            }
-            out.extend_from_slice(&self.rest.split_to(self.rest.len().min(length - out.len())));
+    pub fn take(response: &mut HttpResponse, stand_in: &'static str) -> Self {
+        let length = response.headers().get("content-length").and_then(|length| length.parse().ok());
+        let stand_in = Bytes::from_static(stand_in.as_bytes()).into();
+        Self { stream: std::mem::replace(response.body_mut(), stand_in), length, rest: Bytes::new() }
+    }
+
+    /// Waits until `rest` has some bytes. False at the end of the body.
+    async fn has_more(&mut self, deadline: Instant) -> Result<bool, ReadError> {
+        while self.rest.is_empty() {
+            let silent = |_| ReadError::transient("the reply did not arrive within source.request_timeout");
+            let Some(frame) = timeout_at(deadline, self.stream.frame()).await.map_err(silent)? else {
+                return Ok(false);
+            };
+            let broken =
+                |cause: BoxError| ReadError::transient(format_args!("the reply broke off: {}", chain(&*cause)));
+            self.rest = frame.map_err(broken)?.into_data().unwrap_or_default();
         }
         Ok(true)
+    }
+
+    /// Reads until `out` has `length` bytes. False if the body ends first.
+    pub async fn fill(&mut self, out: &mut Vec<u8>, length: usize, deadline: Instant) -> Result<bool, ReadError> {
+        while out.len() < length && self.has_more(deadline).await? {
+            out.extend_from_slice(&self.rest.split_to(self.rest.len().min(length - out.len())));
+        }
+        Ok(out.len() >= length)
     }
 }
 
@@ -119,7 +131,7 @@ pub(super) struct Intake {
 }
 
 pub(super) struct Received {
-    pub bytes: Vec<u8>,
+    pub bytes: Bytes,
     _permit: Option<OwnedSemaphorePermit>,
 }
 
@@ -148,7 +160,7 @@ impl Intake {
     ) -> Result<Received, ReadError> {
         let too_large = || ReadError::transient("the reply is larger than the service allows");
         if length.is_none() && !body.fill(&mut bytes, SMALL_BODY, deadline).await? {
-            return Ok(Received { bytes, _permit: None });
+            return Ok(Received { bytes: bytes.into(), _permit: None });
         }
         let expected = length.unwrap_or(INTAKE / 2);
         let queued_at = Instant::now();
@@ -162,7 +174,7 @@ impl Intake {
         deadline += queued_at.elapsed();
         bytes.reserve_exact(length.unwrap_or(0).saturating_sub(bytes.len()));
         match (body.fill(&mut bytes, length.unwrap_or(LARGEST_BODY), deadline).await?, length) {
-            (true, Some(_)) | (false, None) => Ok(Received { bytes, _permit: permit }),
+            (true, Some(_)) | (false, None) => Ok(Received { bytes: bytes.into(), _permit: permit }),
             (false, Some(_)) => Err(ReadError::transient("the reply broke off")),
             (true, None) => Err(too_large()),
         }
@@ -170,9 +182,14 @@ impl Intake {
 
     pub async fn receive_all(&self, mut body: Body, deadline: Instant) -> Result<Received, ReadError> {
         let length = body.length;
-        let received = self.receive(&mut body, Vec::new(), length, deadline).await?;
+        // A small reply mostly arrives in one piece, and is then decoded where it lies.
+        let received = if body.has_more(deadline).await? && length == Some(body.rest.len()) {
+            Received { bytes: std::mem::take(&mut body.rest), _permit: None }
+        } else {
+            self.receive(&mut body, Vec::new(), length, deadline).await?
+        };
         // Only a body that is read to its end leaves the connection open for the next call.
-        body.fill(&mut Vec::new(), 1, time::after(self.timeout)).await?;
+        body.has_more(time::after(self.timeout)).await?;
         Ok(received)
     }
 }

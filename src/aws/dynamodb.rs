@@ -18,7 +18,7 @@ use super::body::{Intake, ReplyInterceptor};
 use super::fault::{Called, patiently};
 use super::polling::{Poller, Polls};
 use super::table_tip::{RETENTION, TipFinder};
-use super::transport::{Transport, Width};
+use super::transport::{Transport, Width, client_on};
 use crate::model::{SequenceNumber, Shard, time};
 use crate::stream::{Listing, ReadError, ReadErrorKind, ReadFrom, Reading, RecordPublisher, ShardReader};
 
@@ -38,7 +38,8 @@ pub(super) struct TableStream {
 
 impl TableStream {
     pub fn new(config: &SdkConfig, stream: &StreamName, intake: &Intake) -> Self {
-        let config = Transport::new(config).equip(config.to_builder(), Builder::http_client, Width::Narrow, false);
+        let pool = Transport::new(config).pool(Width::Narrow, false);
+        let config = pool.into_iter().map(client_on).fold(config.to_builder(), Builder::http_client);
         let client = Client::new(&config.build());
         let stream = Arc::new(stream.clone());
         Self { client, stream, intake: intake.clone(), seeks_by_time: true, tip: TipFinder::default() }

@@ -63,7 +63,7 @@ impl Subscriber {
         let (kind, sequence, timestamp) = starting_place(&from);
         let start =
             StartingPosition::builder().r#type(kind).set_sequence_number(sequence).set_timestamp(timestamp).build();
-        let call = self.kinesis.client.subscribe_to_shard().consumer_arn(arn).shard_id(self.shard.id());
+        let call = self.kinesis.link.client.subscribe_to_shard().consumer_arn(arn).shard_id(self.shard.id());
         let interceptor = ReplyInterceptor::taking_body("");
         let reply = call
             .starting_position(start.map_err(ReadError::fatal)?)

@@ -5,8 +5,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use aws_config::SdkConfig;
-use aws_sdk_kinesis::Client;
-use aws_sdk_kinesis::config::Builder;
+
 use aws_sdk_kinesis::types::{self, RecordDistributionStrategy, StreamDescriptionSummary};
 use parking_lot::Mutex;
 
@@ -14,16 +13,18 @@ use super::body::{Intake, ReplyInterceptor};
 use super::consumer::Consumer;
 use super::fanout::Subscriber;
 use super::fault::{Called, patiently};
-use super::kinesis_calls::{KinesisCalls, describe};
+use super::kinesis_calls::{KinesisCalls, Link, describe};
 use super::polling::Poller;
+use super::shortcut::Patterns;
 use super::transport::{Transport, Width};
 use super::{Access, StreamName};
+use crate::credentials::Keyring;
 use crate::model::{Shard, WarningLimit, time};
 use crate::stream::{Listing, ReadError, ReadErrorKind, RecordPublisher, ShardReader};
 
 pub(super) struct KinesisStream {
     calls: KinesisCalls,
-    wide_client: Client,
+    wide_link: Link,
     transport: Transport,
     consumer: Option<Arc<Consumer>>,
     described: Mutex<Option<Described>>,
@@ -48,15 +49,23 @@ impl Described {
 }
 
 impl KinesisStream {
-    pub fn new(config: &SdkConfig, stream: &StreamName, access: &Access, intake: &Intake) -> Self {
+    pub fn new(
+        config: &SdkConfig,
+        keyring: Option<Keyring>,
+        stream: &StreamName,
+        access: &Access,
+        intake: &Intake,
+    ) -> Self {
         let transport = Transport::new(config);
         let usual = aws_sdk_kinesis::Config::from(config);
-        let client = over(&transport, &usual, Width::Narrow, false);
+        let patterns = Patterns::default();
+        let link = |width| Link::new(&usual, transport.pool(width, false), keyring.clone(), patterns.clone());
+        let narrow_link = link(Width::Narrow);
         Self {
-            wide_client: over(&transport, &usual, Width::Wide, false),
-            consumer: access.consumer.as_ref().map(|name| Arc::new(Consumer::new(&client, stream, name))),
+            wide_link: link(Width::Wide),
+            consumer: access.consumer.as_ref().map(|name| Arc::new(Consumer::new(&narrow_link.client, stream, name))),
             calls: KinesisCalls {
-                client,
+                link: narrow_link,
                 stream: Arc::new(stream.clone()),
                 intake: intake.clone(),
                 closed: Arc::default(),
@@ -69,7 +78,7 @@ impl KinesisStream {
     }
 
     async fn list_shards(&self, interceptor: &ReplyInterceptor) -> Result<Vec<types::Shard>, ReadError> {
-        let KinesisCalls { client, stream, .. } = &self.calls;
+        let KinesisCalls { link: Link { client, .. }, stream, .. } = &self.calls;
         let mut shards = Vec::new();
         let mut call =
             client.list_shards().set_stream_name(stream.name_unless_arn()).set_stream_arn(stream.arn.clone());
@@ -95,7 +104,7 @@ impl KinesisStream {
             .as_ref()
             .filter(|described| described.fits(listed))
             .map(|described| described.summary.clone());
-        let ask = || describe(&self.calls.client, &self.calls.stream);
+        let ask = || describe(&self.calls.link.client, &self.calls.stream);
         let answer = if earlier.is_some() { ask().await } else { patiently(ask).await };
         let is_passing = |error: &ReadError| matches!(error.kind, ReadErrorKind::Throttled | ReadErrorKind::Transient);
         let (summary, is_stale) = match (answer, earlier) {
@@ -155,19 +164,17 @@ impl RecordPublisher for KinesisStream {
 
     fn open(&self, shard: &Shard) -> Box<dyn ShardReader> {
         let (width, _width) = self.calls.intake.width();
-        let client = match (&self.consumer, width) {
-            (Some(_), _) => over(&self.transport, self.calls.client.config(), width, true),
-            (None, Width::Wide) => self.wide_client.clone(),
-            (None, Width::Narrow) => self.calls.client.clone(),
+        let link = match (&self.consumer, width) {
+            (Some(_), _) => {
+                Link::new(self.calls.link.client.config(), self.transport.pool(width, true), None, Patterns::default())
+            }
+            (None, Width::Wide) => self.wide_link.clone(),
+            (None, Width::Narrow) => self.calls.link.clone(),
         };
-        let own = KinesisCalls { client, _width, ..self.calls.clone() };
+        let own = KinesisCalls { link, _width, ..self.calls.clone() };
         match &self.consumer {
             Some(consumer) => Box::new(Subscriber::new(own, consumer.clone(), shard)),
             None => Box::new(Poller::new(own, shard)),
         }
     }
-}
-
-fn over(transport: &Transport, config: &aws_sdk_kinesis::Config, width: Width, offers_http2: bool) -> Client {
-    Client::from_conf(transport.equip(config.to_builder(), Builder::http_client, width, offers_http2).build())
 }

@@ -11,6 +11,7 @@ mod kinesis_calls;
 mod name;
 mod polling;
 mod refusals;
+mod shortcut;
 mod table_tip;
 
 pub(crate) mod transport;
@@ -37,7 +38,9 @@ pub(crate) async fn publishers(
     for stream in streams {
         let access::Reach { config, keyring } = access::reach(aws, stream, access).await?;
         let service: Box<dyn RecordPublisher> = match stream.service {
-            Service::Kinesis => Box::new(kinesis::KinesisStream::new(&config, stream, access, &intake)),
+            Service::Kinesis => {
+                Box::new(kinesis::KinesisStream::new(&config, keyring.clone(), stream, access, &intake))
+            }
             Service::DynamoDb => Box::new(dynamodb::TableStream::new(&config, stream, &intake)),
         };
         publishers.push(Arc::new(refusals::Patient::new(service, keyring)));

@@ -80,10 +80,9 @@ impl Transport {
         })
     }
 
-    /// Gives an SDK builder a pool of connections through `set`. Subscriptions need HTTP/2, and take a pool each, so
-    /// that a held one stalls no other.
-    pub fn equip<B>(&self, builder: B, set: fn(B, SharedHttpClient) -> B, width: Width, offers_http2: bool) -> B {
-        let Some(Trust { tls, missing_roots }) = self.0.clone() else { return builder };
+    /// A new pool of connections. Subscriptions need HTTP/2, and take a pool each, so that a held one stalls no other.
+    pub fn pool(&self, width: Width, offers_http2: bool) -> Option<SharedHttpConnector> {
+        let Trust { tls, missing_roots } = self.0.clone()?;
         let (buffer, window) = match width {
             Width::Wide => (256 << 10, 512 << 10),
             Width::Narrow => (16 << 10, 64 << 10),
@@ -95,9 +94,13 @@ impl Transport {
             .http2_initial_stream_window_size(window)
             .http2_keep_alive_interval(PING_INTERVAL)
             .build(connector(tls, offers_http2));
-        let pool = SharedHttpConnector::new(Pool { client, missing_roots });
-        set(builder, http_client_fn(move |_, _| pool.clone()))
+        Some(SharedHttpConnector::new(Pool { client, missing_roots }))
     }
+}
+
+/// `connector` as the SDK's builders take it.
+pub(super) fn client_on(connector: SharedHttpConnector) -> SharedHttpClient {
+    http_client_fn(move |_, _| connector.clone())
 }
 
 #[derive(Debug)]

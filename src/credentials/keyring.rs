@@ -67,6 +67,11 @@ impl Keyring {
         }
     }
 
+    /// The keys, if [`keys`](Self::keys) would give them without a lookup.
+    pub fn keys_at_hand(&self) -> Option<Credentials> {
+        self.unexpired().filter(|held| !held.wants_renewal()).map(|held| held.keys)
+    }
+
     fn unexpired(&self) -> Option<Held> {
         self.held.lock().clone().filter(|held| !held.expires_within(Duration::ZERO))
     }

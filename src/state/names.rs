@@ -22,7 +22,7 @@ pub(super) fn split_numbered(name: &str) -> Option<(&str, u64)> {
 
 /// Turns users' text into a name that is safe on any file system.
 pub(crate) fn digest(text: &str) -> String {
-    Sha256::digest(text)[..16].iter().map(|byte| format!("{byte:02x}")).collect()
+    hex::encode(&Sha256::digest(text)[..16])
 }
 
 pub(super) fn snapshot_folder(index: u32) -> String {
