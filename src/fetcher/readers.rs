@@ -18,10 +18,7 @@ use super::subtask::SubtaskHandle;
 use super::waits::Seat;
 use crate::model::time::Moment;
 use crate::model::{Closing, Decoding, Error, Life, Result, ShardKey, backoff, time};
-use crate::rules::{Listed, Opening};
-
-/// Shards that open together make their first reads this far apart, so that their polls do not come in bursts.
-const STAGGER: Duration = Duration::from_millis(2);
+use crate::rules::{Listed, Opening, first_delay};
 
 /// A life that has lasted this long was no part of a crash loop, so the wait before the next is short again.
 const SOUND_LIFE: Duration = Duration::from_mins(1);
@@ -66,14 +63,15 @@ impl<T> Readers<T> {
     where
         T: Send + 'static,
     {
-        let stagger = STAGGER.min(self.process.settings.source.poll_interval / openings.len().max(1) as u32);
+        let interval = self.process.settings.source.poll_interval;
+        let count = openings.len();
         for (mut opening, place) in openings.into_iter().zip(0..) {
             opening.checkpoint.adapt_to(&self.decoding);
             let mut reader = self.enter(&opening, starts_tasks);
             if starts_tasks {
                 self.feed.send(ShardNews::Opened(reader.seat.life.clone())).ok();
                 let task = ShardTask::new(reader.seat.clone(), &opening, self.feed.clone(), self.hooks.clone());
-                reader.task = Some(self.tasks.spawn(task.run(stagger * place)));
+                reader.task = Some(self.tasks.spawn(task.run(first_delay(interval, place, count))));
             }
             self.open.insert(opening.shard.key, reader);
         }

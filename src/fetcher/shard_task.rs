@@ -15,8 +15,6 @@ use crate::model::{Error, ErrorKind, Reason, RecordBuffer, Result, backoff, time
 use crate::rules::{FirstRecord, Loss, Opening, Pacer, Recovery, Remedy};
 use crate::stream::{ReadError, ReadFrom, Reading};
 
-/// A timer fires up to 1 ms late. Counting a poll from when it was due keeps that from adding up.
-const TIMER_SLACK: Duration = Duration::from_millis(2);
 /// How long a suspected loss waits for a listing that may show a longer retention.
 const LISTING_PATIENCE: Duration = Duration::from_secs(5);
 
@@ -66,7 +64,7 @@ impl<T: Send + 'static> ShardTask<T> {
             }
             let lease = self.wait_for_turn().await;
             self.check_retention().await?;
-            let started = if due.elapsed() < TIMER_SLACK { due } else { Instant::now() };
+            let started = if due.elapsed() < self.pacer.slack() { due } else { Instant::now() };
             let asked_at = self.seat.process.streams.clock.now();
             let limit = self.pacer.limit(time::now()).min(lease.affordable(self.pager.last_cost.per_record));
             match self.turnstile.reader.read(&self.pager.unpacker.from, limit).await {

@@ -32,7 +32,7 @@ pub(crate) use load::{LoadMeter, RECORD_WEIGHT};
 pub use loss::OnDataLoss;
 pub(crate) use loss::{Loss, RetentionWatch};
 pub(crate) use ownership::{Action, Now, Opening, Ownership, Policy, View};
-pub(crate) use pacing::Pacer;
+pub(crate) use pacing::{Pacer, first_delay};
 pub(crate) use placement::Plan;
 pub(crate) use pricing::Pricing;
 pub(crate) use recovery::{FirstRecord, Recovery, Remedy};

@@ -15,6 +15,19 @@ const LONGEST_ARREARS: Duration = Duration::from_secs(4);
 /// The time between polls that cross empty pages on their way to a table's records.
 const CROSSING_GAP: Duration = Duration::from_millis(50);
 
+/// Shards that open together make their first reads this far apart, so that their polls do not all come at once.
+const STAGGER: Duration = Duration::from_millis(2);
+/// Waking up costs about as much as an empty poll. So where shards are many, this many poll together.
+const GROUP: usize = 32;
+/// A timer fires up to 1 ms late.
+const TIMER_SLACK: Duration = Duration::from_millis(2);
+
+/// When the shard at `place`, of `count` that open together, makes its first read.
+pub(crate) fn first_delay(interval: Duration, place: usize, count: usize) -> Duration {
+    let stagger = interval / count.max(1) as u32;
+    if stagger >= STAGGER { STAGGER * place as u32 } else { stagger * (place - place % GROUP) as u32 }
+}
+
 /// A shard meters calls and bytes, and a refusal does not say which ran out. A throttled reader therefore calls less
 /// often, and asks each time for the bytes of all the time since its last success. Smaller polls would fall behind
 /// where only the calls are scarce.
@@ -36,6 +49,11 @@ impl Pacer {
     /// From the start of one poll to the start of the next.
     pub fn gap(&self) -> Duration {
         self.interval.saturating_add(self.interval.min(Duration::from_secs(1)).mul_f64(2.0 * (1.0 - self.share)))
+    }
+
+    /// A poll that starts so late still counts from when it was due. Then delays do not add up, and a group stays together.
+    pub fn slack(&self) -> Duration {
+        (self.interval.saturating_sub(QUOTA_INTERVAL) / 5).clamp(TIMER_SLACK, 5 * TIMER_SLACK)
     }
 
     /// The gap after an empty page that may precede records.
