@@ -32,14 +32,17 @@ fn put_length(out: &mut Vec<u8>, length: usize) {
 /// # Ok::<(), shardmux::codec::DecodeError>(())
 /// ```
 pub fn encode<'a>(records: impl IntoIterator<Item = &'a [u8], IntoIter: ExactSizeIterator>) -> Vec<u8> {
-    let records = records.into_iter();
     let mut out = Vec::new();
-    put_length(&mut out, records.len());
+    put_v1(&mut out, records.into_iter());
+    out
+}
+
+pub(crate) fn put_v1<'a>(out: &mut Vec<u8>, records: impl ExactSizeIterator<Item = &'a [u8]>) {
+    put_length(out, records.len());
     for data in records {
-        put_length(&mut out, data.len());
+        put_length(out, data.len());
         out.put_slice(data);
     }
-    out
 }
 
 /// One record as it lies in a version 2 batch: the data's length, the offset, the key's length, key and data.
@@ -62,12 +65,15 @@ pub fn encode_v2<'a>(
     partition: u32,
     payloads: impl IntoIterator<Item = Payload<'a>, IntoIter: ExactSizeIterator>,
 ) -> Vec<u8> {
-    let payloads = payloads.into_iter();
     let mut out = Vec::new();
-    out.put_u32(partition);
-    put_length(&mut out, payloads.len());
-    payloads.for_each(|payload| put_payload(&mut out, payload));
+    put_v2(&mut out, partition, payloads.into_iter());
     out
+}
+
+pub(crate) fn put_v2<'a>(out: &mut Vec<u8>, partition: u32, payloads: impl ExactSizeIterator<Item = Payload<'a>>) {
+    out.put_u32(partition);
+    put_length(out, payloads.len());
+    payloads.for_each(|payload| put_payload(out, payload));
 }
 
 /// Reads what [`encode`] wrote.

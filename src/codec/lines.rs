@@ -19,6 +19,8 @@ const RECORD_START: &str = r#"{"type":"record","stream":"#;
 pub(crate) const LONGEST_ESCAPE: usize = 6;
 /// A multiple of three, so that pieces of base64 join up.
 pub(crate) const ESCAPED_AT_ONCE: usize = 48 << 10;
+/// Room for a usual stream and shard, and for what the escaper asks beyond them.
+const HEAD_BYTES: usize = 256;
 /// Room for the fields around long data, so that they do not double its buffer.
 const LINE_END_BYTES: usize = 2 << 10;
 
@@ -30,7 +32,8 @@ pub(crate) struct RecordWriter {
 
 impl RecordWriter {
     pub fn for_shard(shard: &Shard) -> Self {
-        let mut head = Vec::from(RECORD_START);
+        let mut head = Vec::with_capacity(HEAD_BYTES);
+        head.extend_from_slice(RECORD_START.as_bytes());
         put_text(&mut head, shard.stream());
         head.extend_from_slice(br#","shard":"#);
         put_text(&mut head, shard.id());

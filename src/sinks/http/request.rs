@@ -38,6 +38,32 @@ fn key_of(record: RawRecord<'_>) -> Segment<'_> {
     Segment(record.key().unwrap_or_default())
 }
 
+/// The keys and data of `records`, and `beside` more bytes for each.
+fn room_for(records: &[Record], beside: usize) -> usize {
+    records.iter().map(|record| beside + record.data().len() + key_of(record.raw()).0.len()).sum()
+}
+
+fn json_array(records: &[Record]) -> Vec<u8> {
+    // Quotes in the data are escaped, and the escaper asks for six times the room that its text needs.
+    let plain = room_for(records, LINE_BYTES / 2).min(LARGEST_BODY);
+    let mut body = Vec::with_capacity(
+        plain + plain / 8 + lines::LONGEST_ESCAPE * (plain / records.len()).min(lines::ESCAPED_AT_ONCE),
+    );
+    for of_shard in records.chunk_by(|left, right| std::ptr::eq(left.raw().shard(), right.raw().shard())) {
+        let writer = lines::RecordWriter::for_shard(of_shard[0].raw().shard());
+        for record in of_shard {
+            body.push(if body.is_empty() { b'[' } else { b',' });
+            writer.write(&mut body, record.raw());
+        }
+    }
+    body.push(b']');
+    // A long text has reserved only what it needs, and a second copy of it might not fit.
+    if body.len() <= LARGEST_BODY && body.capacity() > body.len() + body.len() / 2 {
+        body.shrink_to_fit();
+    }
+    body
+}
+
 struct DataOf(Record);
 
 impl AsRef<[u8]> for DataOf {
@@ -73,7 +99,11 @@ impl Encoding {
     pub fn body(self, records: &[Record]) -> Bytes {
         match self {
             Self::Single => Bytes::from_owner(DataOf(records[0].clone())),
-            Self::Batch => codec::encode(records.iter().map(Record::data)).into(),
+            Self::Batch => {
+                let mut body = Vec::with_capacity(room_for(records, LABEL_BYTES));
+                codec::put_v1(&mut body, records.iter().map(Record::data));
+                body.into()
+            }
             Self::BatchV2 => {
                 let payloads = records.iter().map(Record::raw);
                 let payloads = payloads.map(|raw| Payload {
@@ -81,21 +111,11 @@ impl Encoding {
                     offset: raw.offset() as i64,
                     data: raw.data(),
                 });
-                codec::encode_v2(records[0].raw().shard().number() as u32, payloads).into()
-            }
-            Self::Json => {
-                let mut body = Vec::new();
-                for record in records {
-                    body.push(if body.is_empty() { b'[' } else { b',' });
-                    lines::write_record(&mut body, record.raw());
-                }
-                body.push(b']');
-                // A long text has reserved only what it needs, and a second copy of it might not fit.
-                if body.len() <= LARGEST_BODY {
-                    body.shrink_to_fit();
-                }
+                let mut body = Vec::with_capacity(room_for(records, LABEL_BYTES));
+                codec::put_v2(&mut body, records[0].raw().shard().number() as u32, payloads);
                 body.into()
             }
+            Self::Json => json_array(records).into(),
         }
     }
 

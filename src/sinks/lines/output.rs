@@ -5,11 +5,11 @@ use std::io::{self, IsTerminal, Seek, SeekFrom, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
-use std::sync::Arc;
 use std::sync::atomic::{
     AtomicU64,
     Ordering::{Relaxed, SeqCst},
 };
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -18,6 +18,9 @@ use rustix::io::ioctl_fionread;
 
 use super::torn::{mend, unended_line};
 use crate::model::{Error, ErrorKind, Result};
+
+/// A pipe is widened only once its reader has taken this much. A slow or stuck reader then still holds the job up early.
+const PROOF_OF_A_QUICK_READER: u64 = 8 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Kind {
@@ -40,6 +43,8 @@ pub(crate) struct Output {
     /// Where our last write ended. If the file is longer, a peer wrote, and may have died within a line.
     end: AtomicU64,
     written: AtomicU64,
+    /// What a pipe holds, once it was widened. 0 where that failed.
+    wide_capacity: OnceLock<usize>,
 }
 
 impl Output {
@@ -58,6 +63,7 @@ impl Output {
             failure: Mutex::default(),
             end: AtomicU64::new(0),
             written: AtomicU64::new(0),
+            wide_capacity: OnceLock::new(),
         }))
     }
 
@@ -114,6 +120,30 @@ impl Output {
         written.saturating_sub(ioctl_fionread(&self.file).unwrap_or(0))
     }
 
+    /// Writes `lines` only if that cannot block, which saves waking a thread for it. None if nothing was written.
+    pub fn write_at_once(&self, lines: &[u8]) -> Option<io::Result<()>> {
+        let capacity = self.widen()?;
+        let mut failure = self.failure.try_lock().filter(|failure| failure.is_none())?;
+        fcntl_lock(&self.file, FlockOperation::NonBlockingLockExclusive).ok()?;
+        // A pipe fills by pages, of which up to half may stay empty. The rest is a margin for writers that take no lock.
+        let has_room = ioctl_fionread(&self.file).is_ok_and(|unread| unread as usize + lines.len() <= capacity / 3);
+        let outcome = has_room.then(|| self.put(lines).inspect_err(|cause| *failure = Some(cause.kind())));
+        fcntl_lock(&self.file, FlockOperation::Unlock).ok();
+        outcome
+    }
+
+    /// The capacity of a pipe that was widened.
+    fn widen(&self) -> Option<usize> {
+        let is_due = self.is_pipe() && self.bytes_written() >= PROOF_OF_A_QUICK_READER;
+        is_due.then(|| *self.wide_capacity.get_or_init(|| widen_pipe(&self.file)))
+    }
+
+    fn put(&self, piece: &[u8]) -> io::Result<()> {
+        Blocking(&self.file).write_all(piece)?;
+        self.written.fetch_add(piece.len() as u64, SeqCst);
+        Ok(())
+    }
+
     pub fn write(&self, lines: &[u8]) -> io::Result<()> {
         self.write_pieces(|put| put(lines))
     }
@@ -127,11 +157,7 @@ impl Output {
         if let Some(kind) = *failure {
             return Err(kind.into());
         }
-        let mut put = |piece: &[u8]| {
-            Blocking(&self.file).write_all(piece)?;
-            self.written.fetch_add(piece.len() as u64, SeqCst);
-            Ok(())
-        };
+        let mut put = |piece: &[u8]| self.put(piece);
         let written = match self.kind {
             Kind::OwnFile => self.in_turn(|| self.append(|| produce(&mut put))),
             Kind::Pipe | Kind::Socket => self.in_turn(|| produce(&mut put)),
@@ -174,6 +200,17 @@ impl Output {
             && poll(&mut asked, Some(&Timespec::default())).is_ok()
             && asked[0].revents().intersects(PollFlags::ERR | PollFlags::HUP)
     }
+}
+
+/// Gives the new capacity, or 0. Any user may ask for 1 MiB.
+#[cfg(target_os = "linux")]
+fn widen_pipe(pipe: &File) -> usize {
+    rustix::pipe::fcntl_setpipe_size(pipe, 1 << 20).unwrap_or(0)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn widen_pipe(_pipe: &File) -> usize {
+    0
 }
 
 /// Waits for room, also where the parent process left the descriptor non-blocking, as Node.js can.

@@ -38,6 +38,30 @@ impl LineSink {
         let unread = output.is_pipe().then(|| Unread::watch(output.clone()));
         Self { output, unread, buffer: Vec::new() }
     }
+
+    async fn write(&mut self, slice: &Slice) -> Result<(), Failure> {
+        let mut buffer = std::mem::take(&mut self.buffer);
+        let is_small = self.output.is_pipe() && slice.records().all(|record| record.data().len() <= ESCAPED_AT_ONCE);
+        let mut buffer = if is_small {
+            let writer = RecordWriter::for_shard(slice.shard());
+            for record in slice.records() {
+                writer.write(&mut buffer, record);
+                buffer.push(b'\n');
+            }
+            match self.output.write_at_once(&buffer) {
+                Some(written) => written.map(|()| buffer).map_err(|cause| unwritable(&self.output, &cause))?,
+                None => blocking(&self.output, move |output| output.write(&buffer).map(|()| buffer)).await?,
+            }
+        } else {
+            let slice = slice.clone();
+            blocking(&self.output, move |output| write_slice(output, &slice, &mut buffer).map(|()| buffer)).await?
+        };
+        buffer.clear();
+        if buffer.capacity() <= LARGEST_KEPT_BUFFER {
+            self.buffer = buffer;
+        }
+        Ok(())
+    }
 }
 
 /// Runs `write` where it may block. A failed write may have left part of a line, so no failure is retried.
@@ -47,7 +71,11 @@ async fn blocking<R: Send + 'static>(
 ) -> Result<R, Failure> {
     let target = output.clone();
     let written = tokio::task::spawn_blocking(move || write(&target)).await.map_err(io::Error::from).flatten();
-    written.map_err(|cause| Failure::fatal(format_args!("cannot write to {}: {cause}", output.name)))
+    written.map_err(|cause| unwritable(output, &cause))
+}
+
+fn unwritable(output: &Output, cause: &io::Error) -> Failure {
+    Failure::fatal(format_args!("cannot write to {}: {cause}", output.name))
 }
 
 fn write_slice(output: &Output, slice: &Slice, buffer: &mut Vec<u8>) -> io::Result<()> {
@@ -88,13 +116,7 @@ impl ShardSink for LineSink {
     }
 
     async fn take(&mut self, shard: &mut OpenShard, slice: &Slice) -> Result<(), Failure> {
-        let mut buffer = std::mem::take(&mut self.buffer);
-        let lines = slice.clone();
-        let write = move |output: &Output| write_slice(output, &lines, &mut buffer).map(|()| buffer);
-        let buffer = blocking(&self.output, write).await?;
-        if buffer.capacity() <= LARGEST_KEPT_BUFFER {
-            self.buffer = buffer;
-        }
+        self.write(slice).await?;
         match &self.unread {
             Some(unread) => unread.add(shard, slice.end()),
             None => shard.settle_through(&slice.end()),

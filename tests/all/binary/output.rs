@@ -107,3 +107,33 @@ async fn a_run_that_waits_for_a_named_pipes_reader_says_so_and_can_be_stopped() 
     run.until_stderr("waiting for its reader").await;
     run.stop().await;
 }
+
+#[tokio::test]
+async fn subtasks_that_share_a_widened_pipe_keep_their_lines_whole() {
+    use std::io::BufRead;
+
+    let mut world = World::new(2).await;
+    for number in 0..2400 {
+        let key = format!("k{}", number % 40);
+        let mut order = world.written.next(&key);
+        order["note"] = "x".repeat(if number % 500 == 0 { 70_000 } else { 12_000 }).into();
+        world.kinesis.put("orders", &key, order.to_string().as_bytes());
+    }
+    let (reader, writer) = std::io::pipe().unwrap();
+    let start = |index| {
+        let mut command = world.command(&format!("run --until-caught-up --subtask-index {index} --parallelism 2"));
+        crate::support::process::Process::start(command.stdout(writer.try_clone().unwrap()))
+    };
+    let subtasks = [start(0), start(1)];
+    drop(writer);
+    let read = tokio::task::spawn_blocking(|| std::io::BufReader::new(reader).lines().collect::<Result<Vec<_>, _>>());
+    for subtask in subtasks {
+        subtask.exits(0).await;
+    }
+    let lines =
+        read.await.unwrap().unwrap().into_iter().map(|line| serde_json::from_str::<serde_json::Value>(&line).unwrap());
+    let records = lines.filter(|line| line["type"] == "record");
+    world
+        .written
+        .assert_once_in_order(&records.map(|line| crate::support::process::pair_of_line(&line)).collect::<Vec<_>>());
+}
