@@ -27,6 +27,14 @@ pub fn shardmux(endpoint: &str, state: &Path) -> Command {
 pub struct Running(pub Child);
 
 impl Running {
+    /// Its user and system time, without that of its children.
+    #[allow(dead_code, reason = "the soak does not ask")]
+    pub fn cpu_seconds(&self) -> anyhow::Result<f64> {
+        const TICKS_PER_SECOND: f64 = 100.0;
+        let stat = std::fs::read_to_string(format!("/proc/{}/stat", self.0.id()))?;
+        Ok(stat.split(' ').skip(13).take(2).map(str::parse::<f64>).sum::<Result<f64, _>>()? / TICKS_PER_SECOND)
+    }
+
     /// A field of `/proc/PID/status` that counts kibibytes, in mebibytes.
     pub fn mebibytes(&self, field: &str) -> anyhow::Result<f64> {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.0.id()))?;

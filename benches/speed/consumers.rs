@@ -77,11 +77,11 @@ impl Sink<Record> for Touch {
 }
 
 /// 64 `KeyOrdered` workers on a sink that touches each record.
-pub async fn library(state: &str) -> anyhow::Result<()> {
+pub async fn library() -> anyhow::Result<()> {
     let (mut source, mut dmux, sink) =
         (SourceSettings::for_stream("orders"), DmuxSettings::with_size(64), Touch::default());
     (source.poll_interval, dmux.batch_size) = (Duration::ZERO, std::env::var("BATCH_SIZE")?.parse()?);
-    let fetcher = Fetcher::builder(StateStore::folder(state)?).source(source).until_caught_up(true).start().await?;
+    let fetcher = Fetcher::builder(StateStore::folder("state")?).source(source).until_caught_up(true).start().await?;
     Dmux::new(dmux).connect(fetcher, sink.clone())?.join().await?;
     println!("{}", sink.0.load(Relaxed));
     Ok(())

@@ -1,8 +1,10 @@
 //! Serves closed shards from records that are written out beforehand, and takes the HTTP sink's requests.
 
-use std::io::Write;
+use std::io::{BufRead, BufReader, Write};
+use std::process::{Command, Stdio};
 use std::sync::Arc;
 
+use anyhow::Context;
 use aws_smithy_types::event_stream::{Header, HeaderValue, Message};
 use axum::Router;
 use axum::body::{Body, Bytes};
@@ -16,6 +18,9 @@ use prost::encoding::{bytes, string, uint64};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use crate::common::Running;
+use crate::tls;
+
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Data {
     pub shards: usize,
@@ -27,6 +32,36 @@ pub struct Data {
     pub page: usize,
     /// Parts in an aggregate, or 1 for plain records.
     pub parts: usize,
+    /// The parts are the events of a CloudWatch Logs envelope instead.
+    pub is_logs: bool,
+}
+
+/// Where a feeder listens.
+#[derive(Serialize, Deserialize)]
+pub struct Addresses {
+    pub http: String,
+    pub https: String,
+    /// The certificate of `https`, as PEM.
+    pub certificate: String,
+}
+
+/// This program again, as a feeder.
+pub struct Feeder {
+    pub addresses: Addresses,
+    _process: Running,
+}
+
+impl Feeder {
+    pub fn start(data: Data) -> anyhow::Result<Self> {
+        let mut command = Command::new(std::env::current_exe()?);
+        command.args(["as", "feeder", &serde_json::to_string(&data)?]).stdout(Stdio::piped());
+        let mut process = Running(command.spawn()?);
+        let line = BufReader::new(process.0.stdout.take().context("no pipe")?)
+            .lines()
+            .next()
+            .context("the feeder did not start")??;
+        Ok(Self { addresses: serde_json::from_str(&line)?, _process: process })
+    }
 }
 
 /// Records as JSON with a comma after each, and where each starts.
@@ -47,6 +82,18 @@ fn payload(random: &mut fastrand::Rng, length: usize) -> Vec<u8> {
     [&data, &b"\"}"[..]].concat()
 }
 
+pub fn envelope(random: &mut fastrand::Rng, data: Data) -> std::io::Result<Vec<u8>> {
+    let event = |_| {
+        let message = String::from_utf8_lossy(&payload(random, data.bytes)).into_owned();
+        json!({"id": format!("{:056}", random.u128(..)), "timestamp": 1_800_000_000_000u64, "message": message})
+    };
+    let events: Vec<_> = (0..data.parts).map(event).collect();
+    let envelope = json!({"messageType": "DATA_MESSAGE", "owner": "123456789012", "logGroup": "/shop/orders", "logStream": "web-1", "logEvents": events});
+    let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
+    serde_json::to_writer(std::io::BufWriter::new(&mut gzip), &envelope)?;
+    gzip.finish()
+}
+
 impl Shard {
     fn new(data: Data, index: usize) -> std::io::Result<Self> {
         let (mut json, mut starts, mut random) = (Vec::new(), vec![0], fastrand::Rng::with_seed(index as u64));
@@ -59,7 +106,9 @@ impl Shard {
                 )
             };
             let (key, mut record) = next();
-            if data.parts > 1 {
+            if data.is_logs {
+                record = envelope(&mut random, data)?;
+            } else if data.parts > 1 {
                 let mut message = Vec::new();
                 for part in 0..data.parts as u64 {
                     let ((key, payload), mut inner) = (next(), Vec::new());
@@ -152,13 +201,9 @@ pub async fn serve(data: Data) -> anyhow::Result<()> {
         page: data.page,
     };
     let kinesis = async |feed, headers, body| answer(feed, headers, body).await.ok_or(http::StatusCode::BAD_REQUEST);
-    println!(
-        "{}",
-        crate::common::serve(
-            Router::new().route("/", post(kinesis)).fallback(async |_: Bytes| ()).with_state(Arc::new(feed))
-        )
-        .await?
-    );
+    let router = Router::new().route("/", post(kinesis)).fallback(async |_: Bytes| ()).with_state(Arc::new(feed));
+    let tls::Served { url: https, certificate } = tls::serve(router.clone()).await?;
+    println!("{}", json!(Addresses { http: crate::common::serve(router).await?, https, certificate }));
     // The parent kills it sooner.
     tokio::time::sleep(std::time::Duration::from_mins(30)).await;
     Ok(())

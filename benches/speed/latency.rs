@@ -76,19 +76,16 @@ pub async fn put_to_sink() -> anyhow::Result<()> {
 
 pub async fn idle_shards() -> anyhow::Result<()> {
     const WINDOW: Duration = Duration::from_secs(30);
-    const TICKS_PER_SECOND: f64 = 100.0;
+
     let ((kinesis, state), (sender, mut polls)) = (stream(1000).await?, mpsc::unbounded_channel());
     let running = Running(shardmux(kinesis.url(), state.path()).stdout(Stdio::null()).spawn()?);
-    let cpu_seconds = || {
-        let stat = std::fs::read_to_string(format!("/proc/{}/stat", running.0.id()))?;
-        anyhow::Ok(stat.split(' ').skip(13).take(2).map(str::parse::<f64>).sum::<Result<f64, _>>()? / TICKS_PER_SECOND)
-    };
     sleep(Duration::from_secs(5)).await;
-    let before = cpu_seconds()?;
+    let before = running.cpu_seconds()?;
     kinesis.on_call(move |call| (call.operation == "GetRecords").then(|| sender.send(())).and(None));
     sleep(WINDOW).await;
     polls.close();
-    let (cores, rate) = ((cpu_seconds()? - before) / WINDOW.as_secs_f64(), polls.len() as f64 / WINDOW.as_secs_f64());
+    let (cores, rate) =
+        ((running.cpu_seconds()? - before) / WINDOW.as_secs_f64(), polls.len() as f64 / WINDOW.as_secs_f64());
     println!(
         "\n1,000 idle shards: peak {:.0} MiB, {cores:.2} cores, {rate:.0} polls a second",
         running.mebibytes("VmHWM")?

@@ -2,32 +2,61 @@
 //!
 //! The feeder and the consumers to compare with are this program again, started with a role.
 
-mod allocator;
+mod bucket;
 #[path = "../common/mod.rs"]
 mod common;
 mod consumers;
+mod contest;
 mod delivery;
 mod feeder;
 mod fleet;
+mod handlers;
 mod latency;
+mod payloads;
 mod throughput;
+mod tls;
 mod workers;
+
+/// The binary's, so that the consumers compare like with like.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
     let arguments = common::arguments();
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["as", "feeder", data] => return feeder::serve(serde_json::from_str(data)?).await,
-        ["as", "library", state] => return consumers::library(state).await,
+        ["as", "library"] => return consumers::library().await,
         ["as", role] => return consumers::bare(role == "floor").await,
         _ => {}
     }
     let wants = |section: &str| arguments.is_empty() || arguments.iter().any(|word| word == section);
-    if wants("throughput") {
-        throughput::compare()?;
+    if wants("live") {
+        throughput::live()?;
+    }
+    if wants("tls") {
+        throughput::live_over_tls()?;
+    }
+    if wants("backlog") {
+        throughput::backlog()?;
+    }
+    if wants("others") {
+        throughput::others()?;
+    }
+    if wants("payloads") {
+        payloads::decoding()?;
+    }
+    if wants("archive") {
+        payloads::archiving()?;
+        bucket::files_and_requests().await?;
+    }
+    if wants("handlers") {
+        handlers::python_children()?;
     }
     if wants("scale") {
         throughput::scale()?;
+    }
+    if wants("idle") {
         latency::idle_shards().await?;
     }
     if wants("latency") {
