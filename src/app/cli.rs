@@ -13,20 +13,25 @@ Examples:
   shardmux run --stream orders --sink http://127.0.0.1:8080/in
   shardmux status --config job.toml --watch
 
-Settings come from --config, then variables such as SHARDMUX_SOURCE__POLL_INTERVAL, then flags.
+Settings come from --config, then from variables such as
+SHARDMUX_SOURCE__POLL_INTERVAL, then from flags.
 
-Exit codes: 0 clean, 1 failed, 2 bad flags or settings, 3 replaced, 4 records may be lost or the stream was recreated,
-5 a signal stopped it before its goal.";
+Exit codes: 0 clean, 1 failed, 2 bad flags or settings, 3 replaced, 4 records
+may be lost or the stream was recreated, 5 a signal stopped it before its goal.";
 
 const RUN_EXAMPLES: &str = "\
 Examples:
-  shardmux run --stream orders
-  shardmux run --stream orders --from 2h --until-caught-up --sink file:orders.jsonl
-  shardmux run --config job.toml --subtask-index 1 --parallelism 3 --admin 127.0.0.1:9100";
+  shardmux run --stream orders --sink http://127.0.0.1:8080/in
+  shardmux run --stream orders --from 2h --until-caught-up --sink archive:lake
+  shardmux run --config job.toml --subtask-index any --parallelism 8";
+
+const SCALING: &str = "Scaling";
+const PAYLOADS: &str = "Ranges, decoding and filters";
+const AWS: &str = "AWS and logs";
 
 /// An Amazon Kinesis consumer with key order, watermarks, and snapshots that restore at any parallelism.
 #[derive(Debug, Parser)]
-#[command(name = "shardmux", version, after_help = EXAMPLES, max_term_width = 120)]
+#[command(name = "shardmux", version, after_help = EXAMPLES, max_term_width = 80)]
 pub(super) struct Cli {
     #[command(subcommand)]
     pub command: Command,
@@ -35,22 +40,22 @@ pub(super) struct Cli {
 }
 
 #[derive(Debug, Args)]
-#[command(next_help_heading = "Common options")]
+
 pub(super) struct Common {
     /// A .toml or .json settings file, or a KCL application's .properties
-    #[arg(long, short, global = true, value_name = "FILE")]
+    #[arg(long, short, global = true, value_name = "FILE", display_order = 0)]
     pub config: Option<PathBuf>,
     /// The job's state: a folder or s3://bucket/prefix [default: ./shardmux-state]
-    #[arg(long, global = true, value_name = "PLACE")]
+    #[arg(long, global = true, value_name = "PLACE", display_order = 50)]
     pub state: Option<String>,
     /// The AWS region
-    #[arg(long, global = true)]
+    #[arg(long, global = true, help_heading = AWS)]
     pub region: Option<String>,
     /// The AWS profile
-    #[arg(long, global = true)]
+    #[arg(long, global = true, help_heading = AWS)]
     pub profile: Option<String>,
     /// The endpoint for all AWS calls, such as LocalStack's
-    #[arg(long, global = true, value_name = "URL")]
+    #[arg(long, global = true, value_name = "URL", help_heading = AWS)]
     pub endpoint_url: Option<String>,
     /// How logs are written to stderr; RUST_LOG sets their level
     #[arg(
@@ -59,8 +64,7 @@ pub(super) struct Common {
         value_name = "FORMAT",
         default_value = "text",
         env = "SHARDMUX_LOG_FORMAT",
-        ignore_case = true
-    )]
+        ignore_case = true, help_heading = AWS)]
     pub log_format: LogFormat,
 }
 
@@ -74,13 +78,13 @@ pub(super) struct Streams {
 #[derive(Debug, Default, Args)]
 pub(super) struct Payloads {
     /// Deliver only what arrived before this date, time or duration ago, and then exit
-    #[arg(long, value_name = "TIME")]
+    #[arg(long, value_name = "TIME", help_heading = PAYLOADS)]
     pub until: Option<String>,
     /// gzip, zlib, zstd, json-values or cloudwatch-logs; repeat it for several steps
-    #[arg(long, value_name = "STEP", value_delimiter = ',')]
+    #[arg(long, value_name = "STEP", value_delimiter = ',', help_heading = PAYLOADS)]
     pub decode: Vec<String>,
     /// A Lambda filter pattern, such as '{"data": {"state": ["paid"]}}'; repeat it for alternatives
-    #[arg(long, value_name = "PATTERN")]
+    #[arg(long, value_name = "PATTERN", help_heading = PAYLOADS)]
     pub filter: Vec<String>,
 }
 
@@ -95,15 +99,15 @@ pub(super) struct JobFlags {
     #[arg(long)]
     pub sink: Option<String>,
     /// Read by enhanced fan-out under this name or ARN
-    #[arg(long)]
+    #[arg(long, help_heading = SCALING)]
     pub consumer: Option<String>,
     /// This subtask's index, from 0, auto for the Kubernetes ordinal, or any to join a fleet
-    #[arg(long, value_name = "INDEX", allow_negative_numbers = true)]
+    #[arg(long, value_name = "INDEX", allow_negative_numbers = true, help_heading = SCALING)]
     pub subtask_index: Option<String>,
     /// The number of subtasks in the job [default: 1]
-    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    #[arg(long, value_name = "N", allow_negative_numbers = true, help_heading = SCALING)]
     pub parallelism: Option<String>,
-    /// Serve health, metrics and status on this address
+    /// Serve the job's page, health and metrics on this address
     #[arg(long, value_name = "ADDRESS")]
     pub admin: Option<String>,
     #[command(flatten)]
@@ -124,7 +128,7 @@ pub(super) enum Command {
     /// Show the real pipeline on an embedded Kinesis endpoint; needs no account
     #[command(after_help = "Examples:\n  shardmux demo\n  shardmux demo --serve --port 4567")]
     Demo {
-        /// Keep the endpoint and a producer up, to try other commands against
+        /// Keep the endpoint, a producer and a job with its page up, to try other commands against
         #[arg(long)]
         serve: bool,
         /// The loopback port for --serve [default: a free one]
@@ -139,7 +143,7 @@ pub(super) enum Command {
     Check(JobFlags),
     /// Show the whole job: each shard's owner, lag, and why it is not moving
     #[command(
-        after_help = "Examples:\n  shardmux status --config job.toml --watch\n  shardmux status --state s3://bucket/job --json"
+        after_help = "Examples:\n  shardmux status --config job.toml --watch\n  shardmux status --state s3://bucket/job --web 127.0.0.1:9200"
     )]
     Status(Status),
     /// Show, reset or import the job's positions
@@ -172,6 +176,9 @@ pub(super) struct Status {
     /// Exit with 1 if the job has a problem
     #[arg(long, conflicts_with = "watch")]
     pub check: bool,
+    /// Serve the job's page on this address, such as 127.0.0.1:9200
+    #[arg(long, value_name = "ADDRESS", conflicts_with_all = ["json", "watch", "check"])]
+    pub web: Option<String>,
 }
 
 #[derive(Debug, Args)]

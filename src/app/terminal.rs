@@ -1,4 +1,4 @@
-//! Output for people: tables, questions and progress bars.
+//! Output for people: lines, questions and progress bars.
 
 use std::io::{self, Write};
 use std::sync::LazyLock;
@@ -7,33 +7,13 @@ use std::time::Duration;
 use anyhow::bail;
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
+use crate::model::Error;
 pub(super) use crate::model::text::printable;
-use crate::model::{Error, duration, time};
 
 /// Writes a line to stdout. A reader that has gone is no error.
 pub(super) fn say(line: impl std::fmt::Display) -> io::Result<()> {
     writeln!(io::stdout(), "{line}")
         .or_else(|cause| if cause.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(cause) })
-}
-
-pub(super) fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
-    let mut table = comfy_table::Table::new();
-    table.load_style(comfy_table::presets::NOTHING).set_header(header);
-    table.add_rows(rows.into_iter().map(|row| row.map(|cell| printable(&cell).into_owned())));
-    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
-    table.trim_fmt()
-}
-
-pub(super) fn or_dash(value: Option<impl ToString>) -> String {
-    value.map_or_else(|| "-".into(), |value| value.to_string())
-}
-
-pub(super) fn time_cell(at: Option<i64>) -> String {
-    or_dash(at.map(time::format))
-}
-
-pub(super) fn span_cell(millis: Option<i64>) -> String {
-    or_dash(millis.map(|millis| duration::format_rough(time::between(0, millis))))
 }
 
 pub(super) fn counted(count: usize, noun: &str) -> String {

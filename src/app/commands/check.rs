@@ -3,7 +3,8 @@ use std::time::Duration;
 use tokio::time::timeout;
 
 use crate::app::context::Context;
-use crate::app::terminal::{counted, printable, say, table};
+use crate::app::tables::table;
+use crate::app::terminal::{counted, printable, say};
 use crate::model::{Error, ErrorKind, Result, duration};
 use crate::rules::ShardAssigner;
 use crate::sinks::{ArchiveSink, Destination, SinkSettings};

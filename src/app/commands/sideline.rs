@@ -5,7 +5,8 @@ use std::time::Duration;
 use crate::app::cli::Keys;
 use crate::app::context::Context;
 use crate::app::signals;
-use crate::app::terminal::{confirm, counted, or_dash, printable, progress_bar, say, table, time_cell};
+use crate::app::tables::{Row, or_dash, table, time_cell};
+use crate::app::terminal::{confirm, counted, printable, progress_bar, say};
 use crate::aws::StreamName;
 use crate::codec::lines::write_record;
 use crate::dmux::DmuxSettings;
@@ -13,7 +14,7 @@ use crate::model::{Error, Result};
 use crate::sideline::{ParkedRecord, Replay, Selection, StoreSideline};
 use crate::sinks::{Destination, ReplayedLines, SinkSettings};
 
-const PREVIEW_CHARS: usize = 40;
+const PREVIEW_CHARS: usize = 68;
 const LINES_AT_ONCE: usize = 100;
 
 async fn open(context: &Context) -> Result<StoreSideline> {
@@ -42,9 +43,7 @@ pub(super) async fn list(context: &Context, key: Option<&str>, json: bool) -> an
             };
             say(format_args!("Nothing is parked{whose} in {store}{doubt}."))?;
         }
-        (false, false) => {
-            say(table(["STREAM", "KEY", "SHARD", "OFFSET", "PARKED AT", "ATTEMPTS", "ERROR", "DATA"], rows))?
-        }
+        (false, false) => say(table(["STREAM", "KEY", "OFFSET", "PARKED AT", "ATTEMPTS"], rows))?,
     }
     Ok(())
 }
@@ -64,26 +63,21 @@ fn json_line(ParkedRecord { record, error, attempts, parked_at, mut labels }: Pa
     format!("{},{}", String::from_utf8_lossy(&line), &serde_json::Value::from(labels).to_string()[1..])
 }
 
-fn row(parked: &ParkedRecord) -> [String; 8] {
+fn row(parked: &ParkedRecord) -> Row<5> {
     let raw = parked.record.raw();
     let text = String::from_utf8_lossy(raw.data());
     let preview = text
         .char_indices()
         .nth(PREVIEW_CHARS)
         .map_or_else(|| text.to_string(), |(cut, _)| format!("{}…", &text[..cut]));
-    let stream = raw.shard().stream().into();
-    let shard = raw.shard().id().into();
-    let offset = raw.offset().to_string();
-    [
-        stream,
+    let cells = [
+        raw.shard().stream().into(),
         or_dash(raw.key()),
-        shard,
-        offset,
+        raw.offset().to_string(),
         time_cell(Some(parked.parked_at)),
         parked.attempts.to_string(),
-        parked.error.clone(),
-        preview,
-    ]
+    ];
+    Row { cells, notes: vec![format!("error: {}", parked.error), format!("data: {preview}")] }
 }
 
 struct Chosen {

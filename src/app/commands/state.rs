@@ -6,7 +6,8 @@ use serde_json::json;
 use crate::app::context::Context;
 use crate::app::import::{Import, ShardTimes};
 use crate::app::log_queue;
-use crate::app::terminal::{confirm, counted, or_dash, say, table, time_cell};
+use crate::app::tables::{headline, or_dash, paragraph, sequence_cell, table, time_cell};
+use crate::app::terminal::{confirm, counted, say};
 use crate::codec::lines::ShardLine;
 use crate::model::{Checkpoint, Error, StartFrom, StreamStart, time};
 use crate::state::StateStore;
@@ -36,12 +37,11 @@ pub(super) async fn show(context: &Context, json: bool) -> anyhow::Result<()> {
         return Ok(say(format_args!("{store} holds no job; check --config or --state."))?);
     }
     let watermark = state.watermark().map_or_else(|| "none yet".into(), time::format);
-    say(format_args!("{store}: generation {}, watermark {watermark}", state.generation()))?;
+    say(headline(&store, format_args!("generation {}, watermark {watermark}", state.generation())))?;
     for start in starts {
-        say(format_args!(
-            "stream {:?}: a shard without a position starts from {}",
-            start.stream,
-            start_words(start.start)
+        say(headline(
+            format_args!("stream {:?}", start.stream),
+            format_args!("a shard without a position starts from {}", start_words(start.start)),
         ))?;
     }
     say("")?;
@@ -49,7 +49,7 @@ pub(super) async fn show(context: &Context, json: bool) -> anyhow::Result<()> {
         let stream = shard.stream().into();
         let id = shard.shard().into();
         let ended = if shard.ended { "yes" } else { "no" }.into();
-        [stream, id, or_dash(shard.sequence()), shard.subsequence.to_string(), ended, time_cell(shard.through)]
+        [stream, id, sequence_cell(shard.sequence()), shard.subsequence.to_string(), ended, time_cell(shard.through)]
     };
     Ok(say(table(["STREAM", "SHARD", "SEQUENCE", "SUB", "ENDED", "SETTLED THROUGH"], state.shards().map(row)))?)
 }
@@ -81,7 +81,7 @@ pub(super) async fn import(context: &Context, file: &Path, yes: bool) -> anyhow:
 }
 
 fn start_words(start: Option<i64>) -> String {
-    start.map_or_else(|| "the oldest record".into(), time::format)
+    start.map_or_else(|| "the oldest record".into(), |start| time_cell(Some(start)))
 }
 
 async fn commit(
@@ -91,7 +91,11 @@ async fn commit(
     yes: bool,
 ) -> anyhow::Result<()> {
     let state = store.load().await?;
-    let words = |shard: &Checkpoint| match (shard.ended, shard.sequence(), shard.start) {
+    let words = |shard: &Checkpoint| match (
+        shard.ended,
+        shard.sequence().map(|sequence| sequence_cell(Some(sequence))),
+        shard.start,
+    ) {
         (true, ..) => "ended".into(),
         (_, Some(sequence), _) if shard.subsequence > 0 => format!("after {sequence}, part {}", shard.subsequence),
         (_, Some(sequence), _) => format!("after {sequence}"),
@@ -126,6 +130,8 @@ async fn commit(
     }
     // Warnings bear on the answer.
     log_queue::flush();
-    confirm(&format!("\nStart generation {} in {store}? Parked records stay.", state.generation() + 1), yes)?;
+    let question =
+        paragraph(format_args!("Start generation {} in {store}? Parked records stay.", state.generation() + 1));
+    confirm(&format!("\n{question}"), yes)?;
     Ok(say(format_args!("\nGeneration {} has started.", store.start_generation(starts, shards).await?))?)
 }
