@@ -9,10 +9,13 @@ mod import;
 
 mod log_queue;
 mod logging;
+mod page;
 pub mod rig;
+mod server;
 mod settings;
 mod signals;
 mod status;
+mod tables;
 mod terminal;
 
 use std::process::ExitCode;
@@ -26,8 +29,8 @@ pub fn main() -> ExitCode {
     crate::sinks::keep_if_asked();
     let cli = cli::Cli::parse();
     // The demo tells its own story.
-    let is_tour = matches!(cli.command, cli::Command::Demo { serve: false, .. });
-    logging::start(cli.common.log_format, if is_tour { "shardmux=error" } else { "shardmux=info" });
+    let is_demo = matches!(cli.command, cli::Command::Demo { .. });
+    logging::start(cli.common.log_format, if is_demo { "shardmux=error" } else { "shardmux=info" });
     // Each shard and each worker holds a connection.
     rlimit::increase_nofile_limit(u64::MAX).ok();
     let outcome = tokio::runtime::Runtime::new().map_err(anyhow::Error::from).and_then(|runtime| {

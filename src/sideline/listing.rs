@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
+use serde::Serialize;
 
 use super::parking::PARALLEL_READS;
 use super::{Selection, StoreSideline};
@@ -23,6 +24,56 @@ pub struct ParkedRecord {
     /// When it was parked, in epoch milliseconds.
     pub parked_at: i64,
     pub(crate) labels: serde_json::Map<String, serde_json::Value>,
+}
+
+/// A parked key, and why its oldest record is parked.
+#[derive(Clone, Debug, Serialize)]
+pub(crate) struct ParkedKey {
+    stream: String,
+    key: Option<String>,
+    error: String,
+    parked_at: i64,
+}
+
+/// Tells of the first few parked keys again and again, and reads each one's oldest record only once.
+#[derive(Default)]
+pub(crate) struct ParkedSample {
+    /// By the folder of the log and the place of the record in it.
+    known: BTreeMap<(String, u64, usize), ParkedKey>,
+    pub all_keys: usize,
+    pub keys: Vec<ParkedKey>,
+}
+
+impl ParkedSample {
+    const MOST_KEYS: usize = 20;
+
+    pub async fn refresh(&mut self, sideline: &StoreSideline) -> Result<()> {
+        let logs = sideline.selected(&Selection::all()).await?;
+        let mut known = BTreeMap::new();
+        self.all_keys = logs.len();
+        self.keys.clear();
+        for (log, head) in logs.into_iter().take(Self::MOST_KEYS) {
+            let place = (log.folder.clone(), head.cursor.slot, head.cursor.entry);
+            let key = match self.known.remove(&place) {
+                Some(key) => Some(key),
+                None => oldest_of(&log, &head).await?,
+            };
+            self.keys.extend(key.clone());
+            known.extend(key.map(|key| (place, key)));
+        }
+        self.known = known;
+        Ok(())
+    }
+}
+
+/// None if a replay has just taken the last record.
+async fn oldest_of(log: &Log, head: &Head) -> Result<Option<ParkedKey>> {
+    for slot in log.slots().await?.into_iter().filter(|slot| *slot >= head.cursor.slot) {
+        if let Some((_, Entry { error, parked_at, .. }, _)) = log.entries(head, slot).await?.into_iter().next() {
+            return Ok(Some(ParkedKey { stream: head.stream.clone(), key: head.key.clone(), error, parked_at }));
+        }
+    }
+    Ok(None)
 }
 
 /// Two processes that hold one shard for a moment can both write a record. Only its first copy counts.

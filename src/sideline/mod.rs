@@ -8,6 +8,7 @@ mod replay_stage;
 mod selection;
 
 pub use listing::ParkedRecord;
+pub(crate) use listing::{ParkedKey, ParkedSample};
 pub use parking::StoreSideline;
 pub(crate) use replay::Replay;
 pub use selection::Selection;

@@ -8,38 +8,21 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use http::StatusCode;
-use http::header::{CONTENT_TYPE, WWW_AUTHENTICATE};
+use http::header::CONTENT_TYPE;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::guard::Guard;
 use super::{Running, metrics};
 use crate::app::handles;
+use crate::app::server::Refusal;
 use crate::app::status::ShardStatus;
 use crate::fetcher::SubtaskReport;
-use crate::model::{Error, ErrorKind, time};
+use crate::model::{Error, time};
 
 const LARGEST_BODY: usize = 1024;
 
 type Subtask = State<Arc<OnceLock<Running>>>;
-
-struct Refusal(StatusCode, String);
-
-impl From<Error> for Refusal {
-    fn from(error: Error) -> Self {
-        Self(
-            if error.kind() == ErrorKind::Settings { StatusCode::BAD_REQUEST } else { StatusCode::SERVICE_UNAVAILABLE },
-            error.to_string(),
-        )
-    }
-}
-
-impl IntoResponse for Refusal {
-    fn into_response(self) -> Response {
-        let challenge = (self.0 == StatusCode::UNAUTHORIZED).then_some([(WWW_AUTHENTICATE, "Bearer")]);
-        (self.0, challenge, Json(json!({"error": self.1}))).into_response()
-    }
-}
 
 pub(super) fn router(running: Arc<OnceLock<Running>>, guard: Guard) -> Router {
     Router::new()
@@ -50,25 +33,24 @@ pub(super) fn router(running: Arc<OnceLock<Running>>, guard: Guard) -> Router {
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(ready))
         .route("/status", get(status))
-        .route("/job", get(job))
         .route("/metrics", get(metrics))
         .layer(DefaultBodyLimit::max(LARGEST_BODY))
         .with_state(running)
 }
 
 async fn guarded(State(guard): State<Arc<Guard>>, request: Request, next: Next) -> Result<Response, Refusal> {
-    guard.admit(request.headers()).map_err(|(status, why)| Refusal(status, why.into()))?;
+    guard.admit(request.headers())?;
     Ok(next.run(request).await)
 }
 
 fn running(subtask: &Subtask) -> Result<&Running, Refusal> {
-    subtask.get().ok_or_else(|| Refusal(StatusCode::SERVICE_UNAVAILABLE, "the subtask is starting".into()))
+    subtask.get().ok_or_else(|| Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "the subtask is starting"))
 }
 
 async fn ready(subtask: Subtask) -> Result<&'static str, Refusal> {
     match running(&subtask)?.fetcher.is_running() {
         true => Ok("ready\n"),
-        false => Err(Refusal(StatusCode::SERVICE_UNAVAILABLE, "the subtask is stopping".into())),
+        false => Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "the subtask is stopping")),
     }
 }
 
@@ -111,10 +93,6 @@ async fn render_status(Running { fetcher, stage, .. }: &Running) -> Result<Strin
     .to_string())
 }
 
-async fn job(subtask: Subtask) -> Result<impl IntoResponse, Refusal> {
-    Ok(([(CONTENT_TYPE, "application/json")], running(&subtask)?.job.json().await?))
-}
-
 async fn metrics(subtask: Subtask) -> Result<impl IntoResponse, Refusal> {
     let running = running(&subtask)?;
     let text = running.metrics.or_make(metrics::render(running)).await?;
@@ -128,7 +106,7 @@ async fn resize(subtask: Subtask, body: Bytes) -> Result<Json<Value>, Refusal> {
         size: usize,
     }
     let Resize { size } = serde_json::from_slice(&body)
-        .map_err(|cause| Refusal(StatusCode::BAD_REQUEST, format!("send {{\"size\": N}}: {cause}")))?;
+        .map_err(|cause| Refusal::new(StatusCode::BAD_REQUEST, format!("send {{\"size\": N}}: {cause}")))?;
     let running = running(&subtask)?;
     if let Some(shortage) = handles::shortage(size).filter(|_| running.holds_connections) {
         return Err(Error::setting("size", shortage).into());

@@ -1,6 +1,5 @@
-use super::job::JobReplies;
 use super::recent::RecentReply;
-use crate::app::status::JobView;
+
 use crate::dmux::DmuxHandle;
 use crate::fetcher::FetcherHandle;
 use crate::sinks::ArchiveSink;
@@ -12,7 +11,7 @@ pub(in crate::app) struct Running {
     /// Whether a resize must respect the limit on file handles.
     pub(super) holds_connections: bool,
     pub(super) archive: Option<ArchiveSink>,
-    pub(super) job: JobReplies,
+
     pub(super) status: RecentReply,
     pub(super) metrics: RecentReply,
 }
@@ -21,7 +20,7 @@ impl Running {
     pub fn new(
         fetcher: FetcherHandle,
         stage: DmuxHandle,
-        view: JobView,
+
         holds_connections: bool,
         archive: Option<ArchiveSink>,
     ) -> Self {
@@ -30,7 +29,7 @@ impl Running {
             stage,
             holds_connections,
             archive,
-            job: JobReplies::new(view),
+
             status: RecentReply::default(),
             metrics: RecentReply::default(),
         }

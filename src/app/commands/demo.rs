@@ -1,6 +1,7 @@
 //! The real pipeline on the embedded endpoint.
 
 use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,8 +9,11 @@ use anyhow::{Context as _, ensure};
 use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout};
 
-use crate::app::signals;
-use crate::app::terminal::{say, table};
+use crate::app::settings::Settings;
+use crate::app::status::JobView;
+use crate::app::tables::table;
+use crate::app::terminal::say;
+use crate::app::{page, signals};
 use crate::dmux::{Dmux, DmuxHandle, DmuxSettings, Failure, Sink};
 use crate::emulator::Emulator;
 use crate::fetcher::{Fetcher, SnapshotSettings, SourceSettings};
@@ -166,7 +170,30 @@ async fn scenes() -> anyhow::Result<()> {
     say(format_args!("\nAfter {failures} failed tries, the sink counted:\n"))?;
     say(table(["written", "delivered", "lost", "repeated", "out of order"], [counts.map(|count| count.to_string())]))?;
     ensure!(counts[2..] == [0, 0, 0], "the counts are wrong");
-    Ok(say("\nTo try the other commands on this endpoint, run `shardmux demo --serve`.")?)
+    Ok(say("\nFor a job's page, and an endpoint to try commands on: shardmux demo --serve")?)
+}
+
+/// Takes every order at once.
+#[derive(Clone)]
+struct Till;
+
+impl Sink<Record> for Till {
+    async fn consume(&mut self, _record: &Record) -> Result<(), Failure> {
+        Ok(())
+    }
+}
+
+/// A job for the page to show.
+async fn start_shown_job(kinesis: &Emulator) -> crate::Result<(DmuxHandle, JobView)> {
+    let brisk = Duration::from_secs(1);
+    let fetcher = Fetcher::builder(StateStore::memory())
+        .aws(&kinesis.sdk_config())
+        .source(SourceSettings { discovery_interval: brisk, ..SourceSettings::for_stream(STREAM) })
+        .snapshots(SnapshotSettings { interval: brisk, ..SnapshotSettings::default() })
+        .start()
+        .await?;
+    let view = JobView::of_running(fetcher.handle(), &Settings::default());
+    Ok((Dmux::new(DmuxSettings::default()).connect(fetcher, Till)?, view))
 }
 
 pub(super) async fn serve(port: u16) -> anyhow::Result<()> {
@@ -176,15 +203,19 @@ pub(super) async fn serve(port: u16) -> anyhow::Result<()> {
     kinesis.create_stream(STREAM, 4);
     let mut producer = Producer { kinesis: &kinesis, written: 0 };
     producer.write(200);
+    let (_job, view) = start_shown_job(&kinesis).await?;
+    let page = page::serve("the demo's page", (Ipv4Addr::LOCALHOST, 0).into(), view).await?;
     say(format_args!(
-        "Stream {STREAM:?} has 4 shards and gets 10 orders a second, up to {MOST_SERVED_ORDERS}. Ctrl-C ends it.\n\
-         In another terminal:\n\n  \
+        "Stream {STREAM:?} has 4 shards and gets 10 orders a second, up to {MOST_SERVED_ORDERS}.\n\
+         Ctrl-C ends it. In another terminal:\n\n  \
          export AWS_ENDPOINT_URL={} AWS_REGION=us-east-1\n  \
          export AWS_ACCESS_KEY_ID=test AWS_SECRET_ACCESS_KEY=test AWS_EC2_METADATA_DISABLED=true\n  \
          shardmux tail {STREAM}\n  \
          shardmux run --stream {STREAM} --state \"$(mktemp -d)\"\n  \
-         aws kinesis list-shards --stream-name {STREAM}",
-        kinesis.url()
+         aws kinesis list-shards --stream-name {STREAM}\n\n\
+         A job reads it already. Its page is at http://{}/",
+        kinesis.url(),
+        page.address
     ))?;
     while stop.run_until_cancelled(sleep(Duration::from_millis(100))).await.is_some() {
         // A visitor may have deleted the stream.

@@ -30,7 +30,7 @@ pub(super) async fn run(context: &Context, until_caught_up: bool) -> anyhow::Res
     };
     let fetcher = running.fetcher.clone();
     let stage = running.stage.clone();
-    admin.attach(running);
+    admin.attach(running, JobView::of_running(fetcher.clone(), settings));
 
     let streams = context.stream_names()?.join(", ");
     let who = match role {
@@ -101,11 +101,8 @@ async fn start(
         Role::Fixed(subtask) => launcher.run_fixed(subtask).await?,
         Role::Member => fleet::join(launcher, settings.parallelism(), settings.fleet.clone()).await?,
     }
-    let view = JobView::of_running(handle.clone(), settings);
-    Ok((
-        Running::new(handle, stage, view, settings.sink.holds_connections(), destination.archive().cloned()),
-        destination,
-    ))
+
+    Ok((Running::new(handle, stage, settings.sink.holds_connections(), destination.archive().cloned()), destination))
 }
 
 async fn warn_of_parked_keys(store: StateStore, is_sideline_on: bool) {

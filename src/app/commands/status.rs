@@ -6,16 +6,24 @@ use tokio::time::sleep;
 
 use crate::app::cli::Status;
 use crate::app::context::Context;
-use crate::app::signals;
+use crate::app::server::parse_address;
 use crate::app::status::{JobView, render};
 use crate::app::terminal::say;
+use crate::app::{page, signals};
 
 const REFRESH: Duration = Duration::from_secs(2);
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
 pub(super) async fn status(context: &Context, options: &Status) -> anyhow::Result<()> {
+    let address = options.web.as_deref().map(|text| parse_address("--web", text)).transpose()?;
     let view = JobView::from_outside(context).await?;
     let stop = signals::stop_requested()?;
+    if let Some(address) = address {
+        let server = page::serve("--web", address, view).await?;
+        say(format_args!("The job's page is at http://{}/ until Ctrl-C.", server.address))?;
+        stop.cancelled().await;
+        return Ok(());
+    }
     match stop.run_until_cancelled(show(view, options)).await {
         Some(outcome) => outcome,
         None if options.check => bail!("a signal stopped the check"),

@@ -4,7 +4,7 @@ mod file;
 mod layers;
 mod properties;
 
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::net::SocketAddr;
 use std::path::Path;
 use std::time::Duration;
 
@@ -12,6 +12,7 @@ use serde::Deserialize;
 
 pub(super) use self::file::syntax_error;
 pub(super) use self::layers::Flags;
+use crate::app::server::parse_address;
 use crate::dmux::DmuxSettings;
 use crate::fetcher::{SnapshotSettings, SourceSettings, WatermarkSettings};
 use crate::fleet::FleetSettings;
@@ -156,16 +157,8 @@ impl Settings {
     }
 
     pub fn admin_address(&self) -> Result<Option<SocketAddr>> {
-        let Some(text) =
-            self.admin.listen.as_ref().map(Scalar::to_string).filter(|text| !text.eq_ignore_ascii_case("off"))
-        else {
-            return Ok(None);
-        };
-        let full = if text.starts_with(':') { format!("0.0.0.0{text}") } else { text.trim().into() };
-        let address = full.to_socket_addrs().ok().and_then(|addresses| addresses.min_by_key(SocketAddr::is_ipv6));
-        address.map(Some).ok_or_else(|| {
-            Error::setting("admin.listen", format_args!("{text:?} is not an address such as 127.0.0.1:9100"))
-        })
+        let text = self.admin.listen.as_ref().map(Scalar::to_string).filter(|text| !text.eq_ignore_ascii_case("off"));
+        text.map(|text| parse_address("admin.listen", &text)).transpose()
     }
 
     pub fn admin_token(&self) -> Result<Option<String>> {

@@ -5,21 +5,26 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::problems::{self, Problem};
+use super::problems::{self, Problem, Restart};
 use crate::app::terminal::counted;
 use crate::model::{
     Activity, Checkpoint, Holding, JobState, Presence, Reason, SequenceNumber, Shard, ShardKey, Snapshot, time,
 };
 use crate::rules::{Assigner, ShardAssigner};
+use crate::sideline::ParkedKey;
 use crate::stream::Listing;
 
 #[derive(Debug, Serialize)]
 pub(in crate::app) struct JobStatus {
+    /// When this was so, by the service's clock.
+    pub time: i64,
     pub generation: u64,
     pub watermark: Option<i64>,
     /// The highest of all shards.
     pub lag_seconds: f64,
     pub parked_keys: usize,
+    /// The first few of them.
+    pub parked: Vec<ParkedKey>,
     pub problems: Vec<Problem>,
     pub warnings: Vec<String>,
     pub members: Vec<MemberStatus>,
@@ -38,6 +43,8 @@ pub(in crate::app) struct MemberStatus {
 pub(in crate::app) struct SubtaskStatus {
     pub subtask: u32,
     pub state: &'static str,
+    /// The member of a fleet that runs it, or was the last to.
+    pub member: Option<String>,
     pub parallelism: u32,
     pub snapshot_age_ms: Option<i64>,
     pub shards: usize,
@@ -49,7 +56,10 @@ pub(in crate::app) struct SubtaskStatus {
 pub(in crate::app) struct ShardStatus {
     #[serde(flatten)]
     pub key: ShardKey,
+    pub parents: Vec<String>,
     pub owner: Option<u32>,
+    /// The offset after the position. How it grows is the throughput.
+    pub next_offset: u64,
     pub sequence: Option<SequenceNumber>,
     pub subsequence: u32,
     pub ended: bool,
@@ -75,7 +85,9 @@ impl ShardStatus {
         let Checkpoint { subsequence, ended, watermark, .. } = *checkpoint;
         Self {
             key: checkpoint.key(),
+            parents: Vec::new(),
             owner,
+            next_offset: checkpoint.next_offset,
             sequence: checkpoint.sequence.clone(),
             subsequence,
             ended,
@@ -111,6 +123,7 @@ pub(super) struct Evidence<'a> {
     /// The live ones.
     pub members: Vec<&'a Presence>,
     pub parked_keys: usize,
+    pub parked: Vec<ParkedKey>,
     pub warnings: Vec<String>,
     pub now: i64,
 }
@@ -149,15 +162,19 @@ pub(super) fn assess(evidence: Evidence<'_>, fallback: Layout) -> JobStatus {
     };
     let parked = (evidence.parked_keys > 0)
         .then(|| format!("{} parked; see `shardmux sideline list`", counted(evidence.parked_keys, "key")));
+    let restart =
+        Restart { parallelism: layout.parallelism, is_fleet: leading.is_some_and(|last| last.member.is_some()) };
     JobStatus {
+        time: evidence.now,
         generation: state.generation(),
         watermark: state.watermark(),
         lag_seconds: shards.iter().filter_map(|shard| shard.lag_ms).max().unwrap_or(0) as f64 / 1000.0,
         parked_keys: evidence.parked_keys,
-        problems: problems::find(&shards, evidence.parked_keys),
+        problems: problems::find(&shards, evidence.parked_keys, restart),
         members: evidence.members.iter().map(member).collect(),
         subtasks: indexes.into_iter().map(|index| evidence.subtask(index, layout, &shards)).collect(),
         warnings: warnings(&live, &shards).into_iter().chain(evidence.warnings).chain(parked).collect(),
+        parked: evidence.parked,
         shards,
     }
 }
@@ -238,7 +255,10 @@ impl Evidence<'_> {
                 unsettled_for(&checkpoint, self.now),
             ),
         };
-        ShardStatus::new(&checkpoint, owner, holding, listed.and_then(|listed| listed.retention), self.now)
+        ShardStatus {
+            parents: listed.iter().flat_map(|listed| listed.shard.parents()).map(Into::into).collect(),
+            ..ShardStatus::new(&checkpoint, owner, holding, listed.and_then(|listed| listed.retention), self.now)
+        }
     }
 
     fn unheld(&self, owner: Option<u32>, layout: Layout, exists: bool) -> Activity {
@@ -262,6 +282,7 @@ impl Evidence<'_> {
         SubtaskStatus {
             subtask: index,
             state: self.liveness(last),
+            member: last.and_then(|last| last.member.clone()),
             parallelism: last.map_or(layout.parallelism, |last| last.subtask.parallelism),
             snapshot_age_ms: last.map(|last| self.now.saturating_sub(last.time).max(0)),
             shards: shards.iter().filter(|shard| shard.owner == Some(index) && !shard.ended).count(),

@@ -10,44 +10,59 @@ use crate::model::Reason;
 pub(in crate::app) struct Problem {
     pub cause: String,
     pub remedy: &'static str,
-    /// What mends it, or else shows what will.
-    pub command: &'static str,
+    /// What mends it, or else shows what will. It needs the job's own `--config` or flags too.
+    pub command: String,
 }
 
-struct Remedy {
-    words: &'static str,
-    command: &'static str,
+/// How the job's processes are started.
+#[derive(Clone, Copy)]
+pub(super) struct Restart {
+    pub parallelism: u32,
+    pub is_fleet: bool,
 }
 
-fn remedy(reason: Reason) -> Option<Remedy> {
-    let (words, command) = match reason {
-        Reason::NoLiveOwner => ("start the missing subtask or a member, or finish the rollout", "shardmux run"),
-        Reason::StoreFailing => ("mend the state store, or the access to it", "shardmux check"),
-        Reason::SinkFailing => ("mend the sink, or let dmux.sideline park what it refuses", "shardmux check"),
-        Reason::ReadFailing => ("mend the network, the credentials or the policy", "shardmux check"),
-        Reason::Paused => ("resume delivery on the admin server", "curl -X POST http://ADDRESS/resume"),
-        _ => return None,
+impl Restart {
+    fn command(self, owner: Option<u32>) -> String {
+        let index = match owner {
+            _ if self.is_fleet => "any".into(),
+            Some(index) if self.parallelism > 1 => index.to_string(),
+            _ => return "shardmux run".into(),
+        };
+        format!("shardmux run --subtask-index {index} --parallelism {}", self.parallelism)
+    }
+}
+
+/// `alike` are all the shards that have one reason.
+fn of_shards(alike: &[ShardStatus], restart: Restart) -> Option<Problem> {
+    let ShardStatus { key, activity, owner, .. } = &alike[0];
+    let others =
+        if alike.len() > 1 { format!(" and {}", counted(alike.len() - 1, "other shard")) } else { String::new() };
+    let problem = |remedy, command: &str| {
+        Some(Problem { cause: format!("{key}{others}: {}", activity.detail), remedy, command: command.into() })
     };
-    Some(Remedy { words, command })
+    match activity.reason {
+        Reason::NoLiveOwner if restart.is_fleet => {
+            problem("start a member, if no live one takes over within seconds", &restart.command(None))
+        }
+        Reason::NoLiveOwner => problem("start the missing subtask, or finish the rollout", &restart.command(*owner)),
+        Reason::StoreFailing => problem("mend the state store, or the access to it", "shardmux check"),
+        Reason::SinkFailing => problem("mend the sink, and delivery goes on by itself", "shardmux check"),
+        Reason::ReadFailing => problem("mend the network, the credentials or the policy", "shardmux check"),
+        Reason::Paused => problem("resume delivery on the admin server", "curl -X POST http://ADDRESS/resume"),
+        _ => None,
+    }
 }
 
 /// Worst first. `shards` must be sorted.
-pub(super) fn find(shards: &[ShardStatus], parked_keys: usize) -> Vec<Problem> {
-    let of_shards = |alike: &[ShardStatus]| {
-        let ShardStatus { key, activity, .. } = &alike[0];
-        let Remedy { words, command } = remedy(activity.reason)?;
-        let others =
-            if alike.len() > 1 { format!(" and {}", counted(alike.len() - 1, "other shard")) } else { String::new() };
-        Some(Problem { cause: format!("{key}{others}: {}", activity.detail), remedy: words, command })
-    };
+pub(super) fn find(shards: &[ShardStatus], parked_keys: usize, restart: Restart) -> Vec<Problem> {
     let parked = (parked_keys > 0).then(|| Problem {
         cause: format!("{} parked", counted(parked_keys, "key")),
-        remedy: "see why with `shardmux sideline list`, mend that, and replay",
-        command: "shardmux sideline replay --all",
+        remedy: "mend what made the sink refuse the first record, and then replay",
+        command: "shardmux sideline replay --all".into(),
     });
     shards
         .chunk_by(|left, right| left.activity.reason == right.activity.reason)
-        .filter_map(of_shards)
+        .filter_map(|alike| of_shards(alike, restart))
         .chain(parked)
         .collect()
 }

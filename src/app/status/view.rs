@@ -12,7 +12,7 @@ use crate::app::settings::Settings;
 use crate::fetcher::{FetcherHandle, first_listings};
 use crate::model::{Result, StreamStart, time};
 use crate::rules::Listed;
-use crate::sideline::StoreSideline;
+use crate::sideline::{ParkedSample, StoreSideline};
 use crate::state::{Loader, StateStore};
 use crate::stream::{Listing, RecordPublisher};
 
@@ -38,6 +38,7 @@ struct Listings {
 pub(in crate::app) struct JobView {
     pub store: StateStore,
     loader: Loader,
+    parked: ParkedSample,
     streams: Streams,
     fallback: Layout,
 }
@@ -45,7 +46,7 @@ pub(in crate::app) struct JobView {
 impl JobView {
     fn new(store: StateStore, streams: Streams, settings: &Settings) -> Self {
         let fallback = Layout { parallelism: settings.parallelism(), assigner: Some(settings.source.assigner) };
-        Self { loader: Loader::new(&store), store, streams, fallback }
+        Self { loader: Loader::new(&store), parked: ParkedSample::default(), store, streams, fallback }
     }
 
     pub fn of_running(fetcher: FetcherHandle, settings: &Settings) -> Self {
@@ -72,12 +73,23 @@ impl JobView {
             },
         };
         let sideline = StoreSideline::new(self.store.clone(), &Default::default());
-        let (state, beats, parked_keys) =
-            tokio::try_join!(self.loader.load(), self.store.last_beats(), sideline.count_parked_keys())?;
+        let (state, beats, ()) =
+            tokio::try_join!(self.loader.load(), self.store.last_beats(), self.parked.refresh(&sideline))?;
         let Listings { by_stream, mut warnings, now } = listings;
         warnings.extend(by_stream.iter().filter_map(|(name, listing)| listing.warning(name)));
         let members = beats.iter().filter(|beat| beat.is_live_at(now)).map(|beat| &beat.presence).collect();
-        Ok(assess(Evidence { state: &state, listings: &by_stream, members, parked_keys, warnings, now }, self.fallback))
+        Ok(assess(
+            Evidence {
+                state: &state,
+                listings: &by_stream,
+                members,
+                parked_keys: self.parked.all_keys,
+                parked: self.parked.keys.clone(),
+                warnings,
+                now,
+            },
+            self.fallback,
+        ))
     }
 }
 
