@@ -76,7 +76,7 @@ impl Stream {
             "StreamName": self.name, "StreamARN": self.arn(), "StreamStatus": "ACTIVE",
             "RetentionPeriodHours": self.retention_hours,
             "StreamCreationTimestamp": seconds(self.created), "EnhancedMonitoring": [],
-            "OpenShardCount": self.shards.iter().filter(|shard| shard.last.is_none()).count(),
+            "OpenShardCount": self.open_shards().len(),
         })
     }
 
@@ -119,6 +119,24 @@ impl Stream {
         let at = hash_key(request, "NewStartingHashKey")?
             .ok_or_else(|| Refusal::invalid("NewStartingHashKey is required"))?;
         self.split(self.find(&request.required::<String>("ShardToSplit")?)?, Some(at)).map(|()| json!({}))
+    }
+
+    pub fn update_shard_count(&mut self, request: &Request) -> Answer {
+        let target: usize = request.required("TargetShardCount")?;
+        if request.required::<String>("ScalingType")? != "UNIFORM_SCALING" {
+            return Err(Refusal::new("ValidationException", "ScalingType must be UNIFORM_SCALING"));
+        }
+        let current = self.open_shards().len();
+        if !(current.div_ceil(2)..=MOST_SHARDS.min(2 * current)).contains(&target) {
+            return Err(Refusal::new(
+                "LimitExceededException",
+                format!("TargetShardCount must be from half to double the {current} open shards"),
+            ));
+        }
+        self.rescale(target)?;
+        Ok(
+            json!({"StreamName": self.name, "StreamARN": self.arn(), "CurrentShardCount": current, "TargetShardCount": target}),
+        )
     }
 
     pub fn merge_shards(&mut self, request: &Request) -> Answer {

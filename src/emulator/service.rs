@@ -39,6 +39,7 @@ impl Service {
                     "PutRecord" => stream.put_record(request),
                     "PutRecords" => stream.put_records(request),
                     "SplitShard" => stream.split_shard(request),
+                    "UpdateShardCount" => stream.update_shard_count(request),
                     "MergeShards" => stream.merge_shards(request),
                     "RegisterStreamConsumer" => stream.register(request),
                     "DescribeStreamConsumer" => Ok(json!({"ConsumerDescription": stream.consumer(request)?})),

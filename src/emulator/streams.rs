@@ -203,6 +203,37 @@ impl Stream {
         Ok(())
     }
 
+    /// In the order of their ranges.
+    pub fn open_shards(&self) -> Vec<usize> {
+        let mut open: Vec<_> = (0..self.shards.len()).filter(|index| self.shards[*index].last.is_none()).collect();
+        open.sort_by_key(|index| *self.shards[*index].range.start());
+        open
+    }
+
+    /// Splits at the bounds of `count` even ranges, and then merges within each, as the service does.
+    pub fn rescale(&mut self, count: usize) -> Answer<()> {
+        /// Bounds that differ only by rounding count as the same.
+        const ROUNDING: u128 = 1 << 32;
+        let width = u128::MAX / count as u128;
+        for bound in (1..count as u128).map(|index| index * width) {
+            let shard = self.open_shard_of(bound + ROUNDING)?;
+            if *self.shards[shard].range.start() < bound - ROUNDING {
+                self.split(shard, Some(bound))?;
+            }
+        }
+        let slot = |index: &usize| self.shards[*index].range.start().saturating_add(ROUNDING) / width;
+        let groups: Vec<Vec<_>> =
+            self.open_shards().chunk_by(|left, right| slot(left) == slot(right)).map(Vec::from).collect();
+        for group in groups {
+            let mut merged = group[0];
+            for next in &group[1..] {
+                self.merge(&[merged, *next])?;
+                merged = self.shards.len() - 1;
+            }
+        }
+        Ok(())
+    }
+
     pub fn merge(&mut self, parents: &[usize]) -> Answer<()> {
         let mut ranges = parents.iter().map(|index| self.open_range(*index)).collect::<Answer<Vec<_>>>()?;
         ranges.sort_by_key(|range| *range.start());
