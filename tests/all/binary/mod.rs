@@ -13,6 +13,7 @@ mod http;
 mod imports;
 mod network;
 mod output;
+mod page;
 mod parked_lines;
 mod payloads;
 mod run;
