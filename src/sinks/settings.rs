@@ -57,10 +57,10 @@ impl SinkSettings {
 
     pub fn read(table: &Value) -> Result<Self> {
         let signs = [("endpoint", SinkType::Http), ("path", SinkType::File), ("function", SinkType::Lambda)];
-        let is_on_s3 = table["path"].as_str().is_some_and(|path| path.starts_with("s3://"));
+
         let implied = || {
             signs.into_iter().find(|(key, _)| table.get(key).is_some()).map(|(_, sink_type)| match sink_type {
-                SinkType::File if is_on_s3 => SinkType::Archive,
+                SinkType::File if speaks_of_an_archive(table) => SinkType::Archive,
                 _ => sink_type,
             })
         };
@@ -109,4 +109,12 @@ impl SinkSettings {
     pub fn is_stdout(&self) -> bool {
         matches!(self, Self::Unset | Self::Stdout)
     }
+}
+
+/// Whether `sink.path` cannot be meant as a file of lines.
+fn speaks_of_an_archive(table: &Value) -> bool {
+    let own_keys = ["compression", "partition", "roll_size", "roll_interval", "columns"];
+    table["path"].as_str().is_some_and(|path| path.starts_with("s3://"))
+        || matches!(table["format"].as_str(), Some("raw" | "parquet"))
+        || own_keys.iter().any(|key| table.get(key).is_some())
 }

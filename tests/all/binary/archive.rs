@@ -167,7 +167,9 @@ async fn a_backfill_marks_what_it_completes_and_a_late_record_is_stored_and_coun
 
 #[tokio::test]
 async fn files_roll_near_their_size() {
-    let world = World::with_archive(1, json!({"partition": "", "roll_size": "64KiB"})).await;
+    let mut world = World::new(1).await;
+    // These keys alone mean an archive.
+    world.settings["sink"] = json!({"path": "lake", "partition": "", "roll_size": "64KiB"});
     for _ in 0..1000 {
         world.kinesis.put("orders", "k", noise(1000).as_bytes());
     }
@@ -199,4 +201,15 @@ async fn thousands_of_partitions_and_large_records_make_more_files_within_the_me
     run.stop().await;
     world.succeeds("run --until-caught-up").await;
     assert_eq!(lake::all_lines(&world.path("lake")).len(), 3000);
+}
+
+#[tokio::test]
+async fn the_layout_of_format_2_is_known_again() {
+    let world = World::with_archive(1, json!({"partition": "%Y"})).await;
+    let fixture = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/fleet-format-2/.");
+    assert!(std::process::Command::new("cp").args(["-R", fixture]).arg(world.path("")).status().unwrap().success());
+    // The fixture is of a fleet that was killed.
+    world.succeeds("check --decode json-values").await.saying(&["ok    sink"]);
+    world.start("check").exits(2).await.saying(&["source.decode was \"json-values\""]);
+    assert_eq!(lake::pairs(&world.path("lake")).len(), 6);
 }
