@@ -1,7 +1,10 @@
 //! `cargo bench --bench soak [-- MINUTES]`: the real binary as processes, under SIGKILL, resharding and rescaling.
 //!
-//! A second job of one subtask is never killed, to show whether memory and file handles stay flat.
+//! A second job of one subtask is never killed, to show whether memory and file handles stay flat. A third is a fleet
+//! that writes an archive.
 
+mod archive;
+#[path = "../common/mod.rs"]
 mod common;
 
 use std::collections::{BTreeMap, HashMap};
@@ -19,6 +22,7 @@ use shardmux::StateStore;
 use shardmux::emulator::Emulator;
 use tokio::time::sleep;
 
+use crate::archive::ArchivingFleet;
 use crate::common::{Running, serve, shardmux};
 
 const KEYS: u64 = 500;
@@ -99,11 +103,11 @@ impl Job {
         let outdated = self.processes.values().rfind(|(parallelism, _)| *parallelism != self.parallelism);
         Ok(outdated.map_or(Ok(()), |(_, process)| kill(Pid::from_raw(process.0.id() as i32), Signal::SIGTERM))?)
     }
+}
 
-    async fn has_ended(&self, shard: usize) -> anyhow::Result<bool> {
-        let state = StateStore::folder(&self.state)?.load().await?;
-        Ok(state.shards().any(|stored| stored.is_ended() && stored.shard() == format!("shardId-{shard:012}")))
-    }
+async fn has_ended(state: &Path, shard: usize) -> anyhow::Result<bool> {
+    let state = StateStore::folder(state)?.load().await?;
+    Ok(state.shards().any(|stored| stored.is_ended() && stored.shard() == format!("shardId-{shard:012}")))
 }
 
 fn folder_bytes(path: &Path) -> u64 {
@@ -128,11 +132,12 @@ async fn main() -> anyhow::Result<()> {
         Job::new(&kinesis, folder.path().join("churned"), 2).await?,
         Job::new(&kinesis, folder.path().join("steady"), 1).await?,
     );
+    let mut archiving = ArchivingFleet::new(&kinesis, folder.path());
     let (mut open, mut closed, mut next_shard) = (vec![0, 1, 2, 3], Vec::new(), 4);
     let (mut kills, mut reshards, mut rescales, mut samples) = (0, 0, 0, Vec::new());
     println!("seconds  resident MiB  file handles  state KiB");
     for tick in 1..=ticks {
-        churned.supervise().and(steady.supervise())?;
+        churned.supervise().and(steady.supervise()).and(archiving.supervise())?;
         for serial in (tick - 1) * RECORDS_PER_TICK..tick * RECORDS_PER_TICK {
             kinesis.put("orders", &(serial % KEYS).to_string(), (serial / KEYS).to_string().as_bytes());
         }
@@ -148,6 +153,7 @@ async fn main() -> anyhow::Result<()> {
             continue;
         }
         churned.roll()?;
+        archiving.disturb()?;
         let place = fastrand::usize(..open.len() - 1);
         match fastrand::u8(..10) {
             0..4 => kills += churned.processes.remove(&fastrand::u32(..churned.parallelism)).iter().count(),
@@ -164,8 +170,12 @@ async fn main() -> anyhow::Result<()> {
             }
             _ => {}
         }
-        // A shard expires some time after both jobs have read it.
-        if closed.len() > 4 && churned.has_ended(closed[0]).await? && steady.has_ended(closed[0]).await? {
+        // A shard expires some time after all jobs have read it.
+        if closed.len() > 4
+            && has_ended(&churned.state, closed[0]).await?
+            && has_ended(&steady.state, closed[0]).await?
+            && has_ended(&archiving.state, closed[0]).await?
+        {
             kinesis.set_listed("orders", closed.remove(0), false);
         }
     }
@@ -184,6 +194,7 @@ async fn main() -> anyhow::Result<()> {
         println!("{name}: {} lost, {out_of_order} out of order, {repeated} repeated", written - distinct);
         ensure!(distinct == written && out_of_order == 0, "a promise was broken");
     }
+    tokio::task::block_in_place(|| archiving.finish(written))?;
     ensure!(steady.tally.lock().repeated == 0, "records came again without a crash");
     for (column, (name, growth)) in
         [("memory", 1.25), ("the number of file handles", 1.5), ("the state", 2.0)].into_iter().enumerate()
