@@ -1,24 +1,26 @@
 #!/usr/bin/env bash
 # Runs the `sh` blocks of each given page as they are written, against the demo's endpoint, in a copy of examples/.
-# Blocks that need an AWS account are fenced as `bash`, and left out.
+# Blocks that need an AWS account, or start the demo, are fenced as `bash`, and left out.
 #   tests/follow.sh BINARY PAGE...
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
 PATH=$(cd "$(dirname "$1")" && pwd):$PATH
 shift
-export AWS_REGION=us-east-1 AWS_ACCESS_KEY_ID=test AWS_SECRET_ACCESS_KEY=test AWS_EC2_METADATA_DISABLED=true
+export AWS_REGION=us-east-1 AWS_DEFAULT_REGION=us-east-1 AWS_ACCESS_KEY_ID=test AWS_SECRET_ACCESS_KEY=test AWS_EC2_METADATA_DISABLED=true
 
 follow() (
   folder=$(mktemp -d)
   shardmux demo --serve >"$folder/demo.log" &
   demo=$!
   trap 'kill "$demo"; rm -rf "$folder"' EXIT
-  until AWS_ENDPOINT_URL=$(grep --only-matching 'http://127.0.0.1:[0-9]*' "$folder/demo.log"); do
+  until AWS_ENDPOINT_URL=$(grep --only-matching --perl-regexp '(?<=AWS_ENDPOINT_URL=)\S+' "$folder/demo.log"); do
     kill -0 "$demo"
     sleep 0.1
   done
   export AWS_ENDPOINT_URL
-  awk '/^```/ { is_inside = ($0 == "```sh"); next } is_inside' "$1" >"$folder/page.sh"
+  # What a page leaves running ends with it.
+  echo "trap 'jobs -p | xargs --no-run-if-empty kill || true' EXIT" >"$folder/page.sh"
+  awk '/^```/ { is_inside = ($0 == "```sh"); next } is_inside' "$1" >>"$folder/page.sh"
   cp -r "$root/examples" "$folder"
   cd "$folder"
   timeout 300 bash -euo pipefail -x page.sh </dev/null >page.log 2>&1 || { tail -n 40 page.log; exit 1; }
