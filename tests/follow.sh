@@ -6,18 +6,17 @@ set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
 PATH=$(cd "$(dirname "$1")" && pwd):$PATH
 shift
-export AWS_REGION=us-east-1 AWS_DEFAULT_REGION=us-east-1 AWS_ACCESS_KEY_ID=test AWS_SECRET_ACCESS_KEY=test AWS_EC2_METADATA_DISABLED=true
 
 follow() (
   folder=$(mktemp -d)
   shardmux demo --serve >"$folder/demo.log" &
   demo=$!
   trap 'kill "$demo"; rm -rf "$folder"' EXIT
-  until AWS_ENDPOINT_URL=$(grep --only-matching --perl-regexp '(?<=AWS_ENDPOINT_URL=)\S+' "$folder/demo.log"); do
+  until grep --quiet "Its page" "$folder/demo.log"; do
     kill -0 "$demo"
     sleep 0.1
   done
-  export AWS_ENDPOINT_URL
+  eval "$(grep '^  export ' "$folder/demo.log")"
   # What a page leaves running ends with it.
   echo "trap 'jobs -p | xargs --no-run-if-empty kill || true' EXIT" >"$folder/page.sh"
   awk '/^```/ { is_inside = ($0 == "```sh"); next } is_inside' "$1" >>"$folder/page.sh"

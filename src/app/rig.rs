@@ -32,5 +32,11 @@ pub async fn archive(
         Some(fleet) => fleet::join(launcher, subtask.parallelism, fleet).await?,
         None => launcher.run_fixed(subtask).await?,
     }
+    let running = stage.clone();
+    tokio::spawn(async move {
+        if running.join().await.is_ok() {
+            sink.finish().await;
+        }
+    });
     Ok(stage)
 }

@@ -281,8 +281,12 @@ impl<T: Send + 'static> Coordinator<T> {
     fn reports(&self) -> Vec<ShardReport> {
         let now = self.process.streams.clock.now();
         let overriding = self.overriding_activity();
+        let idle_after = self.process.settings.watermarks.idle_after;
         let retention_of = |stream: &str| self.ownership.retention_of(stream);
-        let read = self.readers.map(|key, state| state.report(overriding.as_ref(), retention_of(&key.stream), now));
+        let read = self.readers.map(|key, state| ShardReport {
+            completion: state.completion(idle_after),
+            ..state.report(overriding.as_ref(), retention_of(&key.stream), now)
+        });
         let unread = self.ownership.unread().map(|unread| ShardReport {
             retention: retention_of(unread.checkpoint.stream()),
             checkpoint: unread.checkpoint,
@@ -291,7 +295,7 @@ impl<T: Send + 'static> Coordinator<T> {
             totals: Totals::default(),
             is_done: unread.is_done,
             stopped_at: None,
-            settled_before: None,
+            completion: None,
         });
         let mut reports: Vec<_> = read.chain(unread).collect();
         reports.sort_by_cached_key(|report| report.checkpoint.key());

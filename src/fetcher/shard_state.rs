@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::leases::Lease;
-use crate::model::{Activity, Checkpoint, Holding, Progress, Reason, time};
+use crate::model::{Activity, Checkpoint, Completion, Holding, Progress, Reason, time};
 use crate::rules::{Ledger, RetentionWatch, ShardTime};
 
 /// A shard whose oldest pending record is younger counts as caught up.
@@ -56,7 +56,9 @@ pub(super) struct ShardState {
     /// A bounded run waits until its records are settled, and not only taken, and snapshots tell how far that is.
     pub is_held_to_settling: bool,
     /// The reads of this life have fetched all that arrived before this time.
-    pub fetched_before: Option<i64>,
+    fetched_before: Option<i64>,
+    /// When the last record arrived that this life has fetched.
+    newest_arrival: Option<i64>,
     pub totals: Totals,
     pub is_revoked: bool,
     pub setback: Option<Setback>,
@@ -73,7 +75,7 @@ pub(crate) struct ShardReport {
     /// A bounded run need not wait for it.
     pub is_done: bool,
     pub stopped_at: Option<i64>,
-    pub settled_before: Option<i64>,
+    pub completion: Option<Completion>,
     pub retention: Option<Duration>,
 }
 
@@ -83,7 +85,7 @@ impl ShardReport {
             activity: self.activity.clone(),
             lag_ms: self.lag.map(time::millis),
             stopped_at: self.stopped_at,
-            settled_before: self.settled_before,
+            completion: self.completion,
         }
     }
 }
@@ -101,6 +103,7 @@ impl ShardState {
             is_open_in_sink: has_shard_sink,
             is_held_to_settling: false,
             fetched_before: None,
+            newest_arrival: None,
             totals: Totals::default(),
             is_revoked: false,
             setback: None,
@@ -130,6 +133,22 @@ impl ShardState {
         let mut checkpoint = self.ledger.checkpoint();
         checkpoint.ended = self.is_ended();
         checkpoint
+    }
+
+    /// Takes a read's last arrival, and the time before which it proves that nothing else is unread.
+    pub fn note_fetched(&mut self, newest: Option<i64>, empty_until: Option<i64>) {
+        self.newest_arrival = self.newest_arrival.max(newest);
+        self.fetched_before = self.fetched_before.max(newest).max(empty_until);
+    }
+
+    pub fn completion(&self, idle_after: Option<Duration>) -> Option<Completion> {
+        let settled_before =
+            self.ledger.oldest_unsettled().or(self.fetched_before).filter(|_| self.is_held_to_settling)?;
+        // A bounded run does not stay to see a shard become idle, so arrival times must tell.
+        let quiet_for = self.newest_arrival.map_or(Duration::MAX, |newest| time::between(newest, settled_before));
+        let is_idle_at_goal =
+            self.milestone().is_some() && idle_after.is_some_and(|idle_after| quiet_for >= idle_after);
+        Some(Completion { settled_before, is_idle: is_idle_at_goal || self.progress(idle_after) == Progress::Idle })
     }
 
     pub fn note_stall(&mut self, offset: u64, words: String) {
@@ -183,7 +202,7 @@ impl ShardState {
             totals: self.totals,
             is_done,
             stopped_at: self.stopped_at,
-            settled_before: self.ledger.oldest_unsettled().or(self.fetched_before).filter(|_| self.is_held_to_settling),
+            completion: None,
             retention,
         }
     }

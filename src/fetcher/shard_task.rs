@@ -190,15 +190,16 @@ impl<T: Send + 'static> ShardTask<T> {
         let listed = process.streams.listing(*stream);
         // A closed shard is read to its end, since its children wait for that.
         let goal = process.settings.caught_up_at.filter(|_| !life.shard.is_closed() && !read.is_end);
+        // That a closed shard is empty says nothing of its children, for which it stands until it has ended.
+        let is_closed = read.is_end || life.shard.is_closed() || listed.topology.has_children(life.shard.id());
+        let proves_emptiness = (read.newest.is_none() && !is_closed) || read.is_past_until;
         let is_at_goal = self.seat.update(|state| {
             let through = state.retention.note_read(read.newest, read.empty_until, now, listed.retention);
             // Children inherit this time, and their records may have arrived before the read that ends the shard.
             if read.newest.is_none() && !read.is_end {
                 state.ledger.note_quiet(through);
             }
-            if !read.is_end {
-                state.fetched_before = state.fetched_before.max(Some(read.newest.unwrap_or(read.empty_until)));
-            }
+            state.note_fetched(read.newest, proves_emptiness.then_some(read.empty_until));
             let is_quiet = read.newest.is_none() && read.is_caught_up;
             state.stopped_at = process.settings.until.filter(|_| read.is_past_until);
             state.is_fetched_to_goal = read.is_past_until || goal.is_some_and(|goal| is_quiet || through > goal);

@@ -46,14 +46,23 @@ pub(crate) struct Holding {
     /// The `source.until` at which its reading has stopped. Its descendants then hold nothing earlier.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stopped_at: Option<i64>,
-    /// Only with an archive: all that arrived before this time is settled. Unlike `through`, it rests on reads alone.
+    /// Only with an archive, and once the shard has been read.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub settled_before: Option<i64>,
+    pub completion: Option<Completion>,
+}
+
+/// What tells which of an archive's partitions a shard can still add to.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Completion {
+    /// All that arrived before this time is settled. Unlike `through`, it rests on reads alone.
+    pub settled_before: i64,
+    /// No record has come for `idle_after`, so its watermark holds nothing back.
+    pub is_idle: bool,
 }
 
 impl Holding {
     pub fn new(activity: Activity, lag_ms: Option<i64>) -> Self {
-        Self { activity, lag_ms, stopped_at: None, settled_before: None }
+        Self { activity, lag_ms, stopped_at: None, completion: None }
     }
 }
 

@@ -6,57 +6,61 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Listed;
-use crate::model::{JobState, ShardKey, time};
+use crate::model::{Completion, JobState, ShardEntry, ShardKey, time};
 
 /// Arrival times are approximate, and a record can be read a moment after its own.
 const ARRIVAL_SLACK_MS: i64 = 5000;
 
 /// `out_of_orderness` is given where records have an event time. None if some shard has not told its time.
+///
+/// A listing may be stale: a shard that it lacks is younger than a listed one, which holds the time back for it.
 pub(crate) fn on_time_settled_before(
     state: &JobState,
     listings: &[Arc<Listed>],
     out_of_orderness: Option<Duration>,
 ) -> Option<i64> {
-    let arrival = arrivals_settled_before(state, listings)?.saturating_sub(ARRIVAL_SLACK_MS);
-    let Some(out_of_orderness) = out_of_orderness else { return Some(arrival) };
-
-    // Event times may lie far behind arrival, so only an idle subtask is judged by the clock.
-    let parallelism = state.newest()?.subtask.parallelism;
-    let mut active = state.snapshots().filter(|last| last.subtask.parallelism == parallelism && !last.idle);
-    let by_clock = arrival.saturating_sub(time::millis(out_of_orderness));
-    active.try_fold(by_clock, |lowest, last| Some(lowest.min(last.watermark?.saturating_add(1))))
-}
-
-/// A listing may be stale: a shard that it lacks is younger than a listed one, which holds the time back for it.
-fn arrivals_settled_before(state: &JobState, listings: &[Arc<Listed>]) -> Option<i64> {
-    let mut told = BTreeMap::new();
-    for entry in state.snapshots().flat_map(|snapshot| &snapshot.shards) {
-        let time: &mut Option<i64> = told.entry(entry.checkpoint.key()).or_default();
-        *time = (*time).max(entry.owned.as_ref().and_then(|holding| holding.settled_before));
+    let mut told = BTreeMap::<_, Option<i64>>::new();
+    for ShardEntry { checkpoint, owned } in state.snapshots().flat_map(|snapshot| &snapshot.shards) {
+        let completion = owned.as_ref().and_then(|holding| holding.completion);
+        let time = completion.and_then(|completion| time_of(completion, checkpoint.watermark, out_of_orderness));
+        let known = told.entry(checkpoint.key()).or_default();
+        *known = time.max(*known);
     }
     let end_of = |key: &ShardKey| state.positions.get(key).filter(|stored| stored.ended);
 
-    let mut lowest = None;
-    for Listed { topology, .. } in listings.iter().map(|listed| &**listed) {
+    let mut times = Vec::new();
+    for listed in listings {
+        let topology = &listed.topology;
+        let is_unended = |parent: ShardKey| topology.get(&parent.shard).is_some() && end_of(&parent).is_none();
         for shard in topology.shards() {
-            let is_unended = |parent: ShardKey| topology.get(&parent.shard).is_some() && end_of(&parent).is_none();
-            let time = match end_of(&shard.key) {
+            times.push(match end_of(&shard.key) {
                 Some(_) if topology.has_children(shard.id()) => continue,
-                Some(end) => end.through.filter(|_| end.sequence.is_some())?,
+                Some(_) if listed.is_disabled => {
+                    time_of(Completion { settled_before: listed.time, is_idle: true }, None, out_of_orderness)?
+                }
+                // Its children are yet to be listed.
+                Some(_) => return None,
                 None if shard.parent_keys().any(is_unended) => continue,
                 None => told.get(&shard.key).copied().flatten()?,
-            };
-            lowest = Some(lowest.map_or(time, |lowest: i64| lowest.min(time)));
+            });
         }
     }
-    lowest
+    times.into_iter().min()
+}
+
+fn time_of(completion: Completion, watermark: Option<i64>, out_of_orderness: Option<Duration>) -> Option<i64> {
+    let by_arrival = completion.settled_before.saturating_sub(ARRIVAL_SLACK_MS);
+    let Some(out_of_orderness) = out_of_orderness else { return Some(by_arrival) };
+    // Event times may lie far behind arrival, so only an idle shard is judged by the clock alone.
+    let by_clock = by_arrival.saturating_sub(time::millis(out_of_orderness));
+    if completion.is_idle { Some(by_clock) } else { Some(by_clock.min(watermark?.saturating_add(1))) }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::model::time::Moment;
-    use crate::model::{Activity, Checkpoint, Holding, Shard, ShardEntry, Snapshot, Subtask};
+    use crate::model::{Activity, Checkpoint, Holding, Shard, Snapshot, Subtask};
     use crate::rules::Topology;
 
     const HOUR: i64 = 3_600_000;
@@ -79,17 +83,23 @@ mod tests {
         // The start of the job stands in `through` until a record is read, and must not count.
         let mut checkpoint = Checkpoint::unread(&shard.key);
         checkpoint.through = Some(100 * HOUR);
-        ShardEntry { checkpoint, owned: Some(Holding { settled_before, ..Holding::new(Activity::ended(), None) }) }
+        ShardEntry {
+            checkpoint,
+            owned: Some(Holding {
+                completion: settled_before.map(|settled_before| Completion { settled_before, is_idle: false }),
+                ..Holding::new(Activity::ended(), None)
+            }),
+        }
     }
 
     fn ended(shard: &Shard) -> ShardEntry {
         ShardEntry { checkpoint: Checkpoint::ended(&shard.key, Some(100 * HOUR)), owned: None }
     }
 
-    fn job(shards: Vec<ShardEntry>, change: impl FnOnce(&mut Snapshot)) -> JobState {
+    fn job(shards: Vec<ShardEntry>) -> JobState {
         let positions = shards.iter().map(|entry| (entry.checkpoint.key(), entry.checkpoint.clone())).collect();
-        let mut snapshot = Snapshot { shards, ..Snapshot::empty(Subtask::default(), 0) };
-        change(&mut snapshot);
+        let snapshot = Snapshot { shards, ..Snapshot::empty(Subtask::default(), 0) };
+
         JobState { latest: [(0, Arc::new(snapshot))].into(), positions, ..JobState::default() }
     }
 
@@ -98,23 +108,26 @@ mod tests {
         let parent = Shard::new("orders", "a");
         let child = Shard::new("orders", "b").with_parent("a");
         let both = listing(&[&parent, &child]);
-        let time = |entries, listings: &[_]| on_time_settled_before(&job(entries, |_| ()), listings, None);
+        let time = |entries, listings: &[_]| on_time_settled_before(&job(entries), listings, None);
 
         assert_eq!(time(vec![told(&parent, None)], &both), None);
         assert_eq!(time(vec![told(&parent, Some(HOUR))], &both), Some(HOUR - ARRIVAL_SLACK_MS));
         assert_eq!(time(vec![ended(&parent), told(&child, None)], &both), None);
         assert_eq!(time(vec![ended(&parent)], &listing(&[&parent])), None, "its children may not be listed yet");
+        let mut disabled = listing(&[&parent]);
+        Arc::get_mut(&mut disabled[0]).unwrap().is_disabled = true;
+        assert_eq!(time(vec![ended(&parent)], &disabled), Some(disabled[0].time - ARRIVAL_SLACK_MS));
         assert_eq!(time(vec![ended(&parent), told(&child, Some(2 * HOUR))], &both), Some(2 * HOUR - ARRIVAL_SLACK_MS));
     }
 
     #[test]
-    fn event_time_follows_the_watermark_until_the_subtask_is_idle() {
-        let shard = Shard::new("orders", "a");
-        let time = |watermark, idle| {
-            let state = job(vec![told(&shard, Some(9 * HOUR + ARRIVAL_SLACK_MS))], |last| {
-                (last.watermark, last.idle) = (watermark, idle)
-            });
-            on_time_settled_before(&state, &listing(&[&shard]), Some(Duration::from_hours(1)))
+    fn event_time_follows_the_watermark_until_the_shard_is_idle() {
+        let time = |watermark, is_idle| {
+            time_of(
+                Completion { settled_before: 9 * HOUR + ARRIVAL_SLACK_MS, is_idle },
+                watermark,
+                Some(Duration::from_hours(1)),
+            )
         };
         assert_eq!(time(None, false), None);
         assert_eq!(time(Some(HOUR - 1), false), Some(HOUR));

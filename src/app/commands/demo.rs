@@ -208,8 +208,9 @@ pub(super) async fn serve(port: u16) -> anyhow::Result<()> {
     say(format_args!(
         "Stream {STREAM:?} has 4 shards and gets 10 orders a second, up to {MOST_SERVED_ORDERS}.\n\
          Ctrl-C ends it. In another terminal:\n\n  \
-         export AWS_ENDPOINT_URL={} AWS_REGION=us-east-1\n  \
-         export AWS_ACCESS_KEY_ID=test AWS_SECRET_ACCESS_KEY=test AWS_EC2_METADATA_DISABLED=true\n  \
+         export AWS_ENDPOINT_URL={} AWS_EC2_METADATA_DISABLED=true\n  \
+         export AWS_REGION=us-east-1 AWS_DEFAULT_REGION=us-east-1\n  \
+         export AWS_ACCESS_KEY_ID=test AWS_SECRET_ACCESS_KEY=test\n  \
          shardmux tail {STREAM}\n  \
          shardmux run --stream {STREAM} --state \"$(mktemp -d)\"\n  \
          aws kinesis list-shards --stream-name {STREAM}\n\n\

@@ -14,7 +14,7 @@ pub(in crate::app) fn render(store: &StateStore, status: &JobStatus) -> String {
         let lines = [
             format!("problem: {}", problem.cause),
             format!("to do: {}", problem.remedy),
-            format!("run: {}", problem.command),
+            format!("with the job's --config or flags: {}", problem.command),
         ];
         parts.push(lines.map(paragraph).join("\n"));
     }

@@ -52,7 +52,8 @@ struct OpenFile {
     body: Box<dyn Body>,
     /// Its last record. None if the chain covers all that has come so far.
     end: Option<Position>,
-    is_late: bool,
+    /// That record's.
+    timestamp: i64,
 }
 
 /// A file whose content is final.
@@ -61,8 +62,8 @@ pub(super) struct SealedFile {
     pub number: u64,
     pub end: Position,
     pub chunks: Vec<Bytes>,
-    /// Its partition was complete when it was begun.
-    pub is_late: bool,
+    /// Of its last record.
+    pub timestamp: i64,
 }
 
 impl SealedFile {
@@ -105,7 +106,7 @@ impl Batch {
     pub fn begin_file(&mut self, folder: String, head: Head, template: &Template) -> anyhow::Result<()> {
         let body = template.body()?;
         self.size.replace(Size::default(), body.size());
-        self.files.insert(folder, OpenFile { head, body, end: None, is_late: false });
+        self.files.insert(folder, OpenFile { head, body, end: None, timestamp: 0 });
         self.begun.get_or_insert_with(time::now);
         Ok(())
     }
@@ -130,8 +131,8 @@ impl Batch {
                 added.null_values += file.body.add(slice.page().record(*place), &json)?;
             }
             file.end = Some(last.position());
-            if last.entry().timestamp < complete_until {
-                file.is_late = true;
+            file.timestamp = last.entry().timestamp;
+            if file.timestamp < complete_until {
                 added.late_records += new.len() as u64;
             }
             let after = file.body.size();
@@ -161,14 +162,14 @@ impl Batch {
         let whole = std::mem::take(self);
         self.end = whole.end;
         let mut sealed = Vec::new();
-        for (folder, OpenFile { head, body, end, is_late }) in whole.files {
+        for (folder, OpenFile { head, body, end, timestamp }) in whole.files {
             if let Some(end) = end {
                 sealed.push(SealedFile {
                     folder,
                     number: head.number + 1,
                     chunks: body.finish(&stamp(&end))?,
                     end,
-                    is_late,
+                    timestamp,
                 });
             }
         }

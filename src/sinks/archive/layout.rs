@@ -26,7 +26,7 @@ const LARGEST_LAYOUT: u64 = 64 << 10;
 const CLOCK_SLACK_MS: i64 = 3_600_000;
 const DECODE: &str = "source.decode";
 const WAY_TO_CHANGE: &str = "run the job with the old settings and --until-caught-up until all its subtasks have \
-    exited, and then change them; or use another sink.path, or run `shardmux state reset`";
+    exited, and then change them; or use another sink.path";
 
 /// Each setting by its key.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -101,6 +101,11 @@ impl Layout {
                 Proposal::Begin(layout) => layout,
             };
             shelf.probe().await?;
+            if layout.number == 1 && store.load().await?.shards().any(|shard| shard.sequence().is_some()) {
+                let news =
+                    format!("the archive {} is new, and gets only what follows the positions in {store}", shelf.name);
+                tracing::warn!("{news}; for earlier records, give it a --state of its own");
+            }
             let text = serde_json::to_string_pretty(&layout).expect("a layout holds only text and numbers") + "\n";
             shelf.create(&path(layout.number), &[Bytes::from(text)]).await?;
             // Another process may have been quicker, with the same settings or with others.
@@ -162,7 +167,8 @@ impl Layout {
             let found = shelf.list("").await?;
             let paths = found.files.iter().map(|file| &file.path).chain(&found.folders);
             let problem = format!(
-                "{} is the archive of another job than the one in {store}; give that job's `state`, or use another path",
+                "{} is the archive of another job than the one in {store}; give that job's `state`, or use another path. \
+                 If that job has ended for good, remove {OWN_FOLDER} there to hand the archive over",
                 shelf.name
             );
             let is_used = { paths }.any(|path| path != OWN_FOLDER);

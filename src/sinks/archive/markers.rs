@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -30,15 +30,22 @@ pub(super) struct Marker {
     archive: Arc<Archive>,
     fetcher: FetcherHandle,
     loader: Loader,
-    /// The generation in which [`Archive::complete_until`] holds.
-    generation: Option<u64>,
+    /// None until a first pass has succeeded.
+    done: Option<Done>,
     warnings: WarningLimit,
+}
+
+/// The partitions that end by `until` have their markers.
+#[derive(Clone, Copy)]
+struct Done {
+    generation: u64,
+    until: i64,
 }
 
 impl Marker {
     pub fn new(archive: Arc<Archive>, fetcher: FetcherHandle) -> Self {
         let loader = Loader::new(&fetcher.process.store);
-        Self { archive, fetcher, loader, generation: None, warnings: WarningLimit::default() }
+        Self { archive, fetcher, loader, done: None, warnings: WarningLimit::default() }
     }
 
     /// It looks at the store only from the end of a period until that period is marked.
@@ -46,9 +53,9 @@ impl Marker {
         let process = self.fetcher.process.clone();
         let watch = async {
             loop {
-                let open = self.archive.settings.partition.period_of(self.archive.complete_until.load(Relaxed));
-                let is_reset = self.generation != Some(process.generation.load(Relaxed));
-                if is_reset || open.is_none_or(|open| open.end <= process.streams.clock.now()) {
+                let done = self.done.filter(|done| done.generation == process.generation.load(Relaxed));
+                let open = done.and_then(|done| self.archive.settings.partition.period_of(done.until));
+                if open.is_none_or(|open| open.end <= process.streams.clock.now()) {
                     self.mark_or_warn().await;
                 }
                 sleep(process.settings.snapshots.interval.max(SHORTEST_GAP)).await;
@@ -78,11 +85,13 @@ impl Marker {
         let settled = on_time_settled_before(&state, &process.streams.listings(), out_of_orderness);
         let until =
             settled.and_then(|time| archive.settings.partition.period_of(time)).map_or(i64::MIN, |open| open.start);
-        if self.generation == Some(state.generation()) && until <= archive.complete_until.load(Relaxed) {
-            return Ok(());
-        }
-
-        let marked = process.store.marked_until(&scope).await?.unwrap_or(i64::MIN);
+        // A process that runs looks for itself, since a peer may have marked a period before our late file was there.
+        let marked = match self.done.filter(|done| done.generation == state.generation()) {
+            Some(done) => done.until,
+            None => process.store.marked_until(&scope).await?.unwrap_or(i64::MIN),
+        };
+        // From now on writers mark their own late folders, and the earlier ones are in the listing.
+        archive.complete_until.store(until.max(marked), SeqCst);
         if marked < until {
             let mut folders = vec![Folder::default()];
             for level in 0..levels_of_time {
@@ -91,8 +100,7 @@ impl Marker {
             mark_trees(archive, folders, levels_of_time).await?;
             process.store.note_marked_until(&scope, until).await?;
         }
-        archive.complete_until.store(until.max(marked), Relaxed);
-        self.generation = Some(state.generation());
+        self.done = Some(Done { generation: state.generation(), until: until.max(marked) });
         Ok(())
     }
 }

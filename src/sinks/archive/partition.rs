@@ -72,6 +72,11 @@ impl Partitioning {
         self.parts().any(|part| part.unit().is_some())
     }
 
+    /// The names before each `=`, which readers make columns of.
+    pub fn hive_keys(&self) -> impl Iterator<Item = &str> {
+        self.text.split('/').filter_map(|segment| Some(segment.split_once('=')?.0))
+    }
+
     pub fn levels(&self) -> usize {
         self.segments.len()
     }

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
-use super::columns::{self, Column};
+use super::columns::{self, Column, OWN_COLUMNS};
 use super::partition::Partitioning;
 use crate::model::lenient::{self, choice};
 use crate::model::{Error, Result, duration};
@@ -96,6 +96,13 @@ impl ArchiveSettings {
         }
         if self.format != Format::Parquet && !self.columns.is_empty() {
             return Err(Error::setting("sink.columns", "needs sink.format = \"parquet\""));
+        }
+        let is_column = |name: &&str| OWN_COLUMNS.iter().any(|own| own.eq_ignore_ascii_case(name));
+        if let Some(name) = self.partition.hive_keys().find(is_column).filter(|_| self.format == Format::Parquet) {
+            return Err(Error::setting(
+                "sink.partition",
+                format_args!("{name}= would hide the column of that name; choose another"),
+            ));
         }
         if self.format == Format::Parquet && !cfg!(feature = "parquet") {
             return Err(Error::setting("sink.format", "needs a binary that is built with the feature `parquet`"));

@@ -59,7 +59,7 @@ pub(super) struct Archive {
     pub room_for_heads: Arc<Semaphore>,
     pub cores: Arc<Semaphore>,
     pub counts: ArchiveCounts,
-    /// The partitions that end by this time have their markers.
+    /// The partitions that end by this time are complete.
     pub complete_until: AtomicI64,
     drain_timeout: Duration,
     fetcher: OnceLock<FetcherHandle>,
@@ -71,9 +71,9 @@ pub(super) struct Archive {
 impl Archive {
     pub fn count(&self, &Added { null_values, late_records }: &Added) {
         if null_values > 0 {
-            self.counts.null_values.fetch_add(null_values, Relaxed);
+            let total = self.counts.null_values.fetch_add(null_values, Relaxed) + null_values;
             self.null_warnings
-                .warn(format_args!("{null_values} values are missing or do not fit sink.columns, and are null"));
+                .warn(format_args!("values that are missing or do not fit sink.columns are null: {total} so far"));
         }
         if late_records > 0 {
             self.counts.late_records.fetch_add(late_records, Relaxed);
@@ -112,20 +112,20 @@ impl Archive {
     }
 
     /// Stores one shard's files at `roll_interval`, or as soon as reading waits for them.
-    async fn roll_in_time(self: Arc<Self>, shard: OpenShard, writer: SharedWriter, added: Arc<Notify>) {
+    async fn roll_in_time(self: Arc<Self>, shard: OpenShard, writer: SharedWriter, rescheduled: Arc<Notify>) {
         let Some(fetcher) = self.fetcher.get() else { return };
         let settings = &fetcher.process.settings;
         let can_wait = settings.goal().is_some() || settings.watermarks.max_lookahead.is_some();
         loop {
             let due = writer.lock().await.due();
             match due {
-                None => added.notified().await,
+                None => rescheduled.notified().await,
                 Some(due) if due > time::now() && !shard.waits_for_settling() => {
                     let check_at = if can_wait { due.min(time::now() + WAIT_CHECK) } else { due };
                     tokio::select! {
                         biased;
                         () = time::reached(Some(check_at)) => {}
-                        () = added.notified() => {}
+                        () = rescheduled.notified() => {}
                     }
                 }
                 Some(_) => {
@@ -225,7 +225,6 @@ impl std::fmt::Debug for ArchiveSink {
 
 pub(crate) struct ArchivedShard {
     writer: SharedWriter,
-    added: Arc<Notify>,
     timer: AbortOnDropHandle<()>,
 }
 
@@ -240,10 +239,10 @@ impl ShardSink for ArchiveSink {
 
     async fn open(&mut self, shard: OpenShard) -> Result<ArchivedShard, Failure> {
         shard.hold_to_settling();
-        let writer = Writer::open(self.archive.clone(), shard.clone());
-        let added = Arc::new(Notify::new());
-        let timer = tokio::spawn(self.archive.clone().roll_in_time(shard, writer.clone(), added.clone()));
-        Ok(ArchivedShard { writer, added, timer: AbortOnDropHandle::new(timer) })
+        let rescheduled = Arc::new(Notify::new());
+        let writer = Writer::open(self.archive.clone(), shard.clone(), rescheduled.clone());
+        let timer = tokio::spawn(self.archive.clone().roll_in_time(shard, writer.clone(), rescheduled));
+        Ok(ArchivedShard { writer, timer: AbortOnDropHandle::new(timer) })
     }
 
     async fn take(&mut self, shard: &mut ArchivedShard, slice: &Slice) -> Result<(), Failure> {
@@ -253,9 +252,11 @@ impl ShardSink for ArchiveSink {
             (routes, next) = route(slice, first, &self.archive.settings.partition, FOLDERS_AT_ONCE);
             let bytes = routes.values().flatten().map(|place| slice.page().record(*place).data().len()).sum();
             let _pass = self.archive.make_room(bytes + routes.len() * FILE_OVERHEAD).await.map_err(as_failure)?;
-            let added = Turn::take(shard.writer.clone()).await.add(slice, routes, bytes, next.is_none()).await;
-            shard.added.notify_one();
-            added.map_err(as_failure)?;
+            Turn::take(shard.writer.clone())
+                .await
+                .add(slice, routes, bytes, next.is_none())
+                .await
+                .map_err(as_failure)?;
         }
         Ok(())
     }

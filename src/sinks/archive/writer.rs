@@ -1,12 +1,12 @@
 //! Writes one life of one shard: it fills a batch, stores the batch's files, and only then settles its records.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::{Arc, Weak};
 use std::time::Instant;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use tokio::sync::{Mutex, OwnedMutexGuard, OwnedSemaphorePermit};
+use tokio::sync::{Mutex, Notify, OwnedMutexGuard, OwnedSemaphorePermit};
 
 use super::batch::{Batch, Routes, SealedFile};
 use super::chain::{Head, find_head};
@@ -55,10 +55,12 @@ pub(super) struct Writer {
     /// Why the last attempt to store failed.
     trouble: Option<Error>,
     is_over: bool,
+    /// Tells the shard's timer that [`due`](Self::due) has changed.
+    rescheduled: Arc<Notify>,
 }
 
 impl Writer {
-    pub fn open(archive: Arc<Archive>, shard: OpenShard) -> SharedWriter {
+    pub fn open(archive: Arc<Archive>, shard: OpenShard, rescheduled: Arc<Notify>) -> SharedWriter {
         let stem = shard_stem(&shard.life.shard.key, shard.life.generation, archive.layout.number);
         Arc::new_cyclic(|weak| {
             archive.room.update_quietly(|accounts| accounts.open(shard.life.opened, weak.clone()));
@@ -72,6 +74,7 @@ impl Writer {
                 sealed_at: None,
                 trouble: None,
                 is_over: false,
+                rescheduled,
             })
         })
     }
@@ -190,7 +193,8 @@ async fn store_file(archive: &Archive, stem: &str, file: &SealedFile) -> Result<
         }
         if head.end.as_ref() >= Some(&file.end) { Outcome::Covered } else { Outcome::Overtaken }
     };
-    if file.is_late {
+    // The marker may have passed this period before the folder was there.
+    if file.timestamp < archive.complete_until.load(SeqCst) {
         mark_late_partition(archive, &file.folder).await?;
     }
     Ok(outcome)
@@ -212,8 +216,10 @@ impl Turn {
     ) -> Result<Self> {
         let cores = self.0.archive.cores.clone();
         let run = move |Self(mut writer)| {
-            // A file that may lack a record must never be stored.
-            work(&mut writer).inspect_err(|_| writer.end()).map_err(unencodable)?;
+            // After an error or a panic a file may lack a record, so nothing more is stored or settled.
+            let was_over = std::mem::replace(&mut writer.is_over, true);
+            work(&mut writer).map_err(unencodable)?;
+            writer.is_over = was_over;
             writer.note_memory();
             Ok(Self(writer))
         };
@@ -237,6 +243,7 @@ impl Turn {
             return Ok(());
         }
         self.0.begin_files(&routes).await?;
+        self.0.rescheduled.notify_one();
 
         let loose = self.0.batch.size.loose + bytes;
         let work = if loose >= self.0.archive.template.packs_at() { loose } else { bytes };
@@ -291,6 +298,7 @@ impl Turn {
                     writer.sealed = writer.batch.seal()?;
                     writer.sealed_at = Some(time::now());
                     writer.heads.clear();
+                    writer.rescheduled.notify_one();
                     Ok(())
                 })
                 .await?;

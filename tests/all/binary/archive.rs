@@ -213,3 +213,24 @@ async fn the_layout_of_format_2_is_known_again() {
     world.start("check").exits(2).await.saying(&["source.decode was \"json-values\""]);
     assert_eq!(lake::pairs(&world.path("lake")).len(), 6);
 }
+
+#[tokio::test]
+async fn a_new_archive_warns_of_old_positions_and_can_be_handed_to_another_job() {
+    let mut world = World::with_archive(1, json!({})).await;
+    world.kinesis.put("orders", "early", b"{}");
+    world.succeeds("run --until-caught-up --sink null").await;
+    world.write(10, 2);
+    world.succeeds("run --until-caught-up").await.saying(&["gets only what follows"]);
+
+    std::fs::write(world.path("positions.json"), world.succeeds("state show --json").await.stdout()).unwrap();
+    world.settings["state"] = "moved".into();
+    world.succeeds("state import positions.json --yes").await;
+    world.refuses(&["remove _shardmux/"]).await;
+    std::fs::remove_dir_all(world.path("lake/_shardmux")).unwrap();
+    world.write(10, 2);
+    world.succeeds("run --until-caught-up").await;
+    world.assert_archived_once();
+
+    world.settings["sink"] = json!({"path": "other", "format": "parquet", "partition": "key={/n}"});
+    world.refuses(&["would hide the column"]).await;
+}

@@ -1,3 +1,4 @@
+mod archive;
 mod codec;
 mod costs;
 mod delivery;

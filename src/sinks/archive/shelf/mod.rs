@@ -5,6 +5,7 @@ mod folder;
 mod storage;
 
 use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -52,12 +53,14 @@ pub(crate) struct Shelf {
     pub(super) name: String,
     place: Box<dyn Place>,
     requests: Semaphore,
+    /// Doubles when a large request times out, since a slow link would otherwise fail every retry too.
+    slowness: AtomicU64,
 }
 
 impl Shelf {
     fn new(name: &str, place: impl Place + 'static) -> Self {
         let name = name.trim_end_matches('/').escape_debug().to_string();
-        Self { name, place: Box::new(place), requests: Semaphore::new(PARALLEL_REQUESTS) }
+        Self { name, place: Box::new(place), requests: Semaphore::new(PARALLEL_REQUESTS), slowness: AtomicU64::new(1) }
     }
 
     pub fn in_folder(path: &str) -> Self {
@@ -76,9 +79,14 @@ impl Shelf {
 
     async fn request<T>(&self, verb: &str, bytes: u64, call: impl Future<Output = anyhow::Result<T>>) -> Result<T> {
         let _turn = self.requests.acquire().await;
-        let patience = PATIENCE + Duration::from_secs(bytes / SLOWEST_BYTES_A_SECOND);
-        let outcome =
-            timeout(patience, call).await.unwrap_or_else(|_| Err(anyhow::anyhow!("no answer in {patience:?}")));
+        let slowness = self.slowness.load(Relaxed);
+        let patience = PATIENCE + Duration::from_secs(bytes * slowness / SLOWEST_BYTES_A_SECOND);
+        let outcome = timeout(patience, call).await.unwrap_or_else(|_| {
+            if patience > PATIENCE {
+                self.slowness.store((2 * slowness).min(PARALLEL_REQUESTS as u64), Relaxed);
+            }
+            Err(anyhow::anyhow!("no answer in {patience:?}"))
+        });
         outcome.map_err(|cause| {
             Error::new(
                 ErrorKind::Store,
