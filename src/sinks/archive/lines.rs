@@ -1,37 +1,36 @@
-//! Files of lines. Every 256 KiB become a frame of their own, so an open file holds no compressor.
+//! Files of lines. Every 224 KiB become a frame of their own, so an open file holds no compressor.
 
 use std::cell::RefCell;
 use std::io::{self, Write};
 
 use bytes::Bytes;
 
+use super::blocks::Blocks;
 use super::body::{Body, Size};
 use super::settings::{Compression, Format};
 use crate::codec::lines::RecordWriter;
 use crate::model::RawRecord;
 
-pub(super) const FRAME_BYTES: usize = 256 << 10;
+/// The line that passes it mostly still fits a buffer of 256 KiB.
+pub(super) const FRAME_BYTES: usize = 224 << 10;
 /// The first of the magic numbers of frames that zstd's decoders pass over.
 const ZSTD_SKIPPABLE: u32 = 0x184D_2A50;
 
 pub(super) struct LineFile {
     format: Format,
     compression: Compression,
-    frames: Vec<Bytes>,
-    packed_bytes: usize,
+    frames: Blocks,
     loose: Vec<u8>,
 }
 
 impl LineFile {
     pub fn new(format: Format, compression: Compression) -> Self {
-        Self { format, compression, frames: Vec::new(), packed_bytes: 0, loose: Vec::new() }
+        Self { format, compression, frames: Blocks::default(), loose: Vec::new() }
     }
 
     fn pack_frame(&mut self, loose: &mut Vec<u8>) -> io::Result<()> {
         if !loose.is_empty() {
-            let frame = compress(loose, self.compression)?;
-            self.packed_bytes += frame.len();
-            self.frames.push(frame);
+            compress(loose, self.compression, &mut self.frames)?;
             loose.clear();
         }
         Ok(())
@@ -59,7 +58,7 @@ impl Body for LineFile {
     }
 
     fn size(&self) -> Size {
-        Size { packed: self.packed_bytes, loose: self.loose.len(), loose_memory: self.loose.capacity() }
+        Size { packed: self.frames.len(), loose: self.loose.len(), loose_memory: self.loose.capacity() }
     }
 
     fn pack(&mut self) -> anyhow::Result<()> {
@@ -79,26 +78,24 @@ impl Body for LineFile {
             (Format::Raw, _) => {
                 [&ZSTD_SKIPPABLE.to_le_bytes(), &(length as u32).to_le_bytes(), stamp.as_bytes()].concat()
             }
-            _ => return Ok(self.frames),
+            _ => Vec::new(),
         };
-        self.frames.push(trailer.into());
-        Ok(self.frames)
+        self.frames.write_all(&trailer)?;
+        Ok(self.frames.into_chunks())
     }
 }
 
-/// Gives a copy of the exact size, since a frame may be kept for minutes.
-fn compress(lines: &[u8], compression: Compression) -> io::Result<Bytes> {
+fn compress(lines: &[u8], compression: Compression, out: &mut Blocks) -> io::Result<()> {
     thread_local! {
         static ZSTD: RefCell<zstd::bulk::Compressor<'static>> = RefCell::default();
     }
-    let roomy = match compression {
-        Compression::None => return Ok(Bytes::copy_from_slice(lines)),
-        Compression::Zstd => ZSTD.with_borrow_mut(|zstd| zstd.compress(lines))?,
+    match compression {
+        Compression::None => out.write_all(lines),
+        Compression::Zstd => out.write_all(&ZSTD.with_borrow_mut(|zstd| zstd.compress(lines))?),
         Compression::Gzip => {
-            let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
+            let mut gzip = flate2::write::GzEncoder::new(out, flate2::Compression::default());
             gzip.write_all(lines)?;
-            gzip.finish()?
+            gzip.try_finish()
         }
-    };
-    Ok(Bytes::copy_from_slice(&roomy))
+    }
 }

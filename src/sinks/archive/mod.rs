@@ -11,6 +11,7 @@
 //! writer can only make a chain longer.
 
 mod batch;
+mod blocks;
 mod body;
 mod chain;
 mod columns;

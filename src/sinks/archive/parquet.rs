@@ -1,6 +1,5 @@
-//! Parquet files. Rows wait in plain columns, and become a row group at 8 MiB, or sooner if memory is short.
+//! Parquet files. Rows wait in plain columns, and become a row group at 4 MiB, or sooner if memory is short.
 
-use std::io::{self, Write};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -12,6 +11,7 @@ use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::file::writer::{SerializedColumnWriter, SerializedFileWriter};
 use parquet::schema::types::Type;
 
+use super::blocks::Blocks;
 use super::body::{Body, Size};
 use super::columns::{Cell, Column, ColumnType, OWN_COLUMNS};
 use super::settings::Compression;
@@ -19,7 +19,7 @@ use crate::codec::event_time::TimeReader;
 use crate::codec::lines::RecordWriter;
 use crate::model::RawRecord;
 
-pub(super) const ROW_GROUP_BYTES: usize = 8 << 20;
+pub(super) const ROW_GROUP_BYTES: usize = 4 << 20;
 /// About what the writer keeps of each column of each row group, for the footer.
 const METADATA_BYTES: usize = 1 << 10;
 /// A value's level, and its number or its end.
@@ -133,30 +133,16 @@ impl Cells {
     }
 }
 
-/// Keeps a file in the pieces in which it was written, so that no buffer doubles.
-struct Chunks(Vec<Bytes>);
-
-impl Write for Chunks {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.push(Bytes::copy_from_slice(bytes));
-        Ok(bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
 pub(super) struct ParquetFile {
     table: Arc<Table>,
-    writer: SerializedFileWriter<Chunks>,
+    writer: SerializedFileWriter<Blocks>,
     waiting: Vec<Cells>,
     loose_bytes: usize,
 }
 
 impl ParquetFile {
     pub fn new(table: Arc<Table>) -> Result<Self> {
-        let writer = SerializedFileWriter::new(Chunks(Vec::new()), table.schema.clone(), table.properties.clone())?;
+        let writer = SerializedFileWriter::new(Blocks::default(), table.schema.clone(), table.properties.clone())?;
         let waiting = table.schema.get_fields().iter().map(|_| Cells::default()).collect();
         Ok(Self { table, writer, waiting, loose_bytes: 0 })
     }
@@ -216,6 +202,6 @@ impl Body for ParquetFile {
     fn finish(mut self: Box<Self>, stamp: &str) -> anyhow::Result<Vec<Bytes>> {
         self.pack()?;
         self.writer.append_key_value_metadata(KeyValue::new("shardmux".into(), stamp.to_owned()));
-        Ok(self.writer.into_inner()?.0)
+        Ok(self.writer.into_inner()?.into_chunks())
     }
 }

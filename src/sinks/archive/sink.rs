@@ -25,10 +25,9 @@ const SLICE_BYTES: usize = 1 << 20;
 /// A slice with more partitions is added in parts, so that memory can be freed between them.
 const FOLDERS_AT_ONCE: usize = 128;
 /// Pages and open files each get at least this much, whatever `source.max_buffer` is.
-const LEAST_SHARE: usize = 16 << 20;
+const LEAST_SHARE: usize = 8 << 20;
 const MOST_KNOWN_HEADS: usize = 16_384;
-/// Each compression needs some MiB beside the budget.
-const MOST_CORES: usize = 4;
+
 /// How often a shard is asked whether reading waits for its files, in a job where it can.
 const WAIT_CHECK: Duration = Duration::from_millis(100);
 const LAST_MARKING: Duration = Duration::from_secs(10);
@@ -57,7 +56,7 @@ pub(super) struct Archive {
     pub template: Template,
     pub room: Room<WeakWriter>,
     pub room_for_heads: Arc<Semaphore>,
-    pub cores: Arc<Semaphore>,
+
     pub counts: ArchiveCounts,
     /// The partitions that end by this time are complete.
     pub complete_until: AtomicI64,
@@ -159,16 +158,18 @@ impl ArchiveSink {
         let template = Template::new(settings, job.watermarks.time_reader()?)
             .map_err(|cause| Error::setting("sink.columns", cause))?;
         let budget = job.source.max_buffer;
-        let pages_bytes = (budget / 4).max(LEAST_SHARE).min(budget);
-        let cores = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_CORES);
+        // The rest of the budget is for what encoding takes and frees, which the allocator gives back late.
+        let files_bytes = (budget / 2).max(LEAST_SHARE);
+        let pages_bytes = (budget / 8).max(LEAST_SHARE).min(budget);
+
         let archive = Archive {
             settings: settings.clone(),
             shelf,
             layout,
             template,
-            room: Arc::new(Watched::new(Accounts::new((budget - pages_bytes).max(LEAST_SHARE)))),
+            room: Arc::new(Watched::new(Accounts::new(files_bytes))),
             room_for_heads: Arc::new(Semaphore::new(MOST_KNOWN_HEADS)),
-            cores: Arc::new(Semaphore::new(cores)),
+
             counts: ArchiveCounts::default(),
             complete_until: AtomicI64::new(i64::MIN),
             drain_timeout: job.drain_timeout,
@@ -187,7 +188,7 @@ impl ArchiveSink {
         Ok(format!("the archive {} takes conditional writes, in this layout", shelf.name))
     }
 
-    /// What the open files leave of `source.max_buffer`.
+    /// The fetcher's part of `source.max_buffer`.
     pub fn pages_bytes(&self) -> usize {
         self.pages_bytes
     }

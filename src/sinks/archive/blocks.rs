@@ -1,0 +1,42 @@
+//! A file's packed bytes, in blocks of one size. No buffer doubles, and what one file frees fits the next.
+
+use std::io::{self, Write};
+
+use bytes::Bytes;
+
+const BLOCK_BYTES: usize = 64 << 10;
+
+#[derive(Default)]
+pub(super) struct Blocks {
+    full: Vec<Bytes>,
+    last: Vec<u8>,
+}
+
+impl Blocks {
+    pub fn len(&self) -> usize {
+        self.full.len() * BLOCK_BYTES + self.last.len()
+    }
+
+    pub fn into_chunks(mut self) -> Vec<Bytes> {
+        self.full.push(self.last.into());
+        self.full
+    }
+}
+
+impl Write for Blocks {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.last.len() == BLOCK_BYTES {
+            self.full.push(std::mem::take(&mut self.last).into());
+        }
+        let taken = bytes.len().min(BLOCK_BYTES - self.last.len());
+        // Only a file that is small so far has a small block.
+        let capacity = if self.full.is_empty() { (self.last.len() + taken).next_power_of_two() } else { BLOCK_BYTES };
+        self.last.reserve_exact(capacity - self.last.len());
+        self.last.extend_from_slice(&bytes[..taken]);
+        Ok(taken)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
