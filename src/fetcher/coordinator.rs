@@ -72,7 +72,7 @@ impl<T: Send + 'static> Coordinator<T> {
         if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Replaced) {
             self.readers.revoke();
             timeout(REVOCATION, self.process.control.recall()).await.ok();
-            timeout(REVOCATION, self.readers.break_off(Closing::Revoked)).await.ok();
+            timeout(REVOCATION, self.readers.break_off(Closing::Revoked).await).await.ok();
         }
         outcome
     }
@@ -109,8 +109,10 @@ impl<T: Send + 'static> Coordinator<T> {
                 }
             }
         }
-        let closed = self.readers.break_off(Closing::Stopped).await;
-        self.go_on_after(closed)?;
+        // A sink may take long to close, and without snapshots meanwhile a peer would take this subtask for dead.
+        let closings = self.readers.break_off(Closing::Stopped).await;
+        let closed = self.work_until(closings).await?;
+        self.go_on_after(closed.unwrap_or(Ok(())))?;
         self.timekeeper.advance_watermark(&self.readers, &self.ownership);
         timeout(LAST_SNAPSHOT, self.store_last_snapshot()).await.unwrap_or_else(|_| Err(self.last_snapshot_missing()))
     }
@@ -307,7 +309,7 @@ impl<T: Send + 'static> Coordinator<T> {
         let owned = self.reports().into_iter().map(entry).collect();
         let (mut snapshot, cleanup) = self.ownership.snapshot(owned, self.process.streams.clock.now());
         snapshot.stopped = is_last;
-        snapshot.reached = self.reached.filter(|_| snapshot.member.is_some());
+        snapshot.reached = self.reached.filter(|_| is_last && snapshot.member.is_some());
         snapshot.watermark = self.timekeeper.timeline.watermark;
         snapshot.idle = self.timekeeper.timeline.is_idle;
         snapshot.alignment = if is_last { Progress::Idle } else { self.timekeeper.alignment(&self.readers) };

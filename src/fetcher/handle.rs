@@ -64,7 +64,7 @@ impl FetcherHandle {
             return Ok(vec![SubtaskReport { shards: subtask.reports().await?, subtask }]);
         }
         // A subtask that is being handed over may not answer for a while.
-        let report = async |subtask: Arc<SubtaskHandle>| {
+        let report = |subtask: Arc<SubtaskHandle>| async move {
             Some(SubtaskReport { shards: timeout(REPORT_PATIENCE, subtask.reports()).await.ok()?.ok()?, subtask })
         };
         Ok(join_all(self.subtasks().into_iter().map(report)).await.into_iter().flatten().collect())

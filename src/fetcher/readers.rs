@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures_util::future::join_all;
+use futures_util::future::{BoxFuture, join_all};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::sleep;
 
@@ -189,13 +189,19 @@ impl<T> Readers<T> {
         self.open.values().for_each(|reader| _ = reader.seat.update(|state| state.is_revoked = true));
     }
 
-    /// Tells a shard sink that the lives of these shards are over.
-    pub async fn break_off(&mut self, why: Closing) -> Result<()> {
+    /// Ends the tasks, and gives the work of telling a shard sink that the lives of these shards are over.
+    pub async fn break_off(&mut self, why: Closing) -> Closings {
         self.tasks.shutdown().await;
-        let Some(outlet) = self.process.shard_sink.get() else { return Ok(()) };
-        join_all(self.open.values().map(|reader| outlet.break_off(&reader.seat.life, why))).await.into_iter().collect()
+        let outlet = self.process.shard_sink.get().cloned();
+        let lives: Vec<_> = self.open.values().map(|reader| reader.seat.life.clone()).collect();
+        Box::pin(async move {
+            let Some(outlet) = outlet else { return Ok(()) };
+            join_all(lives.iter().map(|life| outlet.break_off(life, why))).await.into_iter().collect()
+        })
     }
 }
+
+pub(super) type Closings = BoxFuture<'static, Result<()>>;
 
 impl<T> Drop for Readers<T> {
     fn drop(&mut self) {

@@ -63,6 +63,13 @@ fn the_promises_hold_under_chaos() {
 }
 
 #[test]
+fn a_subtask_whose_archive_is_slow_to_close_is_not_taken_for_dead() {
+    for seed in [789, 969, 984] {
+        run(seed, None).unwrap();
+    }
+}
+
+#[test]
 fn a_seed_replays_exactly() {
     let first = run(1, None).unwrap();
     assert!(first.len() > 300 && first == run(1, None).unwrap());
