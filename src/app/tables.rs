@@ -1,6 +1,8 @@
 //! Tables and paragraphs that fit 80 columns. What must be cut for that is whole in `--json`.
 
 use console::measure_text_width;
+use textwrap::core::Word;
+use textwrap::{WordSeparator, WordSplitter};
 
 use crate::model::text::printable;
 use crate::model::{SequenceNumber, duration, time};
@@ -57,8 +59,20 @@ fn shortened(text: &str, width: usize) -> String {
     format!("{front}…{back}")
 }
 
+/// A word that no line can hold is cut where the line ends, so that it stays with what comes before it.
+fn words(text: &str) -> Box<dyn Iterator<Item = Word<'_>> + '_> {
+    Box::new(WordSeparator::AsciiSpace.find_words(text).flat_map(|word| {
+        match measure_text_width(&word) > WIDTH - INDENT.len() {
+            true => word.break_apart(1).collect(),
+            false => vec![word],
+        }
+    }))
+}
+
 fn fill(text: &str, first_indent: &str) -> String {
-    let options = textwrap::Options::new(WIDTH).word_splitter(textwrap::WordSplitter::NoHyphenation);
+    let options = textwrap::Options::new(WIDTH)
+        .word_separator(WordSeparator::Custom(words))
+        .word_splitter(WordSplitter::NoHyphenation);
     textwrap::fill(&printable(text), options.initial_indent(first_indent).subsequent_indent(INDENT))
 }
 
@@ -99,6 +113,11 @@ pub(super) fn sequence_cell(sequence: Option<&SequenceNumber>) -> String {
 mod tests {
     use super::*;
     use crate::testing::for_seeds;
+
+    #[test]
+    fn a_very_long_word_stays_with_its_phrase() {
+        assert!(paragraph(format!("must be a number{}", ".".repeat(200))).starts_with("must be a number..."));
+    }
 
     #[test]
     fn any_table_fits_and_holds_no_control_character() {
