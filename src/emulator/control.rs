@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::streams::{Shard, Stream, World, now};
+use super::streams::{RETENTION_HOURS, Shard, Stream, World, now};
 use super::wire::{Answer, Refusal, Request, pack, seconds, unpack};
 
 const MOST_SHARDS: usize = 10_000;
@@ -74,7 +74,7 @@ impl Stream {
     pub fn summary(&self) -> Value {
         json!({
             "StreamName": self.name, "StreamARN": self.arn(), "StreamStatus": "ACTIVE",
-            "RetentionPeriodHours": self.retention_hours,
+            "RetentionPeriodHours": RETENTION_HOURS,
             "StreamCreationTimestamp": seconds(self.created), "EnhancedMonitoring": [],
             "OpenShardCount": self.open_shards().len(),
         })

@@ -158,11 +158,6 @@ impl Emulator {
         self.change(|world| world.stream(stream).map(|stream| stream.shards[shard].empty_pages = pages));
     }
 
-    /// Changes the retention that a Kinesis stream reports. Only [`trim`](Self::trim) lets records expire.
-    pub fn set_retention(&self, stream: &str, hours: u32) {
-        self.change(|world| world.stream(stream).map(|stream| stream.retention_hours = hours));
-    }
-
     /// Disables a table's stream, which closes its shards.
     pub fn disable_table_stream(&self, table: &str) {
         self.change(|world| world.stream(table).map(Stream::disable));

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::streams::{Shard, Stored, Stream, World, now};
+use super::streams::{RETENTION_HOURS, Shard, Stored, Stream, World, now};
 use super::wire::{Answer, Refusal, Request, pack, seconds, unpack};
 
 const PAGE_BYTES: usize = 10 << 20;
@@ -74,7 +74,7 @@ impl World {
         let limit = request.bounded("Limit", if stream.is_table { 1000 } else { 10_000 })?;
         stream.check_untrimmed(&stream.shards[index], iterator.next)?;
         if let Some(empty_pages) = iterator.empty_pages.checked_sub(1) {
-            let lag = (!stream.is_table).then_some(u64::from(stream.retention_hours) * 3_600_000);
+            let lag = (!stream.is_table).then_some(RETENTION_HOURS * 3_600_000);
             let next = pack(&Iterator { empty_pages, issued: now(), ..iterator });
             return Ok(json!({"Records": [], "MillisBehindLatest": lag, "NextShardIterator": next}));
         }

@@ -11,6 +11,8 @@ use super::wire::{Answer, Refusal};
 
 const LARGEST_RECORD: usize = 10 << 20;
 const SEQUENCE_PREFIX: &str = "496";
+/// What every stream reports. Records expire only when they are trimmed.
+pub(super) const RETENTION_HOURS: u64 = 24;
 
 pub(super) fn now() -> i64 {
     jiff::Timestamp::now().as_millisecond()
@@ -46,7 +48,6 @@ pub(super) struct Stream {
     pub name: String,
     pub is_table: bool,
     pub is_disabled: bool,
-    pub retention_hours: u32,
     pub created: i64,
     pub shards: Vec<Shard>,
     /// When each was registered.
@@ -90,7 +91,6 @@ impl Stream {
             name: name.into(),
             is_table,
             is_disabled: false,
-            retention_hours: 24,
             created: 0,
             shards: Vec::new(),
             consumers: BTreeMap::new(),

@@ -66,7 +66,6 @@ impl HttpSink {
         let target = Target {
             client: Client::new(settings, dmux, aws)?,
             method: settings.method()?,
-
             retry_waits: settings.retry_waits(),
             endpoint,
             events_endpoint,
