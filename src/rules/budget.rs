@@ -43,6 +43,8 @@ pub(crate) struct Budget {
     used: usize,
     /// What the shards hold beyond their guarantees.
     borrowed: usize,
+    /// How many accounts hold anything.
+    holders: usize,
     overdraft: usize,
     /// The part of `total` that is not in the settings.
     stretch: usize,
@@ -50,7 +52,7 @@ pub(crate) struct Budget {
 
 impl Budget {
     pub fn new(total: usize) -> Self {
-        Self { total, held: Slab::new(), used: 0, borrowed: 0, overdraft: 0, stretch: 0 }
+        Self { total, held: Slab::new(), used: 0, borrowed: 0, holders: 0, overdraft: 0, stretch: 0 }
     }
 
     pub fn total(&self) -> usize {
@@ -93,10 +95,15 @@ impl Budget {
     }
 
     fn room(&self, account: AccountId) -> usize {
+        self.room_among(account, 1)
+    }
+
+    /// The room of `account` if so many shards, it among them, borrow at once.
+    fn room_among(&self, account: AccountId, borrowers: usize) -> usize {
         let held = self.held[account.0];
         let guarantee = self.guarantee();
         let unborrowed = (self.total / 2).saturating_sub(self.borrowed);
-        let may_borrow = unborrowed.saturating_sub(held.saturating_sub(guarantee)) / 2;
+        let may_borrow = unborrowed.saturating_sub(held.saturating_sub(guarantee)) / 2 / borrowers;
         (guarantee.saturating_sub(held) + may_borrow).min(self.total.saturating_sub(self.used))
     }
 
@@ -104,6 +111,7 @@ impl Budget {
         let before = std::mem::replace(&mut self.held[account.0], held);
         let guarantee = self.guarantee();
         self.used = self.used - before + held;
+        self.holders = self.holders - usize::from(before > 0) + usize::from(held > 0);
         self.borrowed = self.borrowed - before.saturating_sub(guarantee) + held.saturating_sub(guarantee);
     }
 
@@ -150,9 +158,13 @@ impl Budget {
     }
 
     /// How many records to ask for, with `grant` in hand. Until their cost is known they are taken to be large.
+    ///
+    /// Room beyond the grant is not reserved. If each busy shard counted on all of it, most of what they read would be
+    /// dropped and read again, and would take memory meanwhile.
     pub fn affordable(&self, grant: &Grant, record_cost: Option<usize>) -> usize {
+        let room = self.room_among(grant.account, self.holders.max(1));
         match record_cost {
-            Some(cost) => ((grant.bytes + self.room(grant.account)) / cost.max(1)).max(1),
+            Some(cost) => ((grant.bytes + room) / cost.max(1)).max(1),
             None => (self.guarantee() / LARGE_RECORD).max(2),
         }
     }
@@ -191,8 +203,29 @@ mod tests {
                 }
             }
             grants.iter_mut().for_each(|grant| budget.shrink(grant, 0));
-            assert_eq!((budget.used(), budget.borrowed), (0, 0));
+            assert_eq!((budget.used(), budget.borrowed, budget.holders), (0, 0, 0));
         });
+    }
+
+    #[test]
+    fn busy_shards_together_ask_for_no_more_than_fits() {
+        for_seeds(100, |random| {
+            let total = random.usize(8 << 20..256 << 20);
+            let mut budget = Budget::new(total);
+            let accounts: Vec<_> = (0..random.usize(1..300)).map(|_| budget.open()).collect();
+            let lease = |account: &AccountId| budget.grant(*account, 1, random.usize(1..=total / 2 / accounts.len()));
+            let grants: Vec<_> = accounts.iter().filter_map(lease).collect();
+            let asked: usize = grants.iter().map(|grant| budget.affordable(grant, Some(1000))).sum();
+            assert!((total / 3..=total).contains(&(asked * 1000)), "{asked} records for {total} bytes");
+        });
+    }
+
+    #[test]
+    fn a_burst_among_idle_shards_may_ask_for_all_that_it_can_borrow() {
+        let mut budget = Budget::new(256 << 20);
+        let accounts: Vec<_> = (0..1000).map(|_| budget.open()).collect();
+        let grant = budget.grant(accounts[0], 0, 0).unwrap();
+        assert_eq!(budget.affordable(&grant, Some(1 << 20)), 64);
     }
 
     #[test]
