@@ -6,7 +6,6 @@ mod commands;
 mod context;
 mod handles;
 mod import;
-
 mod log_queue;
 mod logging;
 mod page;
@@ -21,8 +20,12 @@ mod terminal;
 use std::process::ExitCode;
 
 use clap::Parser;
+use tokio::runtime::{Builder, Runtime};
 
 use crate::model::{Error, ErrorKind};
+
+/// Each thread keeps a heap of its own, so one for each core of a large machine would breach the memory bound.
+const MOST_THREADS: usize = 8;
 
 /// Runs the command line, and gives the exit code.
 pub fn main() -> ExitCode {
@@ -33,7 +36,7 @@ pub fn main() -> ExitCode {
     logging::start(cli.common.log_format, if is_demo { "shardmux=error" } else { "shardmux=info" });
     // Each shard and each worker holds a connection.
     rlimit::increase_nofile_limit(u64::MAX).ok();
-    let outcome = tokio::runtime::Runtime::new().map_err(anyhow::Error::from).and_then(|runtime| {
+    let outcome = runtime().map_err(anyhow::Error::from).and_then(|runtime| {
         let outcome = runtime.block_on(commands::dispatch(cli));
         // A write to a pipe that nobody reads would never let the runtime end.
         runtime.shutdown_background();
@@ -42,6 +45,15 @@ pub fn main() -> ExitCode {
     let code = outcome.inspect_err(logging::report).map_or_else(|error| exit_code(&error), |()| ExitCode::SUCCESS);
     log_queue::flush();
     code
+}
+
+fn runtime() -> std::io::Result<Runtime> {
+    let mut builder = Builder::new_multi_thread();
+    // Tokio reads the variable only if no number is given here.
+    if std::env::var_os("TOKIO_WORKER_THREADS").is_none() {
+        builder.worker_threads(std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS));
+    }
+    builder.enable_all().build()
 }
 
 fn exit_code(error: &anyhow::Error) -> ExitCode {
