@@ -7,6 +7,11 @@ use slab::Slab;
 
 const SMALLEST_OVERDRAFT: usize = 256 << 10;
 const LARGE_RECORD: usize = 128 << 10;
+/// A shard that is nearly full waits for this much room, or for a quarter of its guarantee if that is less.
+const WORTH_READING: usize = 256 << 10;
+/// What a busy shard's connection and task take. The memory beside the budget covers that for only so many shards.
+const SHARD_OVERHEAD: usize = 128 << 10;
+const SHARDS_BESIDE_BUDGET: usize = 128;
 const FIRST_STRETCH: usize = 256 << 10;
 const LONGEST_STRETCH: usize = 16 << 20;
 
@@ -90,8 +95,14 @@ impl Budget {
         self.borrowed = self.held.iter().map(|(_, held)| held.saturating_sub(guarantee)).sum();
     }
 
+    /// What is left for records once the shards themselves are paid for.
+    fn usable(&self) -> usize {
+        let overhead = self.held.len().saturating_sub(SHARDS_BESIDE_BUDGET) * SHARD_OVERHEAD;
+        self.total - overhead.min(self.total() / 2)
+    }
+
     fn guarantee(&self) -> usize {
-        self.total / 2 / self.held.len().max(1)
+        self.usable() / 2 / self.held.len().max(1)
     }
 
     fn room(&self, account: AccountId) -> usize {
@@ -102,9 +113,9 @@ impl Budget {
     fn room_among(&self, account: AccountId, borrowers: usize) -> usize {
         let held = self.held[account.0];
         let guarantee = self.guarantee();
-        let unborrowed = (self.total / 2).saturating_sub(self.borrowed);
+        let unborrowed = (self.usable() / 2).saturating_sub(self.borrowed);
         let may_borrow = unborrowed.saturating_sub(held.saturating_sub(guarantee)) / 2 / borrowers;
-        (guarantee.saturating_sub(held) + may_borrow).min(self.total.saturating_sub(self.used))
+        (guarantee.saturating_sub(held) + may_borrow).min(self.usable().saturating_sub(self.used))
     }
 
     fn set_held(&mut self, account: AccountId, held: usize) {
@@ -119,6 +130,11 @@ impl Budget {
     pub fn grant(&mut self, account: AccountId, least: usize, most: usize) -> Option<Grant> {
         let room = self.room(account);
         let held = self.held[account.0];
+        // If a full shard took each scrap that it frees, its pages would shrink to single records and never grow again.
+        let worth_reading = WORTH_READING.min(self.guarantee() / 4);
+        if least > 0 && room < worth_reading && held + worth_reading > self.guarantee() {
+            return None;
+        }
         if room >= least {
             let bytes = most.clamp(least, room);
             self.set_held(account, held + bytes);
@@ -213,11 +229,26 @@ mod tests {
             let total = random.usize(8 << 20..256 << 20);
             let mut budget = Budget::new(total);
             let accounts: Vec<_> = (0..random.usize(1..300)).map(|_| budget.open()).collect();
-            let lease = |account: &AccountId| budget.grant(*account, 1, random.usize(1..=total / 2 / accounts.len()));
+            let usable = budget.usable();
+            let guarantee = budget.guarantee();
+            let lease = |account: &AccountId| budget.grant(*account, 1, random.usize(1..=guarantee));
             let grants: Vec<_> = accounts.iter().filter_map(lease).collect();
             let asked: usize = grants.iter().map(|grant| budget.affordable(grant, Some(1000))).sum();
-            assert!((total / 3..=total).contains(&(asked * 1000)), "{asked} records for {total} bytes");
+            assert!((usable / 3..=usable).contains(&(asked * 1000)), "{asked} records for {total} bytes");
         });
+    }
+
+    #[test]
+    fn a_full_shard_waits_until_a_page_fits_and_not_only_a_record() {
+        let mut budget = Budget::new(256 << 20);
+        let accounts: Vec<_> = (0..400).map(|_| budget.open()).collect();
+        let mut grants: Vec<_> = accounts.iter().filter_map(|account| budget.grant(*account, 1, usize::MAX)).collect();
+        let last = grants.last_mut().unwrap();
+        budget.shrink(last, last.bytes() - 2000);
+        assert!(budget.grant(last.account, 1000, usize::MAX).is_none());
+        assert!(budget.grant(last.account, 0, 0).is_some(), "an idle shard reads on");
+        budget.shrink(last, last.bytes() / 2);
+        assert!(budget.grant(last.account, 1000, usize::MAX).unwrap().bytes() > 100_000);
     }
 
     #[test]
@@ -225,7 +256,17 @@ mod tests {
         let mut budget = Budget::new(256 << 20);
         let accounts: Vec<_> = (0..1000).map(|_| budget.open()).collect();
         let grant = budget.grant(accounts[0], 0, 0).unwrap();
-        assert_eq!(budget.affordable(&grant, Some(1 << 20)), 64);
+        assert_eq!(budget.affordable(&grant, Some(1 << 20)), budget.usable() >> 22);
+    }
+
+    #[test]
+    fn many_shards_pay_for_their_connections_with_up_to_half_of_the_budget() {
+        for (shards, mebibytes) in [(100, 256), (1000, 147), (10_000, 128)] {
+            let mut budget = Budget::new(256 << 20);
+            let accounts: Vec<_> = (0..shards).map(|_| AccountId(budget.held.insert(0))).collect();
+            let grants = accounts.iter().filter_map(|account| budget.grant(*account, 1, usize::MAX));
+            assert_eq!(grants.map(|grant| grant.bytes()).sum::<usize>().div_ceil(1 << 20), mebibytes);
+        }
     }
 
     #[test]
