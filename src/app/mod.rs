@@ -8,6 +8,7 @@ mod handles;
 mod import;
 mod log_queue;
 mod logging;
+mod memory;
 mod page;
 pub mod rig;
 mod server;

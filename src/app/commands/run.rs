@@ -7,7 +7,7 @@ use crate::app::admin::{Admin, Running};
 use crate::app::context::Context;
 use crate::app::settings::Role;
 use crate::app::status::JobView;
-use crate::app::{signals, terminal};
+use crate::app::{memory, signals, terminal};
 use crate::dmux::Dmux;
 use crate::fetcher::Fetcher;
 use crate::fleet;
@@ -19,6 +19,7 @@ use crate::state::StateStore;
 pub(super) async fn run(context: &Context, until_caught_up: bool) -> anyhow::Result<()> {
     let settings = &context.settings;
     let stop = signals::stop_requested()?;
+    memory::watch(settings.source.max_buffer)?;
     let role = settings.role()?;
     let has_goal = until_caught_up || settings.source.until.is_some();
     settings.require_streams()?;
