@@ -157,11 +157,14 @@ impl Job {
         for (index, process) in self.processes.extract_if(.., |_, process| process.task.is_finished()) {
             let outcome =
                 futures_util::FutureExt::now_or_never(tokio::task::unconstrained(process.task)).unwrap().unwrap();
-            let is_expected = |kind| {
-                kind == ErrorKind::Store
-                    || (self.crashes && matches!(kind, ErrorKind::Replaced | ErrorKind::DrainTimeout))
+            let is_expected = |error: &shardmux::Error| match error.kind() {
+                ErrorKind::Store => true,
+                ErrorKind::Replaced | ErrorKind::DrainTimeout => self.crashes,
+                // An archive that is frozen while it closes reports the same time-out as a failure of the sink.
+                ErrorKind::Sink => self.crashes && error.to_string().contains("not stored within drain_timeout"),
+                _ => false,
             };
-            if let Some(error) = outcome.err().filter(|error| !is_expected(error.kind())) {
+            if let Some(error) = outcome.err().filter(|error| !is_expected(error)) {
                 self.failure.get_or_insert(format!("exit: subtask {index}: {error}"));
             }
         }

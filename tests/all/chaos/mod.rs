@@ -70,6 +70,13 @@ fn a_subtask_whose_archive_is_slow_to_close_is_not_taken_for_dead() {
 }
 
 #[test]
+fn an_archive_that_is_frozen_past_its_drain_timeout_loses_nothing() {
+    for seed in [104, 139] {
+        run(seed, None).unwrap();
+    }
+}
+
+#[test]
 fn a_seed_replays_exactly() {
     let first = run(1, None).unwrap();
     assert!(first.len() > 300 && first == run(1, None).unwrap());
