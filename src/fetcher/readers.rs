@@ -183,8 +183,9 @@ impl<T> Readers<T> {
         self.open.values().for_each(|reader| reader.seat.life.withdraw());
     }
 
-    /// As `withdraw`, where another process has the shards.
-    pub fn revoke(&self) {
+    /// As `withdraw`, where another process has the shards. Reading ends at once, since it takes that process's quota.
+    pub fn revoke(&mut self) {
+        self.tasks.abort_all();
         self.withdraw();
         self.open.values().for_each(|reader| _ = reader.seat.update(|state| state.is_revoked = true));
     }

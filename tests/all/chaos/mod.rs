@@ -77,6 +77,11 @@ fn an_archive_that_is_frozen_past_its_drain_timeout_loses_nothing() {
 }
 
 #[test]
+fn a_replaced_subtask_reads_nothing_while_its_last_deliveries_end() {
+    run(8485, None).unwrap();
+}
+
+#[test]
 fn a_seed_replays_exactly() {
     let first = run(1, None).unwrap();
     assert!(first.len() > 300 && first == run(1, None).unwrap());
