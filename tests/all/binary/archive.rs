@@ -65,6 +65,26 @@ async fn every_kind_of_line_file_tells_its_end_after_a_crash() {
 }
 
 #[tokio::test]
+#[cfg(target_os = "linux")]
+async fn a_kill_in_the_middle_of_a_write_leaves_nothing_that_a_pattern_with_an_extension_matches() {
+    let world = World::with_archive(1, json!({"compression": "none", "roll_interval": "50ms"})).await;
+    let run = world.start("run");
+    run.until_stderr("its state is in").await;
+    run.die_on_writing_past(64 << 10);
+    world.kinesis.put("orders", "k", "x".repeat(100 << 10).as_bytes());
+    run.dies().await;
+
+    let left = walkdir::WalkDir::new(world.path("lake")).into_iter().map(Result::unwrap);
+    let left: Vec<_> = left.filter(|entry| entry.file_type().is_file()).collect();
+    assert!(left.iter().any(|entry| entry.metadata().unwrap().len() == 64 << 10), "no write was cut: {left:?}");
+    for name in left.iter().map(|entry| entry.file_name().to_str().unwrap()) {
+        assert!(name.starts_with('_') && !name.contains('.'), "a reader could take {name} for data");
+    }
+    world.succeeds("run --until-caught-up").await;
+    assert_eq!(lake::all_lines(&world.path("lake")).len(), 1);
+}
+
+#[tokio::test]
 async fn a_frozen_writer_that_thaws_adds_no_record_twice() {
     let mut world = World::with_archive(2, json!({"roll_interval": "1h"})).await;
     world.write(100, 10);

@@ -167,6 +167,20 @@ impl Process {
         status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap().parse::<usize>().unwrap() >> 10
     }
 
+    /// The kernel ends the process in the middle of the first file that grows past `bytes`.
+    #[cfg(target_os = "linux")]
+    pub fn die_on_writing_past(&self, bytes: u64) {
+        let id = self.child.id() as i32;
+        rlimit::prlimit(id, rlimit::Resource::CORE, Some((0, 0)), None).unwrap();
+        rlimit::prlimit(id, rlimit::Resource::FSIZE, Some((bytes, bytes)), None).unwrap();
+    }
+
+    /// Waits until a signal has ended it.
+    #[cfg(target_os = "linux")]
+    pub async fn dies(mut self) {
+        assert_eq!(self.ended().await, None, "{}", self.stderr());
+    }
+
     /// Returns once every thread stands still.
     pub fn freeze(&self) {
         self.signal(Signal::SIGSTOP);

@@ -13,7 +13,8 @@ use tokio::task::spawn_blocking;
 
 use super::{Entries, OWN_FOLDER, Place, StoredFile, split_path};
 
-const UNFINISHED_PREFIX: &str = ".unfinished-";
+/// DuckDB reads whatever a pattern matches, hidden or not. A name without a dot escapes every pattern with an extension.
+const UNFINISHED_PREFIX: &str = "_unfinished-";
 /// An unfinished file that is older was left by a kill. If its writer was only frozen, that writes it again.
 const ABANDONED_AFTER: Duration = Duration::from_mins(10);
 
