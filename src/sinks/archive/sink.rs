@@ -100,12 +100,16 @@ impl Archive {
     /// Stores a shard's files, however long that takes. It fails only with what no retry can mend.
     async fn roll_patiently(&self, writer: &SharedWriter) -> Result<Turn> {
         let mut failures = 0;
+        let mut waited_before = usize::MAX;
         loop {
             match Turn::take(writer.clone()).await.roll().await {
                 Err(error) if can_heal(&error) => self.store_warnings.warn(format_args!("{error}; trying again")),
                 outcome => return outcome,
             }
-            failures += 1;
+            // Among many files some request nearly always fails, so only attempts that store nothing lengthen the wait.
+            let waiting = writer.lock().await.waiting_files();
+            failures = if waiting < waited_before { 1 } else { failures + 1 };
+            waited_before = waiting;
             sleep(backoff::usual(failures)).await;
         }
     }

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::{Arc, LazyLock, Weak};
 use std::time::{Duration, Instant};
 
+use futures_util::stream::FuturesOrdered;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::{Mutex, Notify, OwnedMutexGuard, OwnedSemaphorePermit};
@@ -105,6 +106,11 @@ impl Writer {
         self.sealed_at.or(self.batch.begun.map(|begun| time::later(begun, self.archive.settings.roll_interval)))
     }
 
+    /// How many sealed files are yet to be stored.
+    pub fn waiting_files(&self) -> usize {
+        self.sealed.len()
+    }
+
     /// Gives up all that is not stored.
     pub fn end(&mut self) {
         self.is_over = true;
@@ -147,26 +153,19 @@ impl Writer {
         if !self.sealed.is_empty() {
             self.archive.layout.check_is_current(&self.archive.shelf).await?;
         }
-        let attempts: Vec<_> = self.sealed.iter().map(|file| store_file(&self.archive, &self.stem, file)).collect();
-        let mut attempts = stream::iter(attempts).buffered(PARALLEL_REQUESTS);
-        let mut outcomes = Vec::new();
+        let mut outcomes = store_files(&self.archive, &self.stem, &self.sealed).await.into_iter();
         let mut failure = None;
-        while failure.is_none()
-            && let Some(attempt) = attempts.next().await
-        {
-            failure = attempt.map(|outcome| outcomes.push(outcome)).err();
-        }
-        drop(attempts);
-
         let mut is_overtaken = false;
-        for (file, outcome) in self.sealed.drain(..outcomes.len()).zip(outcomes) {
-            match (outcome, self.archive.room_for_heads.clone().try_acquire_owned()) {
-                (Outcome::Stored, Ok(_room)) => {
-                    let head = Head { number: file.number, end: Some(file.end) };
-                    self.heads.insert(file.folder, KnownHead { head, _room });
+        for file in std::mem::take(&mut self.sealed) {
+            match outcomes.next() {
+                Some(Ok(Outcome::Stored)) => self.remember_head(file),
+                Some(Ok(Outcome::Covered)) => {}
+                Some(Ok(Outcome::Overtaken)) => is_overtaken = true,
+                Some(Err(error)) => {
+                    failure.get_or_insert(error);
+                    self.sealed.push(file);
                 }
-                (Outcome::Stored | Outcome::Covered, _) => {}
-                (Outcome::Overtaken, _) => is_overtaken = true,
+                None => self.sealed.push(file),
             }
         }
         if is_overtaken {
@@ -176,6 +175,13 @@ impl Writer {
             return Ok(());
         }
         failure.map_or(Ok(()), Err)
+    }
+
+    fn remember_head(&mut self, stored: SealedFile) {
+        if let Ok(_room) = self.archive.room_for_heads.clone().try_acquire_owned() {
+            let head = Head { number: stored.number, end: Some(stored.end) };
+            self.heads.insert(stored.folder, KnownHead { head, _room });
+        }
     }
 }
 
@@ -187,6 +193,23 @@ impl Drop for Writer {
 
 fn unencodable(cause: anyhow::Error) -> Error {
     Error::new(ErrorKind::Panic, format_args!("cannot encode a file of the archive: {cause:#}"))
+}
+
+/// The outcomes of the first of `files`. After a failure no more are started, so an outage costs few requests.
+async fn store_files(archive: &Archive, stem: &str, files: &[SealedFile]) -> Vec<Result<Outcome>> {
+    let attempts: Vec<_> = files.iter().map(|file| store_file(archive, stem, file)).collect();
+    let mut unstarted = attempts.into_iter();
+    let mut running: FuturesOrdered<_> = unstarted.by_ref().take(PARALLEL_REQUESTS).collect();
+    let mut outcomes = Vec::new();
+    let mut has_failed = false;
+    while let Some(outcome) = running.next().await {
+        has_failed |= outcome.is_err();
+        outcomes.push(outcome);
+        if !has_failed {
+            running.extend(unstarted.next());
+        }
+    }
+    outcomes
 }
 
 async fn store_file(archive: &Archive, stem: &str, file: &SealedFile) -> Result<Outcome> {

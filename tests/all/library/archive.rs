@@ -12,16 +12,21 @@ use crate::support::{ms, seeded, until};
 const MINUTE: i64 = 60_000;
 
 #[derive(Clone, Default)]
-struct Lake(MemoryStorage);
+struct Lake {
+    storage: MemoryStorage,
+    /// The share of writes of data files that fail.
+    flakiness: f64,
+}
 
 #[async_trait]
 impl Storage for Lake {
     async fn create(&self, path: &str, body: Vec<u8>) -> anyhow::Result<bool> {
-        self.0.create(path, body).await
+        anyhow::ensure!(path.starts_with('_') || fastrand::f64() >= self.flakiness, "slow down");
+        self.storage.create(path, body).await
     }
 
     async fn read(&self, path: &str) -> anyhow::Result<Option<Vec<u8>>> {
-        self.0.read(path).await
+        self.storage.read(path).await
     }
 
     async fn list(&self, folder: &str) -> anyhow::Result<Vec<String>> {
@@ -29,18 +34,18 @@ impl Storage for Lake {
     }
 
     async fn delete(&self, path: &str) -> anyhow::Result<()> {
-        self.0.delete(path).await
+        self.storage.delete(path).await
     }
 }
 
 impl Lake {
     fn paths(&self, is_wanted: impl Fn(&str) -> bool) -> Vec<String> {
-        self.0.0.lock().by_name.keys().filter(|path| is_wanted(path)).cloned().collect()
+        self.storage.0.lock().by_name.keys().filter(|path| is_wanted(path)).cloned().collect()
     }
 
     fn is_marked(&self, time: i64, below: &str) -> bool {
         let minute = jiff::Timestamp::from_millisecond(time).unwrap().strftime("%Y%m%d%H%M").to_string();
-        self.0.0.lock().by_name.contains_key(&format!("{minute}/{below}_SUCCESS"))
+        self.storage.0.lock().by_name.contains_key(&format!("{minute}/{below}_SUCCESS"))
     }
 
     async fn start(&self, job: &Job, is_bounded: bool, mut sink: Value) -> DmuxHandle {
@@ -58,14 +63,31 @@ fn a_file_that_fails_under_memory_pressure_is_tried_again_before_its_interval() 
         let lake = Lake::default();
         let _stage =
             lake.start(&job, false, json!({"partition": "n={/n}", "compression": "none", "roll_interval": "1h"})).await;
-        lake.0.0.lock().failing = Some("n=");
+        lake.storage.0.lock().failing = Some("n=");
         job.stream.write(1200, 1);
-        until("a failure", || lake.0.0.lock().requests.iter().any(|(_, path)| path.starts_with("n="))).await;
-        lake.0.0.lock().failing = None;
+        until("a failure", || lake.storage.0.lock().requests.iter().any(|(_, path)| path.starts_with("n="))).await;
+        lake.storage.0.lock().failing = None;
         let healed = Instant::now();
         until("files", || lake.paths(|path| path.starts_with("n=")).len() > 500).await;
         assert!(healed.elapsed() < ms(10_000));
     });
+}
+
+#[test]
+fn a_stop_stores_hundreds_of_files_in_time_although_one_write_in_twenty_fails() {
+    for seed in 0..5 {
+        seeded(seed, async {
+            let job = Job::new(1);
+            let lake = Lake { flakiness: 0.05, ..Lake::default() };
+            job.stream.write(600, 1);
+            let stage = lake.start(&job, false, json!({"partition": "n={/n}", "compression": "none"})).await;
+            // Long enough to read all, and well before the files are due.
+            sleep(ms(60_000)).await;
+            assert_eq!(lake.paths(|path| path.starts_with("n=")), [""; 0]);
+            stage.stop().await.unwrap();
+            assert_eq!(lake.paths(|path| path.starts_with("n=")).len(), 600);
+        });
+    }
 }
 
 #[test]
