@@ -15,7 +15,7 @@ use crate::fetcher::{SourceSettings, first_listings};
 use crate::model::Result;
 use crate::sinks::{
     ArchiveSettings, ArchiveSink, Destination, Endpoint, EventSource, HttpSink, JobSettings, KclSink, LambdaSink,
-    Output, Shelf, SinkSettings,
+    Output, Shelf, SinkSettings, encoders,
 };
 use crate::state::StateStore;
 use crate::stream::{Listing, RecordPublisher};
@@ -78,9 +78,8 @@ impl Context {
             SinkSettings::Null => Destination::Null,
             SinkSettings::Archive(archive) => {
                 let store = self.store().await?;
-                Destination::Archive(
-                    ArchiveSink::open(archive, self.shelf(archive).await?, &self.job_settings(&store)).await?,
-                )
+                let shelf = self.shelf(archive).await?;
+                Destination::Archive(ArchiveSink::open(archive, shelf, &self.job_settings(&store), encoders()).await?)
             }
             SinkSettings::Unset | SinkSettings::Stdout => Destination::Lines(Output::stdout()?),
             SinkSettings::File(file) => Destination::Lines(Output::append_to(&file.path).await?),

@@ -26,7 +26,9 @@ pub async fn archive(
         watermarks: &process.settings.watermarks,
         drain_timeout: FleetSettings::default().drain_timeout,
     };
-    let sink = ArchiveSink::open(&settings, Shelf::on_storage(&settings.path, files), &job).await?;
+    // Virtual time waits only for the threads of its own runtime. It would race ahead of any others.
+    let encoders = tokio::runtime::Handle::current();
+    let sink = ArchiveSink::open(&settings, Shelf::on_storage(&settings.path, files), &job, encoders).await?;
     let stage = sink.connect(Dmux::new(DmuxSettings::with_size(4)), fetcher)?;
     match fleet {
         Some(fleet) => fleet::join(launcher, subtask.parallelism, fleet).await?,

@@ -12,7 +12,7 @@ mod null;
 mod settings;
 mod signer;
 
-pub(crate) use archive::{ArchiveSettings, ArchiveSink, JobSettings, Shelf};
+pub(crate) use archive::{ArchiveSettings, ArchiveSink, JobSettings, Shelf, encoders};
 pub(crate) use children::keep_if_asked;
 pub(crate) use destination::Destination;
 pub(crate) use http::{Endpoint, HttpSink};

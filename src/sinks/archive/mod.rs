@@ -15,6 +15,7 @@ mod blocks;
 mod body;
 mod chain;
 mod columns;
+mod encoders;
 mod layout;
 mod lines;
 mod markers;
@@ -29,6 +30,7 @@ mod shelf;
 mod sink;
 mod writer;
 
+pub(crate) use encoders::encoders;
 pub(crate) use settings::ArchiveSettings;
 pub(crate) use shelf::Shelf;
 pub(crate) use sink::{ArchiveSink, JobSettings};

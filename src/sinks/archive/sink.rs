@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use tokio::runtime::Handle;
 use tokio::sync::{Notify, Semaphore};
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
@@ -54,6 +55,7 @@ pub(super) struct Archive {
     pub shelf: Shelf,
     pub layout: Layout,
     pub template: Template,
+    pub encoders: Handle,
     pub room: Room<WeakWriter>,
     pub room_for_heads: Arc<Semaphore>,
 
@@ -157,7 +159,12 @@ pub(crate) struct ArchiveSink {
 
 impl ArchiveSink {
     /// Agrees on the layout with what the archive holds. Call it before a subtask starts.
-    pub async fn open(settings: &ArchiveSettings, shelf: Shelf, job: &JobSettings<'_>) -> Result<Self> {
+    pub async fn open(
+        settings: &ArchiveSettings,
+        shelf: Shelf,
+        job: &JobSettings<'_>,
+        encoders: Handle,
+    ) -> Result<Self> {
         let layout = Layout::agree(&shelf, job.store, Rules::of(settings, job)).await?;
         let template = Template::new(settings, job.watermarks.time_reader()?)
             .map_err(|cause| Error::setting("sink.columns", cause))?;
@@ -171,6 +178,7 @@ impl ArchiveSink {
             shelf,
             layout,
             template,
+            encoders,
             room: Arc::new(Watched::new(Accounts::new(files_bytes))),
             room_for_heads: Arc::new(Semaphore::new(MOST_KNOWN_HEADS)),
 

@@ -2,12 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::{Arc, LazyLock, Weak};
-use std::time::{Duration, Instant};
+use std::sync::{Arc, Weak};
+use std::time::Instant;
 
 use futures_util::stream::FuturesOrdered;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use tokio::runtime::{Builder, Runtime};
 use tokio::sync::{Mutex, Notify, OwnedMutexGuard, OwnedSemaphorePermit};
 
 use super::batch::{Batch, Routes, SealedFile};
@@ -22,19 +21,8 @@ use crate::model::{Error, ErrorKind, Result};
 
 /// Work on fewer bytes is not worth a thread of its own.
 const SMALL_WORK: usize = 64 << 10;
-const MOST_ENCODERS: usize = 4;
 /// Packing fewer bytes gains little, and costs compression.
 const WORTH_PACKING: usize = 64 << 10;
-
-/// Each thread keeps a compressor and a heap of its own, so the many threads of the usual pool would breach the bound.
-static ENCODERS: LazyLock<Runtime> = LazyLock::new(|| {
-    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_ENCODERS);
-    Builder::new_current_thread()
-        .max_blocking_threads(threads)
-        .thread_keep_alive(Duration::from_mins(10))
-        .build()
-        .expect("a runtime without drivers needs nothing of the system")
-});
 
 pub(super) type SharedWriter = Arc<Mutex<Writer>>;
 pub(super) type WeakWriter = Weak<Mutex<Writer>>;
@@ -260,7 +248,8 @@ impl Turn {
         if bytes < SMALL_WORK {
             return run(self);
         }
-        let done = ENCODERS.spawn_blocking(move || run(self)).await;
+        let encoders = self.0.archive.encoders.clone();
+        let done = encoders.spawn_blocking(move || run(self)).await;
         done.map_err(|cause| Error::panicked("encoding a file of the archive", cause))?
     }
 
