@@ -76,7 +76,7 @@ impl<T: Send + 'static> Steward<T> {
         loop {
             let outcome = tokio::select! {
                 biased;
-                Some(ending) = self.slots.next_ending() => self.note_ending(ending?),
+                Some(ending) = self.slots.next_ending() => self.note_ending(ending?).await,
                 outlook = self.heart.outlook_after(seen) => {
                     seen = outlook.asked;
                     self.act_on(&outlook).await
@@ -90,7 +90,7 @@ impl<T: Send + 'static> Steward<T> {
         }
     }
 
-    fn note_ending(&mut self, Ending { index, outcome }: Ending) -> Result<()> {
+    async fn note_ending(&mut self, Ending { index, outcome }: Ending) -> Result<()> {
         let handover = self.handovers.get_mut(&index);
         let was_offered = handover.is_some();
         if let Some(handover) = handover {
@@ -105,8 +105,14 @@ impl<T: Send + 'static> Steward<T> {
                 }
                 Ok(())
             }
-            outcome => outcome,
+            // Once the next beat gives the index up, a member with a later goal may write over its last snapshot.
+            Ok(()) => self.look_for_arrivals().await,
+            Err(error) => Err(error),
         }
+    }
+
+    async fn look_for_arrivals(&mut self) -> Result<()> {
+        if self.process.settings.goal().is_some() { self.vacancies.look().await } else { Ok(()) }
     }
 
     fn publish(&mut self) {
@@ -116,6 +122,7 @@ impl<T: Send + 'static> Steward<T> {
         self.heart.publish(|presence| {
             presence.subtasks = subtasks;
             presence.offers = offers;
+            presence.finished = self.vacancies.finished();
         });
     }
 
@@ -130,9 +137,7 @@ impl<T: Send + 'static> Steward<T> {
         if self.process.control.is_in_doubt() {
             return Ok(());
         }
-        if self.process.settings.goal().is_some() {
-            self.vacancies.look().await?;
-        }
+        self.look_for_arrivals().await?;
         self.withdraw_old_offers(outlook);
         self.publish();
 

@@ -17,6 +17,7 @@ use super::heart::{Heart, Outlook};
 use crate::fetcher::{Launched, Launcher};
 use crate::model::time::later;
 use crate::model::{JobState, Presence, Result, Snapshot, Subtask, time};
+use crate::rules::Arrivals;
 use crate::state::Loader;
 
 /// After so many heartbeats any member may take an index, whoever should have.
@@ -30,6 +31,8 @@ pub(super) struct Vacancies<T> {
     loader: Loader,
     /// As of the last look.
     state: JobState,
+    /// None unless the run is bounded.
+    arrivals: Option<Arrivals>,
     vacant_since: BTreeMap<u32, Instant>,
 }
 
@@ -39,6 +42,7 @@ impl<T: Send + 'static> Vacancies<T> {
             loader: Loader::new(&launcher.process.store),
             precedence: heartbeat.saturating_mul(BEATS_OF_PRECEDENCE),
             state: JobState::default(),
+            arrivals: launcher.process.settings.goal().map(Arrivals::new),
             vacant_since: BTreeMap::new(),
             launcher,
             heart,
@@ -47,17 +51,21 @@ impl<T: Send + 'static> Vacancies<T> {
 
     pub async fn look(&mut self) -> Result<()> {
         self.state = self.loader.look().await?;
+        if let Some(arrivals) = &mut self.arrivals {
+            arrivals.note(&self.state, self.heart.presence().parallelism);
+        }
         Ok(())
     }
 
-    /// The indexes that need a member. In a bounded run those are the ones that had not reached its goal at the last look.
+    /// The indexes that have reached the goal of a bounded run.
+    pub fn finished(&self) -> BTreeSet<u32> {
+        self.arrivals.as_ref().map(|arrivals| arrivals.finished.clone()).unwrap_or_default()
+    }
+
+    /// The indexes that need a member.
     pub fn open(&self, me: &Presence) -> Vec<u32> {
-        let goal = self.launcher.process.settings.goal();
-        let has_arrived = |last: &Arc<Snapshot>| {
-            let is_current = last.generation == self.state.generation() && last.subtask.parallelism == me.parallelism;
-            is_current && goal.is_some() && last.reached >= goal
-        };
-        (0..me.parallelism).filter(|index| !self.state.latest.get(index).is_some_and(has_arrived)).collect()
+        let finished = self.finished();
+        (0..me.parallelism).filter(|index| !finished.contains(index)).collect()
     }
 
     /// Of the plan's `vacancies`, those that are ours, or that their heir has left lying.

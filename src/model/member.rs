@@ -1,5 +1,6 @@
 //! What a member of a fleet tells the others.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -50,6 +51,9 @@ pub(crate) struct Presence {
     pub wants_share: bool,
     pub subtasks: Vec<Held>,
     pub offers: Vec<Offer>,
+    /// In a bounded run, the indexes that have reached this member's goal. It takes none of them again.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub finished: BTreeSet<u32>,
 }
 
 impl Presence {

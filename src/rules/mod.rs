@@ -1,6 +1,7 @@
 //! The fetcher's decisions. Each takes events and the time, and gives answers or actions: no tasks, locks or clocks.
 
 mod absence;
+mod arrivals;
 mod assigner;
 mod budget;
 mod completion;
@@ -21,6 +22,7 @@ mod tenure;
 mod topology;
 mod watermarks;
 
+pub(crate) use arrivals::Arrivals;
 pub use assigner::{Assigner, ShardAssigner};
 pub(crate) use budget::{AccountId, Budget, Grant};
 pub(crate) use completion::on_time_settled_before;

@@ -31,6 +31,10 @@ impl Lot<'_> {
         self.kept.len() + self.incoming
     }
 
+    fn can_take(&self, index: u32) -> bool {
+        !self.member.finished.contains(&index)
+    }
+
     fn load(&self) -> u64 {
         self.kept.iter().filter_map(|held| held.load).fold(0, u64::saturating_add)
     }
@@ -64,7 +68,7 @@ impl<'a> Plan<'a> {
         let mut vacancies = BTreeMap::new();
         for index in open.filter(|index| !held.contains(index)) {
             let heir = heirs.get(&index).copied().or_else(|| {
-                let fewest = lots.iter_mut().min_by_key(|lot| lot.count())?;
+                let fewest = lots.iter_mut().filter(|lot| lot.can_take(index)).min_by_key(|lot| lot.count())?;
                 fewest.incoming += 1;
                 Some(fewest.member.id.as_str())
             });
@@ -96,14 +100,22 @@ impl<'a> Plan<'a> {
     }
 
     fn deal_one(&mut self) -> Option<Move<'a>> {
+        let mut takers: Vec<_> = (0..self.lots.len()).filter(|at| self.lots[*at].member.wants_share).collect();
+        takers.sort_by_key(|at| self.lots[*at].count());
+        takers.into_iter().find_map(|taker| self.deal_to(taker))
+    }
+
+    fn deal_to(&mut self, taker: usize) -> Option<Move<'a>> {
         let lots = &mut self.lots;
-        let taker = (0..lots.len()).filter(|at| lots[*at].member.wants_share).min_by_key(|at| lots[*at].count())?;
-        let givers = (0..lots.len()).filter(|at| !lots[*at].kept.is_empty());
-        let giver =
-            givers.max_by_key(|at| lots[*at].count()).filter(|at| lots[*at].count() >= lots[taker].count() + 2)?;
+        let on_offer = |giver: usize| -> Vec<u32> {
+            lots[giver].kept.iter().map(|held| held.index).filter(|index| lots[taker].can_take(*index)).collect()
+        };
+        let givers = (0..lots.len()).filter(|at| lots[*at].count() >= lots[taker].count() + 2);
+        let giver = givers.filter(|at| !on_offer(*at).is_empty()).max_by_key(|at| lots[*at].count())?;
         // The middle one, so that neither is left with all the heavy indexes.
-        let middle = lots[giver].kept.len() / 2;
-        let index = lots[giver].kept.remove(middle).index;
+        let indexes = on_offer(giver);
+        let index = indexes[indexes.len() / 2];
+        lots[giver].kept.retain(|held| held.index != index);
         lots[taker].incoming += 1;
         let offer = Offer { index, to: lots[taker].member.id.clone(), is_for_load: false };
         Some(Move { from: &lots[giver].member.id, offer })
@@ -135,7 +147,8 @@ fn relieve<'a>(giver: &Lot<'a>, taker: &Lot<'_>) -> Option<Vec<Move<'a>>> {
     let room = target.checked_sub(taker.load())?;
     let mut moved = 0;
     let mut moves = Vec::new();
-    for held in giver.kept.iter().rev().filter(|held| held.came_from.as_ref() != Some(&taker.member.id)) {
+    let may_move = |held: &Held| taker.can_take(held.index) && held.came_from.as_ref() != Some(&taker.member.id);
+    for held in giver.kept.iter().rev().filter(|held| may_move(held)) {
         let load = held.load?;
         if load <= room - moved {
             moved += load;
@@ -206,6 +219,22 @@ mod tests {
             let totals = || members.iter().map(|member| lot_of(member).load());
             let heaviest_index = *loads.iter().max().unwrap();
             assert!(totals().max().unwrap() * 3 <= (totals().min().unwrap() + heaviest_index) * 5, "{members:?}");
+        });
+    }
+
+    #[test]
+    fn no_member_is_given_an_index_that_has_reached_its_goal() {
+        for_seeds(200, |random| {
+            let loads: Vec<_> = (0..random.usize(2..12)).map(|_| 10_000 << random.u32(..7)).collect();
+            let mut members = vec![member(0)];
+            for id in 1..random.usize(2..5) {
+                let finished = (0..loads.len() as u32).filter(|_| random.bool()).collect();
+                members.push(Presence { finished, ..member(id) });
+                settle(&mut members, &loads);
+                for member in &members {
+                    assert!(member.subtasks.iter().all(|held| !member.finished.contains(&held.index)));
+                }
+            }
         });
     }
 

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::World;
 use crate::support::orders::assert_key_order;
 use crate::support::receiver::call;
-use crate::support::{until, until_async};
+use crate::support::{ms, until, until_async};
 
 impl World {
     async fn fleet(shards: usize) -> Self {
@@ -77,4 +77,18 @@ async fn any_member_serves_the_whole_job_and_its_metrics_name_their_subtask() {
     world.succeeds("status --check").await.saying(&["MEMBER"]);
     member.stop().await;
     world.start("status --check").exits(1).await.saying(&["no live owner", "SHARD"]);
+}
+
+#[tokio::test]
+async fn a_bounded_member_reads_a_new_stream_although_the_run_before_reached_the_same_time() {
+    let mut world = World::fleet(2).await;
+    world.kinesis.create_stream("refunds", 1);
+    world.kinesis.put("refunds", "refund", br#"{"n": 0}"#);
+    world.write(10, 5);
+    world.settings["source"]["until"] = (jiff::Timestamp::now() + ms(1000)).to_string().into();
+    world.succeeds("run").await;
+    assert_eq!(world.http.accepted().len(), 10);
+    world.settings["source"]["streams"] = json!(["orders", "refunds"]);
+    world.succeeds("run").await;
+    assert_eq!(world.http.accepted().len(), 11);
 }

@@ -157,6 +157,20 @@ fn bounded_members_end_once_every_index_has_got_there() {
 }
 
 #[test]
+fn a_bounded_member_ends_beside_one_that_goes_on() {
+    seeded(7, async {
+        let job = Job::new(4);
+        let writer = job.keep_writing();
+        let _unbounded = job.join(4).await;
+        job.until_shares(&[4], 1000).await;
+        let bounded = job.join_with(job.fetcher(0, 1).until_caught_up(true), 4, job.sink.clone()).await.unwrap();
+        tokio::time::timeout(ms(120_000), bounded.join()).await.unwrap().unwrap();
+        writer.abort();
+        job.finish().await;
+    });
+}
+
+#[test]
 fn whoever_comes_later_and_does_not_fit_is_refused() {
     seeded(5, async {
         let job = Job::new(2);
