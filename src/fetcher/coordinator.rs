@@ -94,7 +94,12 @@ impl<T: Send + 'static> Coordinator<T> {
             Some(Stop::ProcessStops) => drop(self.work_until(control.reached(Phase::Closing)).await?),
             Some(Stop::Released { drain_timeout }) => {
                 self.readers.withdraw();
-                self.work_until(timeout(drain_timeout, control.recall())).await?;
+                if let Some(Err(_)) = self.work_until(timeout(drain_timeout, control.recall())).await? {
+                    tracing::warn!(
+                        "a handover has waited for drain_timeout, so the next member repeats the deliveries that \
+                         are still in flight here; raise drain_timeout above the sink's longest call"
+                    );
+                }
             }
             None => {
                 self.reached = self.process.settings.goal();

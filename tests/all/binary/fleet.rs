@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use axum::response::IntoResponse;
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
@@ -91,4 +92,17 @@ async fn a_bounded_member_reads_a_new_stream_although_the_run_before_reached_the
     world.settings["source"]["streams"] = json!(["orders", "refunds"]);
     world.succeeds("run").await;
     assert_eq!(world.http.accepted().len(), 11);
+}
+
+#[tokio::test]
+async fn a_handover_that_outlasts_drain_timeout_says_that_it_repeats() {
+    let mut world = World::fleet(2).await;
+    world.settings["drain_timeout"] = "200ms".into();
+    world.settings["dmux"] = json!({"size": 30});
+    world.http.answer(|_| (ms(80_000), ().into_response()));
+    let giver = world.start("run");
+    world.write(30, 30);
+    until("all requests", || world.http.requests().len() >= 30).await;
+    let _taker = world.start("run");
+    giver.until_stderr("raise drain_timeout").await;
 }
