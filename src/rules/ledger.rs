@@ -25,8 +25,10 @@ pub(crate) struct Mark {
     position: Position,
     whole: bool,
     watermark: Option<i64>,
-    /// None where only the position is known for sure, and `next_offset` may be too high.
+    /// No later record arrived before this.
     through: Option<i64>,
+    /// Only the position is exact: `next_offset` may be too high, and `through` too early.
+    is_estimated: bool,
 }
 
 impl Mark {
@@ -38,6 +40,7 @@ impl Mark {
             whole: entry.is_last_part,
             watermark: entry.watermark,
             through: Some(entry.arrival),
+            is_estimated: false,
         }
     }
 
@@ -49,13 +52,16 @@ impl Mark {
         self.next_offset
     }
 
-    /// For a record that was taken long ago, and is known only by its position. Its offset is below `offset_bound`.
-    pub fn estimated(position: Position, offset_bound: u64) -> Self {
-        Self { next_offset: offset_bound, position, whole: false, watermark: None, through: None }
-    }
-
-    fn is_estimated(&self) -> bool {
-        self.through.is_none()
+    /// For a record that was taken long ago, and is known only by its position between two exact marks.
+    pub fn estimated(position: Position, earlier: Option<&Self>, later: &Self) -> Self {
+        Self {
+            next_offset: later.next_offset - 1,
+            position,
+            whole: false,
+            watermark: earlier.and_then(|earlier| earlier.watermark),
+            through: earlier.and_then(|earlier| earlier.through),
+            is_estimated: true,
+        }
     }
 
     fn apply(&self, checkpoint: &mut Checkpoint) {
@@ -222,18 +228,18 @@ impl<M: Memory> Ledger<M> {
 
     /// A shard sink has settled all up to `mark`. Counts late records as `settle` does.
     pub fn settle_through(&mut self, mark: &Mark, watermark: Option<i64>) -> u64 {
-        if let Some(taken) = self.taken.take_if(|taken| taken.owed_until <= mark.next_offset && !mark.is_estimated()) {
+        if let Some(taken) = self.taken.take_if(|taken| taken.owed_until <= mark.next_offset && !mark.is_estimated) {
             taken.end.apply(&mut self.base);
         }
         if let Some(taken) = &mut self.taken {
             if Some(&mark.position) > self.base.position().as_ref() {
                 mark.apply(&mut self.base);
                 taken.oldest_arrival = mark.through.unwrap_or(taken.oldest_arrival);
-                taken.is_offset_estimated = mark.is_estimated();
+                taken.is_offset_estimated = mark.is_estimated;
             }
             return 0;
         }
-        if mark.is_estimated() {
+        if mark.is_estimated {
             return 0;
         }
         let mut late = 0;

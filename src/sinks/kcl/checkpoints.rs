@@ -73,26 +73,27 @@ impl Checkpoints {
         let following =
             self.ends.get(passed).filter(|_| Some(&asked) > self.last.as_ref()).ok_or(Refusal::IllegalArgument)?;
         let is_end = *following.position() == asked;
-        let mark = if is_end { following.clone() } else { self.mark_before(following, &asked) };
+        let earlier = passed.checked_sub(1).map(|place| &self.ends[place]);
+        let estimate = || Mark::estimated(asked.clone(), earlier, following);
+        let mark = if is_end { following.clone() } else { self.mark_in_page(&asked).unwrap_or_else(estimate) };
         self.ends.drain(..passed + usize::from(is_end));
         self.last = Some(asked);
         Ok(Some(mark))
     }
 
-    fn mark_before(&self, following: &Mark, asked: &Position) -> Mark {
-        let in_page = self.page.upgrade().and_then(|page| {
-            let records = &page.records;
-            let count = records
-                .entries
-                .partition_point(|entry| asked.compare(records.sequence(entry), entry.subsequence).is_ge());
-            Some(Mark::after(page.record(count.checked_sub(1)?)))
-        });
-        in_page.unwrap_or_else(|| Mark::estimated(asked.clone(), following.next_offset() - 1))
+    fn mark_in_page(&self, asked: &Position) -> Option<Mark> {
+        let page = self.page.upgrade()?;
+        let records = &page.records;
+        let count =
+            records.entries.partition_point(|entry| asked.compare(records.sequence(entry), entry.subsequence).is_ge());
+        Some(Mark::after(page.record(count.checked_sub(1)?)))
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::ops::Range;
+
     use super::*;
     use crate::model::time::Moment;
     use crate::model::{Checkpoint, Life, RecordBuffer, Shard};
@@ -118,6 +119,33 @@ mod tests {
         Position { sequence: (offset * 10 + 10).to_string().parse().unwrap(), subsequence: 0 }
     }
 
+    /// Each record arrives at the time that is its offset.
+    fn page(life: &Arc<Life>, offsets: Range<u64>) -> Arc<Page> {
+        let mut records = RecordBuffer::default();
+        for offset in offsets.clone() {
+            records.push(position(offset).sequence.as_str(), None, b"", offset as i64);
+        }
+        Arc::new(Page { life: life.clone(), first_offset: offsets.start, records })
+    }
+
+    #[test]
+    fn the_settled_time_follows_checkpoints_that_always_lie_inside_an_earlier_batch() {
+        let life = Arc::new(Life::new(Shard::new("s", "0"), 0, Moment::now()));
+        let mut ledger = Ledger::new(Checkpoint::unread(&life.shard.key));
+        let mut checkpoints = Checkpoints::new(None);
+        for first in (0..1000).step_by(10) {
+            let page = page(&life, first..first + 10);
+            ledger.fetched(page.clone(), Free);
+            checkpoints.note_batch(&page, Mark::after(page.record(9)));
+            if let Some(offset) = first.checked_sub(5) {
+                ledger.settle_through(&checkpoints.accept(Some(position(offset))).unwrap().unwrap(), None);
+                let through = ledger.checkpoint().through.unwrap();
+                assert!((offset as i64 - 10..=offset as i64 + 1).contains(&through), "{through} at {offset}");
+            }
+            ledger.take_until(first + 10, None);
+        }
+    }
+
     #[test]
     fn the_position_is_always_the_last_checkpoint_however_old_its_record() {
         for_seeds(60, |random| {
@@ -129,10 +157,7 @@ mod tests {
             for _ in 0..1200 {
                 let first_offset = ledger.next_offset();
                 let given = first_offset + random.u64(1..4);
-                let mut records = RecordBuffer::default();
-                (first_offset..given)
-                    .for_each(|offset| _ = records.push(position(offset).sequence.as_str(), None, b"", 0));
-                let page = Arc::new(Page { life: life.clone(), first_offset, records });
+                let page = page(&life, first_offset..given);
                 ledger.fetched(page.clone(), Free);
                 checkpoints.note_batch(&page, Mark::after(page.record(page.records.len() - 1)));
                 if random.usize(..rarity) == 0 {
