@@ -48,10 +48,6 @@ impl Mark {
         &self.position
     }
 
-    pub fn next_offset(&self) -> u64 {
-        self.next_offset
-    }
-
     /// For a record that was taken long ago, and is known only by its position between two exact marks.
     pub fn estimated(position: Position, earlier: Option<&Self>, later: &Self) -> Self {
         Self {
