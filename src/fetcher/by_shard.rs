@@ -67,6 +67,7 @@ impl Fetcher {
         let shards = Arc::new(OpenShards { sink: sink.clone(), open: Mutex::default() });
         self.process().shard_sink.get_or_init(|| shards.clone());
         let table = self.process().shards.clone();
+        let control = self.process().control.clone();
         let diversion = sideline.map(|sideline| Arc::new(Diversion::new(Arc::new(sideline), dmux.stats())));
         let steps = Steps {
             fetcher: self,
@@ -75,7 +76,7 @@ impl Fetcher {
             stats: dmux.stats(),
             has_independent_shards: K::HAS_INDEPENDENT_SHARDS,
         };
-        dmux.one_by_one().connect(steps, Worker { sink, shards, table, diversion })
+        dmux.one_by_one().connect(steps, Worker { sink, shards, table, control, diversion })
     }
 }
 
@@ -230,6 +231,7 @@ struct Worker<K: ShardSink> {
     sink: K,
     shards: Arc<OpenShards<K>>,
     table: Arc<ShardTable>,
+    control: Control,
     diversion: Option<Arc<Diversion>>,
 }
 
@@ -238,7 +240,8 @@ impl<K: ShardSink> Sink<Step> for Worker<K> {
         let shard = self.shards.open.lock().get(&life.opened).cloned();
         match (call, shard) {
             (Call::Open, _) => {
-                let shard = self.sink.open(OpenShard { life: life.clone(), table: self.table.clone() }).await?;
+                let shard = OpenShard { life: life.clone(), table: self.table.clone(), control: self.control.clone() };
+                let shard = self.sink.open(shard).await?;
                 let mut open = self.shards.open.lock();
                 if !life.is_withdrawn() {
                     open.insert(

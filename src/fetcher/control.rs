@@ -7,7 +7,7 @@ use tokio::sync::oneshot;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::dmux::{Flow, Recall};
-use crate::model::{Error, Event, Result, Watched, time};
+use crate::model::{Error, Event, Life, Result, Watched, time};
 use crate::rules::Tenure;
 
 /// It only moves forward.
@@ -116,6 +116,11 @@ impl Control {
     /// Whether another member may have taken over. A process that thaws must ask this before it believes any news.
     pub fn is_in_doubt(&self) -> bool {
         self.0.read(State::is_in_doubt)
+    }
+
+    /// The stage asks as much before each call. A sink that then waits for a child to start must ask again.
+    pub fn may_deliver(&self, life: &Life) -> bool {
+        !life.is_withdrawn() && !self.is_in_doubt()
     }
 
     pub async fn out_of_doubt(&self) {

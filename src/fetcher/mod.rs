@@ -34,7 +34,7 @@ mod viewer;
 mod waits;
 
 pub use builder::FetcherBuilder;
-pub(crate) use control::Phase;
+pub(crate) use control::{Control, Phase};
 pub(crate) use discovery::first_listings;
 pub use handle::FetcherHandle;
 pub(crate) use handle::SubtaskReport;

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
+use super::control::Control;
 use super::shard_state::{Setback, ShardState};
 use super::shard_table::ShardTable;
 use crate::dmux::Failure;
@@ -51,6 +52,7 @@ pub(crate) trait ShardSink: Clone + Send + Sync + 'static {
 pub(crate) struct OpenShard {
     pub life: Arc<Life>,
     pub(super) table: Arc<ShardTable>,
+    pub(super) control: Control,
 }
 
 impl OpenShard {
@@ -62,6 +64,11 @@ impl OpenShard {
     /// False once nothing that is settled can be stored any more.
     pub fn is_owned(&self) -> bool {
         self.table.read(&self.life, |state| !state.is_revoked) == Some(true)
+    }
+
+    /// As [`Control::may_deliver`].
+    pub fn may_deliver(&self) -> bool {
+        self.control.may_deliver(&self.life)
     }
 
     /// The last record up to which all are settled.

@@ -41,7 +41,11 @@ impl Destination {
             }
             Self::Archive(sink) => sink.connect(dmux, fetcher),
             Self::Kcl(sink) => fetcher.connect_by_shard(dmux, sink.clone(), sideline),
-            Self::Lambda(sink) => connect_by_key(dmux, fetcher, LambdaSink::clone(sink), sideline),
+            Self::Lambda(sink) => {
+                let mut sink = LambdaSink::clone(sink);
+                sink.control = fetcher.process().control.clone();
+                connect_by_key(dmux, fetcher, sink, sideline)
+            }
         }
     }
 

@@ -23,6 +23,8 @@ const ENDS_APART: Duration = Duration::from_millis(200);
 const WAITING_MESSAGES: usize = 16;
 
 pub(super) enum Task {
+    /// It is done once the child has answered `initialize`.
+    AwaitStart,
     Process(Slice),
     Close(Closing),
 }
@@ -91,6 +93,7 @@ impl Processor {
             let Some(Order { task, done }) = order else { return Ok(()) };
             self.done = Some(done);
             match task {
+                Task::AwaitStart => {}
                 Task::Process(slice) => self.process(slice).await?,
                 Task::Close(why) => return self.close(why).await,
             }

@@ -11,7 +11,7 @@ use super::processor::{Order, Processor, Task};
 use crate::dmux::Failure;
 use crate::fetcher::{OpenShard, ShardSink, Slice};
 use crate::model::{Closing, Error, Result, StartFrom, duration};
-use crate::sinks::children::Program;
+use crate::sinks::children::{Program, started_too_late};
 
 /// As much as one call of GetRecords gives.
 const BATCH_BYTES: usize = 10 << 20;
@@ -47,7 +47,9 @@ pub(crate) struct KclSink {
 
 /// Dropping it kills the child.
 pub(crate) struct Running {
+    shard: OpenShard,
     orders: mpsc::Sender<Order>,
+    has_started: bool,
     /// An order was given, and has not been carried out.
     is_busy: bool,
     _task: AbortOnDropHandle<()>,
@@ -88,18 +90,27 @@ impl ShardSink for KclSink {
             StartFrom::Latest => "LATEST",
             StartFrom::At(_) | StartFrom::Ago(_) => "AT_TIMESTAMP",
         };
-        let processor = Processor::start(&self.program, shard, self.timeout);
+        let processor = Processor::start(&self.program, shard.clone(), self.timeout);
         let processor =
             processor.map_err(|cause| Failure::outage(format_args!("a processor that cannot start ({cause})")))?;
         let (orders, received) = mpsc::channel(1);
         Ok(Running {
+            shard,
             orders,
+            has_started: false,
             is_busy: false,
             _task: AbortOnDropHandle::new(tokio::spawn(processor.run(start, received))),
         })
     }
 
     async fn take(&mut self, processor: &mut Running, slice: &Slice) -> Result<(), Failure> {
+        if !processor.has_started {
+            processor.order(Task::AwaitStart).await?;
+            processor.has_started = true;
+            if !processor.shard.may_deliver() {
+                return Err(started_too_late());
+            }
+        }
         processor.order(Task::Process(slice.clone())).await
     }
 

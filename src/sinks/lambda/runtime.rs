@@ -5,13 +5,14 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use bytes::Bytes;
+use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::reply::{describe_error, function_error};
 use super::runtime_api::{Answer, Call, Invocation, RuntimeApi};
 use crate::dmux::Failure;
 use crate::model::{backoff, duration, time};
-use crate::sinks::children::{Child, Program};
+use crate::sinks::children::{Child, Program, started_too_late};
 
 /// A start may take this long even where `sink.timeout` is shorter.
 const SHORTEST_START: Duration = Duration::from_secs(30);
@@ -49,14 +50,22 @@ impl Launch {
         let mut child = Child::start(command.stdin(Stdio::null()), format!("handler-{}", api.address.port()))?;
         child.log_stdout();
         let function_arn = format!("arn:aws:lambda:{}:000000000000:function:{}", self.region, name.escape_default());
-        Ok(Instance { child, api, function_arn })
+        Ok(Instance { child, api, function_arn, asker: None })
     }
+}
+
+pub(super) struct Outgoing<'a> {
+    pub body: Bytes,
+    /// Asked at the last moment, since a child may take long to start.
+    pub may_go: &'a (dyn Fn() -> bool + Sync),
 }
 
 struct Instance {
     child: Child,
     api: RuntimeApi,
     function_arn: String,
+    /// The child's request for an event, if it came when none could be given.
+    asker: Option<oneshot::Sender<Invocation>>,
 }
 
 impl Instance {
@@ -69,21 +78,15 @@ impl Instance {
         }
     }
 
-    /// Waits until the child asks for an event, and gives it one. Until then no record is at fault.
-    async fn hand_over(&mut self, id: &str, event: &Bytes, limit: Duration) -> Result<(), Failure> {
+    /// Waits until the child asks for an event. Until then no record is at fault.
+    async fn next_asker(&mut self) -> Result<oneshot::Sender<Invocation>, Failure> {
+        if let Some(asker) = self.asker.take() {
+            return Ok(asker);
+        }
+        let ended = |exit| Failure::outage(format_args!("a handler that {exit} before its event"));
         loop {
-            match self
-                .next_call()
-                .await
-                .map_err(|exit| Failure::outage(format_args!("a handler that {exit} before its event")))?
-            {
-                Call::Next(asker) => {
-                    let deadline = time::local_now().saturating_add(time::millis(limit));
-                    let function_arn = self.function_arn.clone();
-                    if asker.send(Invocation { id: id.into(), function_arn, deadline, event: event.clone() }).is_ok() {
-                        return Ok(());
-                    }
-                }
+            match self.next_call().await.map_err(ended)? {
+                Call::Next(asker) => return Ok(asker),
                 Call::InitError(body) => {
                     return Err(Failure::outage(format_args!(
                         "a handler that cannot start ({})",
@@ -91,6 +94,22 @@ impl Instance {
                     )));
                 }
                 Call::Answer { .. } => {}
+            }
+        }
+    }
+
+    /// Gives the child an event once it asks. False if the event may not go any more by then.
+    async fn hand_over(&mut self, id: &str, event: &Outgoing<'_>, limit: Duration) -> Result<bool, Failure> {
+        loop {
+            let asker = self.next_asker().await?;
+            if !(event.may_go)() {
+                self.asker = Some(asker);
+                return Ok(false);
+            }
+            let deadline = time::local_now().saturating_add(time::millis(limit));
+            let function_arn = self.function_arn.clone();
+            if asker.send(Invocation { id: id.into(), function_arn, deadline, event: event.body.clone() }).is_ok() {
+                return Ok(true);
             }
         }
     }
@@ -107,15 +126,17 @@ impl Instance {
         }
     }
 
-    /// An error means that the child is of no further use.
-    async fn invoke(&mut self, event: &Bytes, limit: Duration) -> Result<Answer, Failure> {
+    /// None if the event was not sent. An error means that the child is of no further use.
+    async fn invoke(&mut self, event: &Outgoing<'_>, limit: Duration) -> Result<Option<Answer>, Failure> {
         let id = request_id();
         let start_limit = limit.max(SHORTEST_START);
         let silent =
             |_| Failure::outage(format_args!("a handler that asked for no event in {}", duration::format(start_limit)));
-        timeout(start_limit, self.hand_over(&id, event, limit)).await.map_err(silent)??;
+        if !timeout(start_limit, self.hand_over(&id, event, limit)).await.map_err(silent)?? {
+            return Ok(None);
+        }
         let late = |_| Failure::timeout(format_args!("no answer within sink.timeout ({})", duration::format(limit)));
-        timeout(limit, self.answer_to(&id)).await.map_err(late)?
+        timeout(limit, self.answer_to(&id)).await.map_err(late)?.map(Some)
     }
 }
 
@@ -135,7 +156,7 @@ pub(super) struct Runtime {
 
 impl Runtime {
     /// Gives what the handler returned.
-    pub async fn invoke(&mut self, launch: &Launch, event: Bytes) -> Result<Bytes, Failure> {
+    pub async fn invoke(&mut self, launch: &Launch, event: Outgoing<'_>) -> Result<Bytes, Failure> {
         let mut instance = match self.instance.take() {
             Some(instance) => instance,
             None => {
@@ -157,7 +178,7 @@ impl Runtime {
         };
         self.instance = Some(instance);
         self.losses = 0;
-        match answer {
+        match answer.ok_or_else(started_too_late)? {
             Answer::Returned(body) => Ok(body),
             Answer::Threw(body) => Err(function_error(&body)),
             Answer::Unreadable => Err(Failure::retry("a reply that is over 6 MiB, or broke off")),

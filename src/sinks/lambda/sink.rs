@@ -11,9 +11,10 @@ use foldhash::quality::FixedState;
 
 use super::function::Function;
 use super::reply::{LARGEST_PAYLOAD, judge};
-use super::runtime::{Launch, Runtime};
+use super::runtime::{Launch, Outgoing, Runtime};
 use super::{EventSource, LambdaSettings};
 use crate::dmux::{Failure, Sink};
+use crate::fetcher::Control;
 use crate::model::{Error, Record, Result, backoff};
 
 /// A batch stops short of 6 MB, however that is counted.
@@ -37,11 +38,18 @@ pub(crate) struct LambdaSink {
     runtime: Runtime,
     /// For a replay, whose keys are not in the order of their shard.
     pub keeps_keys_apart: bool,
+    /// Of the process whose records it gets. A replay leaves the default.
+    pub control: Control,
 }
 
 impl Clone for LambdaSink {
     fn clone(&self) -> Self {
-        Self { target: self.target.clone(), runtime: Runtime::default(), keeps_keys_apart: self.keeps_keys_apart }
+        Self {
+            target: self.target.clone(),
+            runtime: Runtime::default(),
+            keeps_keys_apart: self.keeps_keys_apart,
+            control: self.control.clone(),
+        }
     }
 }
 
@@ -62,6 +70,7 @@ impl LambdaSink {
             target: Arc::new(Target { handler, sources, first_wait }),
             runtime: Runtime::default(),
             keeps_keys_apart: false,
+            control: Control::default(),
         })
     }
 
@@ -107,7 +116,10 @@ impl Sink<Record> for LambdaSink {
     async fn consume_batch(&mut self, records: &[Record]) -> Result<(), Failure> {
         let event = self.target.event(records)?;
         let returned = match &self.target.handler {
-            Handler::Children(launch) => self.runtime.invoke(launch, event).await?,
+            Handler::Children(launch) => {
+                let may_go = || records.iter().all(|record| self.control.may_deliver(&record.page.life));
+                self.runtime.invoke(launch, Outgoing { body: event, may_go: &may_go }).await?
+            }
             Handler::Function(function) => function.invoke(event).await?,
         };
         judge(&returned, |sequence| records.iter().position(|record| record.raw().sequence() == sequence))

@@ -7,6 +7,7 @@ use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use super::World;
+use crate::support::children::{Plan, journal};
 use crate::support::orders::assert_key_order;
 use crate::support::receiver::call;
 use crate::support::{ms, until, until_async};
@@ -105,4 +106,26 @@ async fn a_handover_that_outlasts_drain_timeout_says_that_it_repeats() {
     until("all requests", || world.http.requests().len() >= 30).await;
     let _taker = world.start("run");
     giver.until_stderr("raise drain_timeout").await;
+}
+
+#[tokio::test]
+async fn a_child_that_is_ready_only_after_a_takeover_gets_no_record() {
+    for kind in ["kcl", "lambda"] {
+        let mut world = World::fleet(1).await;
+        world.settings["sink"] = Plan { starts_late: true, ..Plan::default() }.sink(kind);
+        world.put("k");
+        let (frozen, url) = world.with_admin("127.0.0.1").await;
+        until("the child", || !journal::<Value>(&world.path("journal"), "started").is_empty()).await;
+        let metrics = async || call("GET", &format!("{url}/metrics"), &[], "").await.1;
+        until_async("the record's call", async || metrics().await.contains("shardmux_busy_workers 1")).await;
+        frozen.freeze();
+        std::fs::write(world.path("go"), "").unwrap();
+        let heir = world.start("run");
+        until("the record", || !world.handled().is_empty()).await;
+        frozen.signal(Signal::SIGCONT);
+        frozen.until_stderr("has stopped here").await;
+        frozen.stop().await;
+        heir.stop().await;
+        assert_eq!(world.handled().len(), 1, "{kind}");
+    }
 }

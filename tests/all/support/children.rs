@@ -1,5 +1,6 @@
 //! A KCL processor and a Lambda handler. Each is this test binary again, started to run one ignored test.
 
+use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::path::Path;
@@ -18,6 +19,8 @@ pub struct Plan {
     pub hangs_at: Vec<Pair>,
     /// The handler reports these, until a file `cured` exists.
     pub refuses: Vec<Pair>,
+    /// The child takes up its work only once a file `go` exists.
+    pub starts_late: bool,
     /// One in so many records makes the child exit, or the handler fail in some way.
     pub frailty: Option<u32>,
 }
@@ -31,7 +34,13 @@ impl Plan {
     }
 
     fn given() -> Option<Self> {
-        serde_json::from_str(&std::env::args().next_back()?).ok()
+        let plan: Self = serde_json::from_str(&std::env::args().next_back()?).ok()?;
+        let variables: BTreeMap<_, _> = std::env::vars().filter(|(name, _)| name.starts_with("AWS_")).collect();
+        note(json!({"started": variables}));
+        while plan.starts_late && !Path::new("go").exists() {
+            std::thread::sleep(std::time::Duration::from_millis(10));
+        }
+        Some(plan)
     }
 
     fn strikes(&self) -> bool {
