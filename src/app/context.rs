@@ -89,7 +89,9 @@ impl Context {
             }
             SinkSettings::Kcl(kcl) => Destination::Kcl(KclSink::new(kcl, source.from, *drain_timeout)?),
             SinkSettings::Lambda(lambda) => {
-                Destination::Lambda(LambdaSink::new(lambda, self.event_sources().await?, self.aws().await?)?.into())
+                let sources = self.event_sources().await?;
+                let profile = self.common.profile.clone();
+                Destination::Lambda(LambdaSink::new(lambda, sources, self.aws().await?, profile)?.into())
             }
         })
     }

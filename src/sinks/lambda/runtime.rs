@@ -5,6 +5,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use bytes::Bytes;
+use tokio::process::Command;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep_until, timeout};
 
@@ -21,12 +22,25 @@ const SHORTEST_START: Duration = Duration::from_secs(30);
 pub(super) struct Launch {
     pub program: Program,
     pub region: String,
+    /// What `--profile` names.
+    pub profile: Option<String>,
     pub timeout: Duration,
 }
 
 impl Launch {
     fn function_name() -> String {
         std::env::var("AWS_LAMBDA_FUNCTION_NAME").unwrap_or_else(|_| "shardmux".into())
+    }
+
+    /// The child's SDK must find the region and the account that flags have chosen. boto3 reads only the second name.
+    fn pass_on_identity(&self, command: &mut Command) {
+        command.envs([("AWS_REGION", &self.region), ("AWS_DEFAULT_REGION", &self.region)]);
+        if let Some(profile) = &self.profile {
+            command.env("AWS_PROFILE", profile);
+            for name in ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_DEFAULT_PROFILE"] {
+                command.env_remove(name);
+            }
+        }
     }
 
     async fn start(&self) -> io::Result<Instance> {
@@ -38,13 +52,13 @@ impl Launch {
             ("AWS_LAMBDA_FUNCTION_MEMORY_SIZE", "1024".into()),
             ("AWS_LAMBDA_LOG_GROUP_NAME", format!("/aws/lambda/{name}")),
             ("AWS_LAMBDA_LOG_STREAM_NAME", format!("shardmux-{}", api.address.port())),
-            ("AWS_REGION", self.region.clone()),
             ("LAMBDA_TASK_ROOT", std::env::current_dir()?.to_string_lossy().into()),
             // Node's client ignores a handler that is given as an argument.
             ("_HANDLER", self.program.last_argument().unwrap_or_default().into()),
         ];
         let mut command = self.program.command();
         command.envs(defaults.into_iter().filter(|(name, _)| std::env::var_os(name).is_none()));
+        self.pass_on_identity(&mut command);
         // With that variable a client takes several events at once.
         command.env("AWS_LAMBDA_RUNTIME_API", api.address.to_string()).env_remove("AWS_LAMBDA_MAX_CONCURRENCY");
         let mut child = Child::start(command.stdin(Stdio::null()), format!("handler-{}", api.address.port()))?;

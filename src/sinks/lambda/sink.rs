@@ -54,13 +54,18 @@ impl Clone for LambdaSink {
 }
 
 impl LambdaSink {
-    pub fn new(settings: &LambdaSettings, sources: BTreeMap<String, EventSource>, aws: &SdkConfig) -> Result<Self> {
+    pub fn new(
+        settings: &LambdaSettings,
+        sources: BTreeMap<String, EventSource>,
+        aws: &SdkConfig,
+        profile: Option<String>,
+    ) -> Result<Self> {
         let timeout = settings.timeout;
         let handler = match (&settings.command, &settings.function) {
             (Some(program), _) => {
                 program.try_start()?;
                 let region = aws.region().map(ToString::to_string).unwrap_or_default();
-                Handler::Children(Launch { program: program.clone(), region, timeout })
+                Handler::Children(Launch { program: program.clone(), region, profile, timeout })
             }
             (None, Some(name)) => Handler::Function(Function::new(name, timeout, aws)?.into()),
             (None, None) => return Err(Error::setting("sink.command", "is needed")),

@@ -10,7 +10,7 @@ use super::World;
 use crate::support::process::Process;
 
 impl World {
-    fn save_profile(&self, profile: &str, key: &str) {
+    pub(super) fn save_profile(&self, profile: &str, key: &str) {
         std::fs::create_dir_all(self.path(".aws")).unwrap();
         let text = format!("[{profile}]\naws_access_key_id={key}\naws_secret_access_key=dummy\n");
         std::fs::write(self.path(".aws/credentials"), text).unwrap();

@@ -180,3 +180,15 @@ async fn only_a_true_success_of_a_deployed_function_acknowledges() {
     let change = &serde_json::from_slice::<Value>(&last.body).unwrap()["Records"][0];
     assert_eq!((&change["eventSourceARN"], &change["dynamodb"]["Keys"]["id"]["S"]), (&json!(arn), &json!("ann")));
 }
+
+#[tokio::test]
+async fn a_handler_gets_the_region_and_the_profile_that_flags_choose() {
+    let mut world = World::new(1).await;
+    world.settings["sink"] = Plan::default().sink("lambda");
+    world.save_profile("staging", "STAGING");
+    world.put("k");
+    world.succeeds("run --until-caught-up --region eu-west-1 --profile staging").await;
+    let variables = journal::<Value>(&world.path("journal"), "started").remove(0);
+    let names = ["AWS_REGION", "AWS_DEFAULT_REGION", "AWS_PROFILE", "AWS_ACCESS_KEY_ID"];
+    assert_eq!(json!(names.map(|name| &variables[name])), json!(["eu-west-1", "eu-west-1", "staging", null]));
+}
