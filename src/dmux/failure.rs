@@ -1,4 +1,5 @@
 use std::fmt;
+use std::ops::Range;
 use std::time::Duration;
 
 use super::item::{Item, describe};
@@ -19,12 +20,13 @@ pub struct Failure {
     pub(crate) verdict: Verdict,
     message: String,
     pub(crate) wait: Duration,
-    pub(crate) index: Option<usize>,
+    /// The items of a batch among which one has failed. Those before them are done.
+    pub(crate) suspects: Option<Range<usize>>,
 }
 
 impl Failure {
     fn new(verdict: Verdict, message: impl fmt::Display) -> Self {
-        Self { verdict, message: message.to_string(), wait: Duration::ZERO, index: None }
+        Self { verdict, message: message.to_string(), wait: Duration::ZERO, suspects: None }
     }
 
     pub(crate) fn on(&self, item: &impl Item) -> String {
@@ -65,6 +67,11 @@ impl Failure {
     /// Names the item of a batch that failed. Those before it are done, and those after it were not tried.
     #[must_use]
     pub fn at(self, index: usize) -> Self {
-        Self { index: Some(index), ..self }
+        self.among(index..index.saturating_add(1))
+    }
+
+    /// As [`at`](Self::at), for a sink that cannot tell neighbouring items apart.
+    pub(crate) fn among(self, suspects: Range<usize>) -> Self {
+        Self { suspects: Some(suspects), ..self }
     }
 }

@@ -213,8 +213,9 @@ impl<T: Item, S: Surroundings<T>> Scheduler<T, S> {
         outcome: Result<(), Failure>,
         now: Instant,
     ) -> Result<()> {
-        let culprit = outcome.as_ref().err().and_then(|failure| failure.index).filter(|index| *index < items.len());
-        let taken = if outcome.is_ok() { items.len() } else { culprit.unwrap_or(0) };
+        let named = outcome.as_ref().err().and_then(|failure| failure.suspects.clone());
+        let suspects = named.filter(|suspects| suspects.end <= items.len()).unwrap_or(0..items.len());
+        let taken = if outcome.is_ok() { items.len() } else { suspects.start };
         self.settle(&delivery.tickets, items, taken);
         if taken > 0 {
             self.note_success(delivery.start);
@@ -226,10 +227,8 @@ impl<T: Item, S: Surroundings<T>> Scheduler<T, S> {
         if failure.verdict == Verdict::Fatal {
             return Err(Error::new(ErrorKind::Sink, failure));
         }
-        if let Some(culprit) = culprit {
-            self.give_back(&delivery.tickets[culprit + 1..]);
-            delivery.tickets = vec![delivery.tickets[culprit]];
-        }
+        self.give_back(&delivery.tickets[suspects.end..]);
+        delivery.tickets = delivery.tickets[suspects].to_vec();
         self.fail(delivery, &failure, now);
         if !self.is_sink_down() && self.history.sink_seems_down(self.workers.size()) {
             self.timers.set(now + REST, Timer::Rested { worker });

@@ -1,6 +1,7 @@
 //! What a handler's answer means for its batch.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use serde::Deserialize;
 
@@ -41,10 +42,10 @@ pub(super) fn function_error(body: &[u8]) -> Failure {
     Failure::retry(format_args!("a function error ({})", describe_error(body)))
 }
 
-/// Judges what a handler returned. `place_of` gives the first record of the batch with a sequence number.
+/// Judges what a handler returned. `places_of` gives the records of the batch with a sequence number.
 ///
 /// A handler that reports nothing may return anything. One that tries to report, and is not understood, fails its batch.
-pub(super) fn judge(returned: &[u8], place_of: impl Fn(&str) -> Option<usize>) -> Result<(), Failure> {
+pub(super) fn judge(returned: &[u8], places_of: impl Fn(&str) -> Option<Range<usize>>) -> Result<(), Failure> {
     if memchr::memmem::find(returned, b"atchItemFailures").is_none() {
         return Ok(());
     }
@@ -56,30 +57,32 @@ pub(super) fn judge(returned: &[u8], place_of: impl Fn(&str) -> Option<usize>) -
     let text = serde_json::from_slice::<String>(returned).ok();
     let Report { failures } =
         serde_json::from_slice(text.as_ref().map_or(returned, String::as_bytes)).map_err(|_| unclear())?;
-    let places: Option<Vec<_>> = failures.iter().flatten().map(|item| place_of(&item.sequence)).collect();
-    match places.ok_or_else(unclear)?.into_iter().min() {
+    let places: Option<Vec<_>> = failures.iter().flatten().map(|item| places_of(&item.sequence)).collect();
+    match places.ok_or_else(unclear)?.into_iter().min_by_key(|places| places.start) {
         None => Ok(()),
-        Some(first) => Err(Failure::retry("a record in batchItemFailures").at(first)),
+        Some(lowest) => Err(Failure::retry("a record in batchItemFailures").among(lowest)),
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeMap;
+
     use super::*;
 
     #[test]
     fn a_reply_passes_all_fails_from_its_lowest_record_or_fails_all() {
         let verdict = |reply: &str| {
-            let place_of = |sequence: &str| ["7", "8", "8", "9"].iter().position(|known| *known == sequence);
-            judge(reply.as_bytes(), place_of).map_err(|failure| failure.index)
+            let batch = BTreeMap::from([("7", 0..1), ("8", 1..3), ("9", 3..4)]);
+            judge(reply.as_bytes(), |sequence| batch.get(sequence).cloned()).map_err(|failure| failure.suspects)
         };
         let naming = |items: &str| verdict(&format!(r#"{{"batchItemFailures": {items}}}"#));
         for reply in ["", "null", "{}", "[]", "\"\"", "\"3 done\"", "done", r#"{"statusCode": 500}"#] {
             assert_eq!(verdict(reply), Ok(()), "{reply}");
         }
-        assert_eq!([naming("null"), naming("[]")], [Ok(()); 2]);
-        assert_eq!(naming(r#"[{"itemIdentifier": "9"}, {"itemIdentifier": "8"}]"#), Err(Some(1)));
-        assert_eq!(verdict(r#""{\"batchItemFailures\": [{\"itemIdentifier\": \"9\"}]}""#), Err(Some(3)));
+        assert_eq!([naming("null"), naming("[]")], [Ok(()), Ok(())]);
+        assert_eq!(naming(r#"[{"itemIdentifier": "9"}, {"itemIdentifier": "8"}]"#), Err(Some(1..3)));
+        assert_eq!(verdict(r#""{\"batchItemFailures\": [{\"itemIdentifier\": \"9\"}]}""#), Err(Some(3..4)));
         for item in [
             r#"{"itemIdentifier": ""}"#,
             r#"{"itemIdentifier": null}"#,

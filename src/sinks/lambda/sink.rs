@@ -127,7 +127,11 @@ impl Sink<Record> for LambdaSink {
             }
             Handler::Function(function) => function.invoke(event).await?,
         };
-        judge(&returned, |sequence| records.iter().position(|record| record.raw().sequence() == sequence))
+        // The parts of one Kinesis record share its sequence number.
+        judge(&returned, |sequence| {
+            let is_named = |record: &Record| record.raw().sequence() == sequence;
+            Some(records.iter().position(is_named)?..records.iter().rposition(is_named)? + 1)
+        })
     }
 
     fn batch_group(&self, record: &Record) -> u64 {

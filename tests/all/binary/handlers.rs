@@ -192,3 +192,16 @@ async fn a_handler_gets_the_region_and_the_profile_that_flags_choose() {
     let names = ["AWS_REGION", "AWS_DEFAULT_REGION", "AWS_PROFILE", "AWS_ACCESS_KEY_ID"];
     assert_eq!(json!(names.map(|name| &variables[name])), json!(["eu-west-1", "eu-west-1", "staging", null]));
 }
+
+#[tokio::test]
+async fn a_bad_part_of_an_aggregate_is_found_by_halving() {
+    let mut world = World::new(1).await;
+    let parts = world.written.batch(80, 80);
+    world.kinesis.put("orders", "k0", &aggregate(&parts));
+    world.settings["sink"] = Plan { refuses: of_key("k60", [0]), ..Plan::default() }.sink("lambda");
+    world.settings["sink"]["retry_interval"] = "10ms".into();
+    world.settings["dmux"] = json!({"sideline": {"retries": 2}});
+    world.catch_up(1).await;
+    assert_eq!(world.succeeds("sideline list --json --key k60").await.pairs(), of_key("k60", [0]));
+    assert!((79..3 * 80).contains(&world.handled().len()), "{} were handled", world.handled().len());
+}
