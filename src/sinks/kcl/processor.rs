@@ -204,8 +204,9 @@ async fn sort_output(stdout: ChildStdout, messages: mpsc::Sender<FromChild>, lab
     let mut lines = Lines::new(stdout);
     while let Some(line) = lines.next().await {
         match serde_json::from_slice(&line) {
-            Ok(message) => drop(messages.send(message).await),
-            Err(_) => log_line(&label, &line),
+            // serde would also take a printed list, such as `["checkpoint"]`, for a message.
+            Ok(message) if line.trim_ascii_start().starts_with(b"{") => drop(messages.send(message).await),
+            _ => log_line(&label, &line),
         }
     }
 }

@@ -100,6 +100,7 @@ fn kcl() {
         if plan.only_checkpoints.is_none() && message["action"] != "processRecords" {
             checkpoint(&Value::Null);
         }
+        println!("\n{}\n{}", json!(["status", "ok"]), json!(["checkpoint"]));
         println!("stray \x1b[31m output\n{}", json!({"action": "status", "responseFor": message["action"]}));
     }
 }
