@@ -46,9 +46,8 @@ impl Child {
         }
     }
 
-    /// Gives it `patience` to end by itself, and logs all that it has printed.
-    pub async fn end(mut self, patience: Duration) {
-        timeout(patience, self.exit()).await.ok();
+    /// Kills what is left of it, and logs all that it has printed.
+    pub async fn end(self) {
         self.keeper.kill_group();
         timeout(LAST_WORDS, futures_util::future::join_all(self.loggers)).await.ok();
     }

@@ -1,6 +1,7 @@
 //! The task that talks with one shard's child. It listens between requests too, so it sees a child die at any time.
 
 use std::io;
+use std::pin::pin;
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -12,12 +13,13 @@ use tokio::time::timeout;
 use super::checkpoints::{Checkpoints, Wish};
 use super::messages::{self, Action, CheckpointRequest, FromChild, Refusal};
 use crate::fetcher::{OpenShard, Slice};
-use crate::model::{Closing, duration};
+use crate::model::{Closing, Error, ErrorKind, duration};
 use crate::rules::Mark;
 use crate::sinks::children::{Child, Lines, Program, log_line};
 
 /// How long a child may take to exit once its stdin is closed.
 const EXIT_PATIENCE: Duration = Duration::from_secs(5);
+const SUSPECT_SILENCE: Duration = Duration::from_mins(1);
 /// A child's exit, and the end of its stdout, come at nearly the same time and in either order.
 const ENDS_APART: Duration = Duration::from_millis(200);
 const WAITING_MESSAGES: usize = 16;
@@ -66,11 +68,18 @@ impl Processor {
         match self.serve(start, &mut orders).await {
             Ok(()) => {
                 drop(self.stdin);
-                self.child.end(EXIT_PATIENCE).await;
+                if timeout(EXIT_PATIENCE, self.child.exit()).await.is_err() {
+                    let patience = duration::format(EXIT_PATIENCE);
+                    tracing::warn!(
+                        "{}: the processor is killed, {patience} after its stdin was closed",
+                        self.child.label
+                    );
+                }
+                self.child.end().await;
                 self.done.map(|done| done.send(()));
             }
             Err(fault) => {
-                self.child.end(Duration::ZERO).await;
+                self.child.end().await;
                 self.shard.start_over(&format!("the processor {fault}"));
             }
         }
@@ -124,9 +133,27 @@ impl Processor {
     }
 
     async fn request(&mut self, action: Action, body: Body<'_>) -> Result<(), Fault> {
-        let Some(limit) = self.timeout else { return self.converse(action, body).await };
+        let Some(limit) = self.timeout else { return self.converse_without_limit(action, body).await };
         let late = |_| format!("did not finish {} within sink.timeout ({})", action.name(), duration::format(limit));
         timeout(limit, self.converse(action, body)).await.map_err(late)?
+    }
+
+    /// As in KCL, a processor may take for ever. But a stall must not be silent.
+    async fn converse_without_limit(&mut self, action: Action, body: Body<'_>) -> Result<(), Fault> {
+        let shard = self.shard.clone();
+        let mut conversation = pin!(self.converse(action, body));
+        if let Ok(outcome) = timeout(SUSPECT_SILENCE, &mut conversation).await {
+            return outcome;
+        }
+        let problem =
+            format!("the processor has not finished {} in {}", action.name(), duration::format(SUSPECT_SILENCE));
+        let advice = "see that it flushes its stdout, or set sink.timeout to have it started again";
+        let trouble = Error::new(ErrorKind::Sink, format_args!("{problem}; {advice}"));
+        tracing::warn!("{}: {trouble}", shard.life.shard.key);
+        shard.set_trouble(Some(&trouble));
+        let outcome = conversation.await;
+        shard.set_trouble(None);
+        outcome
     }
 
     async fn converse(&mut self, action: Action, body: Body<'_>) -> Result<(), Fault> {

@@ -184,7 +184,7 @@ impl Runtime {
         let answer = match instance.invoke(&event, launch.timeout).await {
             Ok(answer) => answer,
             Err(failure) => {
-                instance.child.end(Duration::ZERO).await;
+                instance.child.end().await;
                 self.losses += 1;
                 self.next_start = Some(time::after(backoff::usual(self.losses)));
                 return Err(failure);

@@ -205,3 +205,18 @@ async fn a_bad_part_of_an_aggregate_is_found_by_halving() {
     assert_eq!(world.succeeds("sideline list --json --key k60").await.pairs(), of_key("k60", [0]));
     assert!((79..3 * 80).contains(&world.handled().len()), "{} were handled", world.handled().len());
 }
+
+#[tokio::test]
+async fn a_processor_that_stays_silent_or_will_not_exit_is_reported() {
+    let mut world = World::new(1).await;
+    let mut sink = Plan { starts_late: true, ..Plan::default() }.sink("kcl");
+    sink["command"].as_array_mut().unwrap().splice(..0, ["sh", "-c", "\"$@\"; /bin/sleep 100", "sh"].map(Value::from));
+    world.settings["sink"] = sink;
+    world.put("k");
+    let run = world.start("run");
+    run.until_stderr("has not finished initialize").await;
+    until_async("the cause", async || world.succeeds("status").await.stdout().contains("sink.timeout")).await;
+    std::fs::write(world.path("go"), "").unwrap();
+    until("the record", || !world.handled().is_empty()).await;
+    run.stop().await.saying(&["after its stdin was closed"]);
+}
