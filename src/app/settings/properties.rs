@@ -85,11 +85,26 @@ pub(super) fn read(path: &Path, text: &str) -> Result<(Value, Application)> {
     Ok((settings, application))
 }
 
+/// Java skips a comment unread, but the parser would take the `\u` of `C:\users` for an escape. Lines keep their numbers.
+fn without_comments(text: &str) -> String {
+    let mut is_continued = false;
+    let mut kept = String::new();
+    for line in text.replace("\r\n", "\n").split(['\n', '\r']) {
+        if is_continued || !line.trim_start().starts_with(['#', '!']) {
+            is_continued = line.chars().rev().take_while(|last| *last == '\\').count() % 2 == 1;
+            kept.push_str(line);
+        }
+        kept.push('\n');
+    }
+    kept
+}
+
 impl<'a> Properties<'a> {
     fn parse(path: &'a Path, text: &str) -> Result<Self> {
         let mut values = BTreeMap::new();
         // As in Java, the last of two lines with one key counts.
         let keep = |key: String, value: String| drop(values.insert(key.trim().to_lowercase(), value.trim().to_owned()));
+        let text = without_comments(text);
         let parsed = PropertiesIter::new_with_encoding(text.as_bytes(), encoding_rs::UTF_8).read_into(keep);
         parsed.map_err(|cause| {
             Error::setting(&path.display().to_string(), format_args!("is not a properties file: {cause}"))

@@ -116,7 +116,7 @@ async fn a_properties_file_runs_as_people_save_it() {
     let sink = Plan::default().sink("kcl");
     let words: Vec<_> = sink["command"].as_array().unwrap().iter().map(|word| word.as_str().unwrap()).collect();
     let text = format!(
-        "\u{feff}# Créé par nous\r\nexecutableName = {}\r\nstreamArn=arn:aws:kinesis:us-east-5:000000000000:stream/orders \r\n\
+        "\u{feff}# Créé dans C:\\users\\\r\nexecutableName = {}\r\nstreamArn=arn:aws:kinesis:us-east-5:000000000000:stream/orders \r\n\
          applicationName:billing\r\nAWSCredentialsProvider = Vault|a-secret\r\ninitialPositionInStream\ttrim_horizon\r\n",
         words.join(" \\\r\n  ")
     );
