@@ -83,6 +83,8 @@ struct Waiting {
     found: Moment,
     /// It was in the first listing, so its records may be older than this run.
     is_initial: bool,
+    /// What it held before this time is no loss: the start of the job, or else the last listing that lacked it.
+    known_since: i64,
 }
 
 /// Invariant: an owned shard is in one of `waiting`, `reading` and `ended`, and only moves in that order. It is opened
@@ -143,7 +145,10 @@ impl Ownership {
         for listed in listings {
             ownership.take_listing(listed.clone(), listed.asked)?;
         }
-        ownership.waiting.values_mut().for_each(|waiting| waiting.is_initial = true);
+        for (key, waiting) in &mut ownership.waiting {
+            waiting.is_initial = true;
+            waiting.known_since = ownership.streams[&key.stream].start.decided;
+        }
         ownership.take_view(view);
         Ok(ownership)
     }
@@ -152,10 +157,10 @@ impl Ownership {
     pub fn take_listing(&mut self, listed: Arc<Listed>, now: Moment) -> Result<()> {
         let known = self.streams.get_mut(&listed.stream).expect("only known streams are listed");
         known.start.check_same_stream(listed.created)?;
-        known.listed = listed.clone();
+        let known_since = std::mem::replace(&mut known.listed, listed.clone()).time;
         for shard in listed.topology.shards() {
             if self.is_ours(shard) && !self.owns(&shard.key) {
-                self.waiting.insert(shard.key.clone(), Waiting { found: now, is_initial: false });
+                self.waiting.insert(shard.key.clone(), Waiting { found: now, is_initial: false, known_since });
             }
         }
         Ok(())
@@ -268,12 +273,11 @@ impl Ownership {
         if follows_parents {
             checkpoint.watermark = self.ancestry.watermark(shard, &self.stored);
         }
-        // What had expired before the job began is no loss. A shard that was found while running is new.
-        let known_since = if waiting.is_initial { start.decided } else { now.service };
+        let known_since = waiting.known_since;
         let inherited = self.ancestry.inherited_through(shard, &self.stored);
         let through = *checkpoint.through.get_or_insert(inherited.map_or(known_since, |time| time.max(known_since)));
-        let retention = listed.retention.filter(|_| waiting.is_initial);
-        if let Some(loss) = retention.and_then(|retention| Loss::at_start(key, through, retention, now.service)) {
+        if let Some(loss) = listed.retention.and_then(|retention| Loss::at_start(key, through, retention, now.service))
+        {
             actions.push(Action::Report(loss));
             if self.policy.on_data_loss == OnDataLoss::Fail {
                 return;
