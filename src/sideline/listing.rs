@@ -92,7 +92,9 @@ impl Seen {
 
 impl StoreSideline {
     pub(super) async fn heads(&self) -> Result<Vec<(Log, Head)>> {
-        let read = |(log, _): (Log, u64)| async move { Ok::<_, Error>(log.head(None).await?.map(|head| (log, head))) };
+        let read = |(log, slot): (Log, u64)| async move {
+            Ok::<_, Error>(log.listed_head(slot).await?.map(|head| (log, head)))
+        };
         let heads: Vec<_> =
             stream::iter(Log::all(&self.store).await?).map(read).buffered(PARALLEL_READS).try_collect().await?;
         let mut heads: Vec<_> = heads.into_iter().flatten().collect();

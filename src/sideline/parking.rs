@@ -103,7 +103,7 @@ impl StoreSideline {
         let read = |(log, slot): (Log, u64)| async move {
             let head = match self.known(&log).filter(|known| known.slot == slot) {
                 Some(known) => Some(known),
-                None => log.head(None).await?.map(Arc::new),
+                None => log.listed_head(slot).await?.map(Arc::new),
             };
             Ok::<_, crate::model::Error>((log.folder, (began, head)))
         };

@@ -14,6 +14,7 @@ use object_store::{ObjectStore, ObjectStoreExt, PutMode};
 use walkdir::WalkDir;
 
 use super::bucket::Bucket;
+use super::store::in_time;
 use super::{StateStore, Storage};
 use crate::credentials::Keyring;
 use crate::model::{Error, Result};
@@ -26,7 +27,7 @@ impl StateStore {
             Some(("s3", place)) => {
                 let Bucket { s3, prefix, keyring } = Bucket::open("state", place, aws)?;
                 let store = Box::new(PrefixStore::new(s3, prefix));
-                Ok(Self::new(location, Objects { store, home: Home::S3(keyring) }))
+                Ok(Objects { store, home: Home::S3(keyring) }.into_store(location))
             }
             Some((scheme, _)) => Err(Error::setting(
                 "state",
@@ -47,12 +48,12 @@ impl StateStore {
         }
         let prefix = Path::from_absolute_path(&folder).map_err(|cause| unusable(&cause))?;
         let files = PrefixStore::new(LocalFileSystem::new().with_fsync(true), prefix);
-        Ok(Self::new(&path.to_string_lossy(), Objects { store: Box::new(files), home: Home::Folder(folder) }))
+        Ok(Objects { store: Box::new(files), home: Home::Folder(folder) }.into_store(&path.to_string_lossy()))
     }
 
     /// State that ends with the process. Clones share it.
     pub fn memory() -> Self {
-        Self::new("memory", Objects { store: Box::new(InMemory::new()), home: Home::Memory })
+        Objects { store: Box::new(InMemory::new()), home: Home::Memory }.into_store("memory")
     }
 }
 
@@ -79,6 +80,13 @@ struct Objects {
 }
 
 impl Objects {
+    fn into_store(self, location: &str) -> StateStore {
+        let lists_by_page = !matches!(self.home, Home::Folder(_));
+        let mut store = StateStore::new(location, self);
+        store.lists_by_page = lists_by_page;
+        store
+    }
+
     fn failed(&self, error: object_store::Error) -> anyhow::Error {
         match &self.home {
             Home::S3(keyring) => keyring.noting_refusal(error),
@@ -135,8 +143,12 @@ impl Storage for Objects {
             let folder = folder.to_owned();
             return Ok(tokio::task::spawn_blocking(move || list_files(&root, &folder)).await??);
         }
-        let names = self.store.list(Some(&folder.into())).map_ok(|object| object.location.into());
-        names.try_collect().await.map_err(|error| self.failed(error))
+        let mut objects = self.store.list(Some(&folder.into())).map_err(|error| self.failed(error));
+        let mut names = Vec::new();
+        while let Some(object) = in_time(objects.try_next()).await? {
+            names.push(object.location.into());
+        }
+        Ok(names)
     }
 
     async fn delete(&self, name: &str) -> anyhow::Result<()> {
@@ -146,6 +158,29 @@ impl Storage for Objects {
         match self.store.delete(&name.into()).await {
             Err(object_store::Error::NotFound { .. }) => Ok(()),
             outcome => outcome.map_err(|error| self.failed(error)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use object_store::throttle::{ThrottleConfig, ThrottledStore};
+
+    use super::*;
+    use crate::state::names::numbered;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_listing_fails_only_if_one_of_its_pages_is_late() {
+        for (seconds, expected) in [(10, Some(20)), (20, None)] {
+            let slow = ThrottleConfig { wait_list_per_entry: Duration::from_secs(seconds), ..Default::default() };
+            let objects = Objects { store: Box::new(ThrottledStore::new(InMemory::new(), slow)), home: Home::Memory };
+            for number in 0..20 {
+                objects.create(&numbered("probes", number), Vec::new()).await.unwrap();
+            }
+            let listed = objects.into_store("slow").list("probes").await;
+            assert_eq!(listed.ok().map(|names| names.len()), expected);
         }
     }
 }

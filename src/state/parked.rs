@@ -209,6 +209,14 @@ impl Log {
         }
     }
 
+    /// As [`head`](Self::head), where a listing has just shown `highest`. That saves listing the log again.
+    pub async fn listed_head(&self, highest: u64) -> Result<Option<Head>> {
+        match self.head_at(highest).await? {
+            None => self.head(None).await,
+            head => Ok(head),
+        }
+    }
+
     async fn walk_from(&self, known: &Head) -> Result<Option<Head>> {
         let mut head = known.clone();
         for _ in 0..LONGEST_WALK {

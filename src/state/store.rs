@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::format::Stored;
 use super::names::{is_ours, numbered, split_numbered};
 use crate::model::{Error, ErrorKind, Result};
+
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// Named, immutable objects. Reads and listings must show every write that has returned.
@@ -34,6 +35,8 @@ pub trait Storage: Send + Sync + 'static {
 pub struct StateStore {
     storage: Arc<dyn Storage>,
     location: Arc<str>,
+    /// The storage limits the wait for each page of a listing itself, so a long listing may take as long as it needs.
+    pub(super) lists_by_page: bool,
 }
 
 #[derive(Serialize)]
@@ -53,19 +56,26 @@ struct Probe {}
 
 impl Stored for Probe {}
 
+/// Gives one request to the storage its time.
+pub(super) async fn in_time<T>(call: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    let outcome = tokio::time::timeout(REQUEST_TIMEOUT, call).await;
+    outcome.unwrap_or_else(|_| Err(anyhow::anyhow!("no answer in {REQUEST_TIMEOUT:?}")))
+}
+
 impl StateStore {
     /// A store on storage of your own. `location` names it in messages.
     pub fn new(location: &str, storage: impl Storage) -> Self {
-        Self { storage: Arc::new(storage), location: location.into() }
+        Self { storage: Arc::new(storage), location: location.into(), lists_by_page: false }
     }
 
     async fn request<T>(&self, verb: &str, name: &str, call: impl Future<Output = anyhow::Result<T>>) -> Result<T> {
-        let outcome = tokio::time::timeout(REQUEST_TIMEOUT, call).await;
-        outcome.unwrap_or_else(|_| Err(anyhow::anyhow!("no answer in {REQUEST_TIMEOUT:?}"))).map_err(|cause| {
-            let cause = crate::model::chain(cause.as_ref());
-            let advice = "check that the place in `state` exists and may be read and written";
-            Error::new(ErrorKind::Store, format_args!("cannot {verb} {self}/{name}: {cause}; {advice}"))
-        })
+        in_time(call).await.map_err(|cause| self.failed(verb, name, &cause))
+    }
+
+    fn failed(&self, verb: &str, name: &str, cause: &anyhow::Error) -> Error {
+        let cause = crate::model::chain(cause.as_ref());
+        let advice = "check that the place in `state` exists and may be read and written";
+        Error::new(ErrorKind::Store, format_args!("cannot {verb} {self}/{name}: {cause}; {advice}"))
     }
 
     pub(crate) async fn create<T: Stored + Serialize>(&self, name: &str, content: &T) -> Result<bool> {
@@ -96,7 +106,9 @@ impl StateStore {
     }
 
     pub(crate) async fn list(&self, folder: &str) -> Result<Vec<String>> {
-        let mut names = self.request("list", folder, self.storage.list(folder)).await?;
+        let listing = self.storage.list(folder);
+        let listed = if self.lists_by_page { listing.await } else { in_time(listing).await };
+        let mut names = listed.map_err(|cause| self.failed("list", folder, &cause))?;
         names.retain(|name| is_ours(name));
         names.sort();
         Ok(names)
