@@ -50,10 +50,18 @@ pub(super) fn above_bars<R>(is_terminal: bool, write: impl FnOnce() -> R) -> R {
 
 /// It draws on stderr, and only if that is a terminal.
 pub(super) fn progress_bar(unit: &str) -> ProgressBar {
-    let template = format!("{{spinner}} [{{bar:30}}] {{pos}}/{{len}} {unit} {{msg}}");
+    bar_of(&format!("{{spinner}} [{{bar:30}}] {{pos}}/{{len}} {unit} {{msg}}"))
+}
+
+/// As [`progress_bar`], for work whose size is not known.
+pub(super) fn counter(unit: &str) -> ProgressBar {
+    bar_of(&format!("{{spinner}} {{pos}} {unit}"))
+}
+
+fn bar_of(template: &str) -> ProgressBar {
     let bar = BARS
         .add(ProgressBar::new(0))
-        .with_style(ProgressStyle::with_template(&template).expect("the template is valid").progress_chars("=> "));
+        .with_style(ProgressStyle::with_template(template).expect("the template is valid").progress_chars("=> "));
     if !bar.is_hidden() {
         bar.enable_steady_tick(Duration::from_millis(150));
     }

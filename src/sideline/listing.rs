@@ -115,6 +115,13 @@ impl StoreSideline {
         Ok(self.selected(&Selection::all()).await?.len())
     }
 
+    /// Holds `selection` to the keys that are parked now. It reads none of their records.
+    pub(crate) async fn narrow(&self, mut selection: Selection) -> Result<Selection> {
+        let heads = self.selected(&selection).await?;
+        selection.among = Some(heads.into_iter().map(|(_, head)| (head.stream, head.key)).collect());
+        Ok(selection)
+    }
+
     /// Calls `visit` with the selected keys' records, oldest first for each key.
     pub async fn list(&self, selection: &Selection, mut visit: impl FnMut(ParkedRecord)) -> Result<()> {
         for (log, head) in self.selected(selection).await? {

@@ -6,7 +6,7 @@ use crate::app::cli::Keys;
 use crate::app::context::Context;
 use crate::app::signals;
 use crate::app::tables::{Row, or_dash, table, time_cell};
-use crate::app::terminal::{confirm, counted, printable, progress_bar, say};
+use crate::app::terminal::{confirm, counted, counter, printable, say};
 use crate::aws::StreamName;
 use crate::codec::lines::write_record;
 use crate::dmux::DmuxSettings;
@@ -80,49 +80,53 @@ fn row(parked: &ParkedRecord) -> Row<5> {
     Row { cells, notes: vec![format!("error: {}", parked.error), format!("data: {preview}")] }
 }
 
-struct Chosen {
+struct Chosen<'a> {
+    keys: &'a Keys,
     sideline: StoreSideline,
-    /// The keys that were counted, and none that is parked later.
+    /// The keys that were found, and none that is parked later.
     selection: Selection,
-    records: usize,
-    words: String,
+    key_count: usize,
 }
 
-impl Chosen {
-    async fn count(context: &Context, keys: &Keys) -> Result<Self> {
+impl<'a> Chosen<'a> {
+    async fn find(context: &Context, keys: &'a Keys) -> Result<Self> {
         let mut selection = keys.key.as_deref().map_or_else(Selection::all, Selection::key);
         if let Some(stream) = &keys.stream {
             selection = selection.in_stream(&StreamName::parse(stream)?.name);
         }
         let sideline = open(context).await?;
+        let selection = sideline.narrow(selection).await?;
+        Ok(Self { keys, sideline, key_count: selection.among.as_ref().map_or(0, BTreeSet::len), selection })
+    }
+
+    fn describe(&self, records: usize) -> String {
+        let named = self.keys.key.as_ref().map(|key| format!("key \"{}\"", printable(key)));
+        let whose = named.unwrap_or_else(|| counted(self.key_count, "key"));
+        format!("{} of {whose}", counted(records, "parked record"))
+    }
+
+    /// Counting reads every record, which takes long in a large sideline. So it is done only for a question.
+    async fn ask(&self, question: impl FnOnce(String) -> String) -> anyhow::Result<()> {
+        if self.keys.yes || self.key_count == 0 {
+            return Ok(());
+        }
         let mut records = 0;
-        let mut distinct = BTreeSet::new();
-        let count = |parked: ParkedRecord| {
-            records += 1;
-            distinct.insert((parked.record.raw().shard().stream().to_owned(), parked.record.key().map(str::to_owned)));
-        };
-        sideline.list(&selection, count).await?;
-        let whose = keys
-            .key
-            .as_ref()
-            .map_or_else(|| counted(distinct.len(), "key"), |key| format!("key \"{}\"", printable(key)));
-        selection.among = Some(distinct);
-        Ok(Self { sideline, selection, records, words: format!("{} of {whose}", counted(records, "parked record")) })
+        self.sideline.list(&self.selection, |_| records += 1).await?;
+        confirm(&question(self.describe(records)), records == 0)
     }
 
     async fn with_progress(&self, replay: &Replay, verb: &str, work: impl Future<Output = Result<u64>>) -> Result<()> {
-        let bar = progress_bar("records");
+        let bar = counter("records");
         let mut work = std::pin::pin!(work);
         let outcome = loop {
             bar.set_position(replay.done.load(Relaxed));
-            bar.set_length(bar.position().max(self.records as u64));
             if let Ok(outcome) = tokio::time::timeout(Duration::from_millis(100), &mut work).await {
                 break outcome;
             }
         };
         drop(bar);
         match replay.done.load(Relaxed) {
-            0 if outcome.is_ok() => tracing::info!("nothing to do: there are {}", self.words),
+            0 if outcome.is_ok() => tracing::info!("nothing to do: there are {}", self.describe(0)),
             done => tracing::info!("{verb} {}", counted(done as usize, "record")),
         }
         outcome.map(drop)
@@ -133,16 +137,15 @@ pub(super) async fn replay(context: &Context, keys: &Keys) -> anyhow::Result<()>
     if let Some(obstacle) = context.settings.sink.sideline_obstacle() {
         anyhow::bail!(Error::setting("sink.type", format_args!("cannot take a replay, since {obstacle}; pass --sink")));
     }
-    let chosen = Chosen::count(context, keys).await?;
+    let chosen = Chosen::find(context, keys).await?;
     let destination = context.destination().await?;
-    if matches!(destination, Destination::Null) && chosen.records > 0 {
-        confirm(&format!("The sink is null, so this discards {}. Go on?", chosen.words), keys.yes)?;
+    if matches!(destination, Destination::Null) {
+        chosen.ask(|records| format!("The sink is null, so this discards {records}. Go on?")).await?;
     }
-    if matches!(context.settings.sink, SinkSettings::Unset) && chosen.records > 0 {
-        confirm(
-            &format!("No sink is set (--sink), so this prints {} and removes them. Go on?", chosen.words),
-            keys.yes,
-        )?;
+    if matches!(context.settings.sink, SinkSettings::Unset) {
+        chosen
+            .ask(|records| format!("No sink is set (--sink), so this prints {records} and removes them. Go on?"))
+            .await?;
     }
     let replay = Replay { stop: signals::stop_requested()?, ..Replay::default() };
     let sideline = &chosen.sideline;
@@ -168,11 +171,8 @@ pub(super) async fn replay(context: &Context, keys: &Keys) -> anyhow::Result<()>
 }
 
 pub(super) async fn discard(context: &Context, keys: &Keys) -> anyhow::Result<()> {
-    let chosen = Chosen::count(context, keys).await?;
-    confirm(
-        &format!("Discard {} for good, with any that follow them meanwhile?", chosen.words),
-        keys.yes || chosen.records == 0,
-    )?;
+    let chosen = Chosen::find(context, keys).await?;
+    chosen.ask(|records| format!("Discard {records} for good, with any that follow them meanwhile?")).await?;
     let replay = Replay { stop: signals::stop_requested()?, ..Replay::default() };
     Ok(chosen.with_progress(&replay, "dropped", chosen.sideline.discard_selected(&chosen.selection, &replay)).await?)
 }

@@ -198,6 +198,26 @@ async fn parked_records_are_listed_replayed_and_dropped_by_any_key() {
 }
 
 #[tokio::test]
+async fn a_replay_does_not_read_the_whole_sideline_before_it_sends() {
+    let mut world = World::with_http(1).await;
+    world.settings["dmux"] = json!({"sideline": {"sidelineResponseCodes": [422]}});
+    world.http.status(|_, _| 422);
+    world.put("sound");
+    world.put("torn");
+    world.catch_up(1).await;
+    for file in walkdir::WalkDir::new(world.path("state/sideline")).min_depth(2) {
+        let path = file.unwrap().into_path();
+        let text = std::fs::read_to_string(&path).unwrap();
+        if text.contains("torn") {
+            std::fs::write(path, text.replace("\"data_base64\": \"", "\"data_base64\": \"?")).unwrap();
+        }
+    }
+    world.http.status(|_, _| 200);
+    world.start("sideline replay --all").until_stderr("not base64").await;
+    assert_eq!(world.http.accepted(), [("sound".into(), 0)]);
+}
+
+#[tokio::test]
 async fn nothing_leaves_the_sideline_unasked_and_nothing_enters_it_unsaid() {
     let mut world = World::with_http(1).await;
     world.settings["dmux"] = json!({"sideline": {"sidelineResponseCodes": [422]}});
