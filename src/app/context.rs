@@ -41,10 +41,7 @@ impl Context {
         let load = || async {
             let Common { region, profile, endpoint_url, .. } = &self.common;
             let region = region.clone().or_else(|| self.settings.application.as_ref()?.region());
-            let config =
-                Chain { region: region.map(Region::new), profile: profile.clone(), endpoint_url: endpoint_url.clone() }
-                    .load()
-                    .await?;
+            let config = Chain::new(region.map(Region::new), profile.clone(), endpoint_url.clone()).load().await?;
             config
                 .endpoint_url()
                 .map(|url| Endpoint::parse("--endpoint-url (or AWS_ENDPOINT_URL)", url))

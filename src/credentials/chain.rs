@@ -1,6 +1,8 @@
 //! The standard AWS chain, with two differences: it reads its files anew, and a chosen profile comes first.
 
-use aws_config::meta::credentials::CredentialsProviderChain;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
 use aws_config::profile::ProfileFileCredentialsProvider;
 use aws_config::provider_config::ProviderConfig;
 use aws_config::{ConfigLoader, Region, SdkConfig};
@@ -14,12 +16,18 @@ use crate::model::{Error, Result, chain};
 /// It caches nothing, so it belongs behind a [`Keyring`](super::Keyring).
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Chain {
-    pub region: Option<Region>,
-    pub profile: Option<String>,
-    pub endpoint_url: Option<String>,
+    region: Option<Region>,
+    profile: Option<String>,
+    endpoint_url: Option<String>,
+    /// From then on a profile without keys is a file in mid-rotation, and no reason to use another account's.
+    has_profile_given_keys: Arc<AtomicBool>,
 }
 
 impl Chain {
+    pub fn new(region: Option<Region>, profile: Option<String>, endpoint_url: Option<String>) -> Self {
+        Self { region, profile, endpoint_url, has_profile_given_keys: Arc::default() }
+    }
+
     pub async fn load(self) -> Result<SdkConfig> {
         self.require_profile().await?;
         let config = self.loader().load().await;
@@ -62,10 +70,12 @@ impl Chain {
         let Some(name) = &self.profile else { return standard.provide_credentials().await };
         let in_region = ProviderConfig::without_region().with_region(self.region.clone());
         let profile = ProfileFileCredentialsProvider::builder().configure(&in_region).profile_name(name).build();
-        CredentialsProviderChain::first_try("--profile", profile)
-            .or_else("the standard chain", standard)
-            .provide_credentials()
-            .await
+        match profile.provide_credentials().await {
+            Err(CredentialsError::CredentialsNotLoaded(_)) if !self.has_profile_given_keys.load(Relaxed) => {
+                standard.provide_credentials().await
+            }
+            outcome => outcome.inspect(|_| self.has_profile_given_keys.store(true, Relaxed)),
+        }
     }
 }
 

@@ -49,3 +49,24 @@ async fn the_profile_flag_wins_over_the_environment_and_must_name_a_profile() {
     world.start("run --profile stagign").exits(2).await.saying(&["--profile", "stagign"]);
     assert_eq!(*keys.lock(), BTreeSet::from(["STAGING".to_owned()]));
 }
+
+#[tokio::test]
+async fn a_profile_that_is_caught_in_mid_rotation_does_not_give_way_to_the_environment() {
+    let mut world = World::new(1).await;
+    world.save_profile("staging", "FIRST");
+    world.put("before");
+    let run = world.start("run --profile staging");
+    run.until_stdout("before").await;
+    std::fs::write(world.path(".aws/credentials"), "").unwrap();
+    let keys = Arc::new(Mutex::new(Vec::new()));
+    let seen = keys.clone();
+    world.kinesis.on_call(move |call| {
+        seen.lock().push(call.access_key.clone());
+        (call.access_key == "FIRST").then_some(Fault::Error("ExpiredTokenException"))
+    });
+    crate::support::until("some lookups", || keys.lock().len() >= 12).await;
+    world.save_profile("staging", "SECOND");
+    world.put("after");
+    run.until_stdout("after").await;
+    assert!(!keys.lock().contains(&"test".to_owned()));
+}
