@@ -9,12 +9,18 @@ const SHORTEST_SECRET: usize = 6;
 /// The start of `body`, safe for a terminal. A service may quote the request, so each of `secrets` is blotted out.
 pub(super) fn excerpt<'a>(body: &[u8], secrets: impl Iterator<Item = &'a [u8]>) -> String {
     let mut shown = body[..body.len().min(SHOWN_BYTES)].to_vec();
-    for secret in secrets.filter(|secret| secret.len() >= SHORTEST_SECRET) {
-        for start in memchr::memmem::find_iter(body, secret) {
+    for secret in secrets.filter(|secret| secret.len() >= SHORTEST_SECRET).flat_map(spellings) {
+        for start in memchr::memmem::find_iter(body, &secret) {
             shown.iter_mut().skip(start).take(secret.len()).for_each(|byte| *byte = b'*');
         }
     }
     printable(String::from_utf8_lossy(&shown).trim_end_matches(char::REPLACEMENT_CHARACTER).trim()).into_owned()
+}
+
+/// As it is, and as in the JSON of services that escape each `/`.
+fn spellings(secret: &[u8]) -> [Vec<u8>; 2] {
+    let between_slashes: Vec<_> = secret.split(|byte| *byte == b'/').collect();
+    [secret.into(), between_slashes.join(&b"\\/"[..])]
 }
 
 #[cfg(test)]

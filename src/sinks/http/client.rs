@@ -66,7 +66,7 @@ impl Client {
         let in_headers = headers
             .iter()
             .filter(|(name, _)| ![CONTENT_TYPE, ACCEPT].contains(name))
-            .map(|(_, value)| last_word(value).into());
+            .flat_map(|(_, value)| secrets_in(value).map(Into::into));
         Ok(Self {
             pool: legacy::Client::builder(TokioExecutor::new()).pool_timer(TokioTimer::new()).build(connector.clone()),
             connector,
@@ -127,7 +127,8 @@ impl Client {
         if let (Authorization::Signature(signer), 401 | 403) = (&self.authorization, status) {
             signer.keyring.doubt();
         }
-        let secrets = self.secrets.iter().map(Vec::as_slice).chain(changing_secrets.iter().flatten().map(last_word));
+        let secrets =
+            self.secrets.iter().map(Vec::as_slice).chain(changing_secrets.iter().flatten().flat_map(secrets_in));
         let words = match excerpt(&body, secrets) {
             said if said.is_empty() => format!("status {status}"),
             said => format!("status {status} ({said})"),
@@ -141,9 +142,11 @@ impl Client {
     }
 }
 
-/// A credential without its scheme.
-fn last_word(value: &HeaderValue) -> &[u8] {
-    value.as_bytes().rsplit(|byte| *byte == b' ').next().unwrap_or_default()
+/// A credential without its scheme, or each pair and value in a list such as a cookie's.
+fn secrets_in(value: &HeaderValue) -> impl Iterator<Item = &[u8]> {
+    let parts = value.as_bytes().split(|byte| b";,".contains(byte));
+    let last_words = parts.filter_map(|part| part.trim_ascii().rsplit(|byte| *byte == b' ').next());
+    last_words.flat_map(|word| [word].into_iter().chain(word.splitn(2, |byte| *byte == b'=').nth(1)))
 }
 
 fn connection_failure(cause: &legacy::Error) -> Failure {

@@ -6,6 +6,9 @@ use percent_encoding::percent_decode_str;
 
 use crate::model::{Error, Result};
 
+/// A shorter segment is hidden only with the whole path, since a word like `orders` belongs in a service's complaint.
+const SHORTEST_TOKEN_IN_PATH: usize = 16;
+
 pub(super) fn secret(text: &str) -> Option<HeaderValue> {
     let mut value = HeaderValue::from_str(text).ok()?;
     value.set_sensitive(true);
@@ -56,10 +59,12 @@ impl Endpoint {
 
     /// What must not be shown, should the service quote it.
     pub(super) fn secrets(&self) -> Vec<Vec<u8>> {
-        let values = self.query.iter().flat_map(|query| query.split('&')).filter_map(|pair| pair.rsplit('=').next());
+        let pairs = self.query.iter().flat_map(|query| query.split('&'));
+        let values = pairs.map(|pair| pair.split_once('=').map_or(pair, |(_, value)| value));
+        let tokens = self.path.split('/').filter(|segment| segment.len() >= SHORTEST_TOKEN_IN_PATH);
         let basic = self.credentials.iter().filter_map(|(_, value)| value.to_str().ok()?.strip_prefix("Basic "));
-        let password = percent_decode_str(&self.password).collect();
-        values.chain(basic).map(Into::into).chain([password]).collect()
+        let as_sent = values.chain(tokens).chain(basic).chain([&*self.path, &*self.password]);
+        as_sent.flat_map(|text| [text.into(), percent_decode_str(text).collect()]).collect()
     }
 
     pub fn url(&self) -> String {

@@ -157,3 +157,17 @@ async fn a_parked_records_line_has_each_field_once() {
         "{line}"
     );
 }
+
+#[tokio::test]
+async fn a_refusal_that_quotes_the_request_shows_none_of_its_secrets() {
+    let mut world = World::with_http(1).await;
+    world.settings["sink"]["endpoint"] = format!("http://{}/hooks/hush1?code=hush2%2Bx", world.http.address).into();
+    world.settings["sink"]["headers"] =
+        json!([{"name": "cookie", "value": "session=hush3x; lang=en"}, {"name": "x-key", "value": "hush4/x"}]);
+    let reply = r"Cannot POST /hooks/hush1 with hush2+x, hush3x and hush4\/x to orders";
+    world.http.answer(move |_| (Duration::ZERO, (StatusCode::NOT_FOUND, reply)));
+    world.put("k");
+    let run = world.start("run");
+    run.until_stderr("to orders").await;
+    assert!(!run.stderr().contains("hush"), "{}", run.stderr());
+}
