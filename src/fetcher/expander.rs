@@ -15,7 +15,7 @@ use crate::rules::Pricing;
 
 /// A page grows by doubling and is then copied to size, so it is kept small.
 const PAGE_BYTES: usize = 2 << 20;
-/// A larger part has a page to itself, which keeps the turn until it is taken.
+/// A larger part has a page to itself, which keeps the turn until it is taken if it overdraws the budget.
 const HUGE_PART: usize = 8 << 20;
 
 /// The right to hold a large expansion.
@@ -47,6 +47,8 @@ struct Cursor {
     member: usize,
     subsequence: u32,
     decoded: Option<Decoded>,
+    /// The turn that was waited for, until the member that needs it is decoded.
+    turn: Option<Turn>,
 }
 
 struct Filling<'a> {
@@ -82,6 +84,11 @@ impl Expander {
     pub fn small_bytes(&self) -> usize {
         let small = self.cursor.decoded.as_ref().filter(|decoded| decoded.turn.is_none());
         small.and_then(|decoded| decoded.outcome.as_ref().ok()).map_or(0, |expansion| expansion.bytes.capacity())
+    }
+
+    /// For a read whose last page has said that it `needs_turn`.
+    pub fn give_turn(&mut self, turn: Turn) {
+        self.cursor.turn = Some(turn);
     }
 
     /// For when the rest of the read is dropped.
@@ -141,12 +148,16 @@ impl Expander {
         let mut decoded = match self.cursor.decoded.take() {
             Some(decoded) => decoded,
             None => match decode(&self.steps, member.data, Room::Small) {
-                // The page must leave before the wait for a turn, since it may hold that turn itself.
-                Err(Undecodable::TooLarge) if !filling.page.records.is_empty() => {
-                    filling.page.next_cost = Some(Pricing::PAGE_OVERHEAD);
-                    return false;
+                Err(Undecodable::TooLarge) => {
+                    // The member begins a page, since the page before may hold the turn itself.
+                    let is_first = filling.page.records.is_empty();
+                    let Some(turn) = is_first.then(|| self.free_turn()).flatten() else {
+                        filling.page.needs_turn = is_first;
+                        filling.page.next_cost = Some(Pricing::PAGE_OVERHEAD);
+                        return false;
+                    };
+                    self.decode_in_turn(member.data, turn).await
                 }
-                Err(Undecodable::TooLarge) => self.decode_in_turn(member.data).await,
                 outcome => Decoded { outcome, next_part: 0, turn: None },
             },
         };
@@ -165,13 +176,16 @@ impl Expander {
         true
     }
 
-    async fn decode_in_turn(&self, data: &[u8]) -> Decoded {
-        let turn = self.turns.clone().acquire_owned().await.ok().map(Arc::new);
+    fn free_turn(&mut self) -> Option<Turn> {
+        self.cursor.turn.take().or_else(|| self.turns.clone().try_acquire_owned().ok().map(Arc::new))
+    }
+
+    async fn decode_in_turn(&self, data: &[u8], turn: Turn) -> Decoded {
         let steps = self.steps.clone();
         let data = data.to_vec();
         let work = tokio::task::spawn_blocking(move || {
             let outcome = decode(&steps, &data, Room::Large);
-            Decoded { turn: turn.filter(|_| outcome.is_ok()), outcome, next_part: 0 }
+            Decoded { turn: outcome.is_ok().then_some(turn), outcome, next_part: 0 }
         });
         match work.await.map_err(tokio::task::JoinError::try_into_panic) {
             Ok(decoded) => decoded,

@@ -15,6 +15,9 @@ use crate::model::{Checkpoint, Page, RecordBuffer};
 use crate::rules::{Memory, RECORD_WEIGHT};
 use crate::stream::ReadFrom;
 
+/// What a record that needs the turn expands to at the least.
+const LARGE_RECORD: usize = 1 << 20;
+
 /// What the last read took of the budget. The next one leases as much beforehand.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct ReadCost {
@@ -59,11 +62,20 @@ impl<T: Send + 'static> Pager<T> {
         self.last_cost.total = 0;
         while !read.is_empty() {
             let unpacked = self.unpack(&mut read, &mut lease).await;
-            let next_cost = unpacked.next_cost;
+            let Unpacked { next_cost, needs_turn, .. } = unpacked;
             self.last_cost.total += lease.bytes();
             self.last_cost.per_record = Some(self.last_cost.total / (count - read.len()).max(1));
             self.publish(unpacked, lease);
             let Some(least) = next_cost else { break };
+            if needs_turn {
+                let Some(rest) = self.wait_for_turn(read, turnstile).await else {
+                    // Fewer records are asked for next time, so that they can be kept.
+                    self.last_cost.total = LARGE_RECORD;
+                    self.last_cost.per_record = Some(LARGE_RECORD);
+                    return false;
+                };
+                read = rest;
+            }
             let Some(leftover) = self.wait_with_leftover(read, least, turnstile).await else {
                 self.last_cost.total = self.last_cost.total.max(least);
                 self.last_cost.per_record = self.last_cost.per_record.max(Some(least));
@@ -83,8 +95,22 @@ impl<T: Send + 'static> Pager<T> {
             Some(expander) => expander.take(&mut self.unpacker, read, lease.bytes()).await,
         };
         lease.shrink(self.unpacker.pricing.page(&unpacked.records));
-        lease.turn = unpacked.turn.clone();
+        let budget = &self.seat.process.budget;
+        lease.turn = unpacked.turn.clone().filter(|_| budget.used() > budget.total());
         unpacked
+    }
+
+    /// Gives `rest` back with the turn to decode it, unless too many shards keep theirs or the wait is long.
+    async fn wait_for_turn(&mut self, rest: RecordBuffer, turnstile: &mut Turnstile) -> Option<RecordBuffer> {
+        let permit = self.seat.process.budget.permit_leftover(rest.memory());
+        let mut kept = permit.map(|permit| (rest, permit));
+        let turn = turnstile.wait_for_decoding(|| kept = None).await;
+        let expander = self.expander.as_mut()?;
+        match kept {
+            Some(_) => expander.give_turn(turn),
+            None => expander.forget(),
+        }
+        kept.map(|(rest, _permit)| rest)
     }
 
     /// Keeps `rest` while it waits for `least` bytes, unless too many shards do that or the wait is long.

@@ -18,6 +18,8 @@ pub(super) struct Unpacked {
     pub first_undecodable: Option<String>,
     /// Only with a huge decoded part.
     pub turn: Option<Turn>,
+    /// The next record expands to much, and another shard has the turn for that.
+    pub needs_turn: bool,
     /// What the next page costs at the least, if records are left.
     pub next_cost: Option<usize>,
 }

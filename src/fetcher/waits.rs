@@ -6,6 +6,7 @@ use std::time::Duration;
 use tokio::time::timeout;
 
 use super::discovery::StreamId;
+use super::expander::Turn;
 use super::feed::ReadAhead;
 use super::leases::{Account, Lease};
 use super::process::Process;
@@ -117,6 +118,13 @@ impl Turnstile {
             let words = "aligned: waiting for slower shards (watermarks.max_lookahead)";
             self.held(Reason::Aligned, words, seat.admitted(fetched, lookahead), || ()).await;
         }
+    }
+
+    pub async fn wait_for_decoding(&mut self, let_go: impl FnOnce()) -> Turn {
+        let words = "budget full: another shard's large record is still on its way to the sink (source.max_buffer)";
+        let turns = self.seat.process.budget.turns.clone();
+        let turn = self.held(Reason::BudgetFull, words, turns.acquire_owned(), let_go).await;
+        Arc::new(turn.expect("the turns are never closed"))
     }
 
     pub fn try_budget(&self, least: usize) -> Option<Lease> {

@@ -77,3 +77,44 @@ async fn tail_finds_one_keys_records_in_a_range() {
     assert_eq!(pairs, [("k1", 2), ("k1", 3), ("k2", 2), ("k2", 3)].map(|(key, n)| (key.into(), n)));
     world.succeeds(r#"tail orders --until-caught-up --filter {"n":[1]}"#).await.saying(&["go under"]);
 }
+
+#[tokio::test]
+async fn a_huge_record_that_is_refused_holds_up_other_shards_only_past_the_budget_and_status_says_so() {
+    for (max_buffer, is_held_up) in [("256MiB", false), ("8MiB", true)] {
+        let mut world = World::with_http(2).await;
+        world.settings["source"]["decode"] = json!(["zstd"]);
+        world.settings["source"]["max_buffer"] = max_buffer.into();
+        world.http.answer(|_| (std::time::Duration::ZERO, http::StatusCode::PAYLOAD_TOO_LARGE));
+        world.kinesis.put_in_shard("orders", 0, Some("huge"), &packed(&vec![b'x'; 9 << 20]), None);
+        let run = world.start("run");
+        run.until_stderr("status 413").await;
+        world.kinesis.put_in_shard("orders", 1, Some("large"), &packed(&vec![b'y'; 2 << 20]), None);
+        let words = if is_held_up { "budget full" } else { r#"on key \"large\""# };
+        until_async(words, async || world.succeeds("status --json").await.stdout().contains(words)).await;
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn shards_that_wait_to_decode_a_large_record_keep_to_the_memory_bound() {
+    let mut world = World::new(24).await;
+    world.settings["source"]["decode"] = json!(["zstd"]);
+    world.settings["source"]["max_buffer"] = "32MiB".into();
+    world.settings["sink"] = json!({"type": "null"});
+    let mut data: Vec<u8> = std::iter::repeat_with(|| fastrand::u8(..)).take(900_000).collect();
+    data.resize(12 << 20, 0);
+    let large = packed(&data);
+    for shard in 0..24 {
+        for data in [&packed(b"small")].into_iter().chain([&large; 8]) {
+            world.kinesis.put_in_shard("orders", shard, Some("k"), data, None);
+        }
+    }
+    let run = world.start("run");
+    run.until_stderr("its state is in").await;
+    until_async("all records", async || {
+        let status = world.json("status --json").await;
+        status["shards"].as_array().unwrap().iter().all(|shard| shard["next_offset"] == 9)
+    })
+    .await;
+    assert!(run.peak_mebibytes() < 32 + 128, "{} MiB", run.peak_mebibytes());
+}
