@@ -49,6 +49,8 @@ struct Cursor {
     decoded: Option<Decoded>,
     /// The turn that was waited for, until the member that needs it is decoded.
     turn: Option<Turn>,
+    /// The last member so far has given a part.
+    ends_with_part: bool,
 }
 
 struct Filling<'a> {
@@ -133,12 +135,14 @@ impl Expander {
         {
             return false;
         }
-        // A record without parts still moves the position.
-        if self.cursor.subsequence == 0 && filling.unpacker.is_new(outer.sequence, 0) {
+        // A record that does not end with a part still moves the position to its end.
+        if !self.cursor.ends_with_part && filling.unpacker.is_new(outer.sequence, self.cursor.subsequence) {
             if !filling.make_room(filling.unpacker.pricing.record(outer.sequence, None, &[])) {
                 return false;
             }
-            filling.page.records.push(outer.sequence, None, &[], outer.arrival).is_dropped = true;
+            let end = filling.page.records.push(outer.sequence, None, &[], outer.arrival);
+            end.subsequence = self.cursor.subsequence;
+            end.is_dropped = true;
         }
         filling.page.malformed += u64::from(matches!(aggregate, Some(Err(_))));
         true
@@ -173,6 +177,7 @@ impl Expander {
             self.cursor.subsequence = self.cursor.subsequence.saturating_add(1);
         }
         self.cursor.member += 1;
+        self.cursor.ends_with_part = decoded.count() > 0;
         true
     }
 

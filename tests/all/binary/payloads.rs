@@ -118,3 +118,11 @@ async fn shards_that_wait_to_decode_a_large_record_keep_to_the_memory_bound() {
     .await;
     assert!(run.peak_mebibytes() < 32 + 128, "{} MiB", run.peak_mebibytes());
 }
+
+#[tokio::test]
+async fn an_aggregate_whose_last_member_is_empty_is_read_to_its_end() {
+    let world = World::new(1).await;
+    world.kinesis.put("orders", "k", &aggregate(&[("k".into(), b"[1]".into()), ("k".into(), b"[]".into())]));
+    assert_eq!(world.succeeds("run --until-caught-up --decode json-values").await.of_type("record").len(), 1);
+    assert_eq!(world.succeeds("run --until-caught-up").await.of_type("record").len(), 0);
+}
