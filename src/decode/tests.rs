@@ -172,6 +172,14 @@ fn patterns_see_metadata_lambdas_wrappers_and_its_spelling_of_a_change() {
 }
 
 #[test]
+fn text_that_was_cut_inside_an_emoji_still_matches() {
+    let errors = json!({"data": {"m": [{"prefix": "ERROR\n"}]}});
+    assert!(passes(&errors, br#"{"m": "ERROR\n cut \ud83d"}"#));
+    assert!(passes(&errors, br#"{"\ud83d": 1, "\u006d": "ERROR\n"}"#));
+    assert!(!passes(&errors, br#"{"m": "\ud83d"}"#));
+}
+
+#[test]
 fn a_wrong_pattern_is_refused_with_its_place() {
     for (pattern, words) in [
         (r#"{"data": {"a": 1}}"#, "source.filter[1]: /data/a must be a list"),

@@ -3,7 +3,6 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use serde::Deserialize;
 use serde::de::{Deserializer as _, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::Deserializer;
 use serde_json::value::RawValue;
@@ -29,8 +28,27 @@ pub(super) enum Field<'a> {
     NotJson,
 }
 
-#[derive(Deserialize)]
-struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+/// The text of a JSON string. JavaScript escapes half an emoji where it cuts one, which no `str` can hold.
+fn text_in(string: &str) -> Cow<'_, str> {
+    if !string.contains('\\') {
+        return string[1..string.len() - 1].into();
+    }
+    Deserializer::from_str(string).deserialize_bytes(LossyText).unwrap_or_default().into()
+}
+
+struct LossyText;
+
+impl Visitor<'_> for LossyText {
+    type Value = String;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a string")
+    }
+
+    fn visit_bytes<E>(self, bytes: &[u8]) -> Result<String, E> {
+        Ok(String::from_utf8_lossy(bytes).into())
+    }
+}
 
 impl Field<'_> {
     fn checked(self) -> Self {
@@ -116,7 +134,7 @@ fn any_leaf(value: Field<'_>, depth: usize, test: &dyn Fn(&Leaf<'_>) -> bool) ->
     match json.as_bytes()[0] {
         b'{' => false,
         b'[' => any_element(json, depth, &mut |element| any_leaf(Field::Json(element), depth + 1, test)),
-        b'"' => serde_json::from_str(json).is_ok_and(|Text(text)| test(&Leaf::Text(text))),
+        b'"' => test(&Leaf::Text(text_in(json))),
         b'n' => test(&Leaf::Null),
         b't' | b'f' => test(&Leaf::Flag(json == "true")),
         _ => json.parse().is_ok_and(|number| test(&Leaf::Number(number))),
@@ -159,7 +177,8 @@ impl<'de> Visitor<'de> for Pick<'_, 'de> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<(), A::Error> {
-        while let Some(Text(key)) = entries.next_key()? {
+        while let Some(key) = entries.next_key::<&RawValue>()? {
+            let key = text_in(key.get());
             let mut fields = self.pattern.fields.iter();
             match fields
                 .position(|field| field.name == key || (field.ignores_case && field.name.eq_ignore_ascii_case(&key)))
