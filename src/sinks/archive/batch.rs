@@ -8,6 +8,7 @@ use bytes::Bytes;
 use super::body::{Body, Size, Template};
 use super::chain::{Head, stamp};
 use super::partition::Partitioning;
+use super::times::time_of;
 use crate::codec::lines::RecordWriter;
 use crate::fetcher::Slice;
 use crate::model::{Position, time};
@@ -33,13 +34,11 @@ pub(super) fn route(
     while routes.len() < most_folders
         && let Some(record) = records.next()
     {
-        let time = record.entry().timestamp;
+        let time = time_of(record);
         let places = routes.entry(partitioning.folder(time, record.data())).or_default();
         places.push(record.index);
         let minute = time.div_euclid(MINUTE_MS);
-        while let Some(next) =
-            records.next_if(|next| !has_fields && next.entry().timestamp.div_euclid(MINUTE_MS) == minute)
-        {
+        while let Some(next) = records.next_if(|next| !has_fields && time_of(*next).div_euclid(MINUTE_MS) == minute) {
             places.push(next.index);
         }
     }
@@ -131,7 +130,7 @@ impl Batch {
                 added.null_values += file.body.add(slice.page().record(*place), &json)?;
             }
             file.end = Some(last.position());
-            file.timestamp = last.entry().timestamp;
+            file.timestamp = time_of(last);
             if file.timestamp < complete_until {
                 added.late_records += new.len() as u64;
             }

@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 
+use super::times::READABLE;
 use crate::codec::event_time::TimeReader;
 use crate::codec::pointer::{Pointer, text_of};
 use crate::model::lenient::{self, choice};
@@ -54,7 +55,7 @@ impl Column {
             ColumnType::Int64 => whole_number(&text).map(Cell::Whole),
             ColumnType::Double => text.parse().ok().filter(|number: &f64| number.is_finite()).map(Cell::Double),
             ColumnType::Boolean => text.parse().ok().map(Cell::Boolean),
-            ColumnType::Timestamp => times.read(value).ok().filter(|time| is_printable(*time)).map(Cell::Whole),
+            ColumnType::Timestamp => times.read(value).ok().filter(|time| READABLE.contains(time)).map(Cell::Whole),
         }
     }
 }
@@ -63,11 +64,6 @@ impl Column {
 fn whole_number(text: &str) -> Option<i64> {
     let is_exact = |number: &f64| number.fract() == 0.0 && number.abs() < 2f64.powi(53);
     text.parse().ok().or_else(|| text.parse().ok().filter(is_exact).map(|number: f64| number as i64))
-}
-
-/// One time beyond the year 9999 makes some readers refuse the whole file.
-fn is_printable(time: i64) -> bool {
-    jiff::Timestamp::from_millisecond(time).is_ok()
 }
 
 #[derive(Deserialize)]

@@ -28,6 +28,7 @@ mod room;
 mod settings;
 mod shelf;
 mod sink;
+mod times;
 mod writer;
 
 pub(crate) use encoders::encoders;

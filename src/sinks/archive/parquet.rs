@@ -15,6 +15,7 @@ use super::blocks::Blocks;
 use super::body::{Body, Size};
 use super::columns::{Cell, Column, ColumnType, OWN_COLUMNS};
 use super::settings::Compression;
+use super::times::time_of;
 use crate::codec::event_time::TimeReader;
 use crate::codec::lines::RecordWriter;
 use crate::model::RawRecord;
@@ -156,7 +157,7 @@ impl Body for ParquetFile {
             Some(Cell::Text(record.sequence().into())),
             Some(Cell::Whole(record.subsequence().into())),
             record.key().map(|key| Cell::Text(key.into())),
-            Some(Cell::Whole(record.entry().timestamp)),
+            Some(Cell::Whole(time_of(record))),
             Some(Cell::Bytes(record.data())),
         ];
         let mut nulls = 0;

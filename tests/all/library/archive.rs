@@ -127,3 +127,17 @@ fn bounded_runs_mark_by_event_time_past_an_empty_shard_and_up_to_their_end() {
         });
     }
 }
+
+#[test]
+fn a_record_with_a_wild_event_time_goes_into_the_partition_of_its_arrival() {
+    seeded(1, async {
+        let mut job = Job::new(1);
+        job.watermarks.timestamp = "/t".into();
+        let lake = Lake::default();
+        job.stream.put_in(0, "ticks", 638_400_000_000_000_000);
+        job.stream.put_in(0, "before-year-1", -99_000_000_000_000);
+        lake.start(&job, true, json!({"partition": "%Y"})).await.join().await.unwrap();
+        let files = lake.paths(|path| !path.starts_with('_'));
+        assert!(files.len() == 1 && files[0].starts_with("2027/"), "{files:?}");
+    });
+}
