@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use tokio::time::{Instant, timeout};
 
 use super::model::{Evidence, JobStatus, Layout, assess};
@@ -103,8 +104,11 @@ async fn ask(publishers: &Result<Vec<Arc<dyn RecordPublisher>>>, starts: &BTreeM
     let began = Instant::now();
     let mut listings = Listings::default();
     let mut problems = Vec::from_iter(publishers.as_ref().err().map(ToString::to_string));
-    for publisher in publishers.iter().flatten() {
-        match timeout(LISTING_TIMEOUT, first_listings(std::slice::from_ref(publisher))).await {
+    // One after another, a few silent streams would use up the time that the page has for its whole answer.
+    let list = |publisher| timeout(LISTING_TIMEOUT, first_listings(std::slice::from_ref(publisher)));
+    let outcomes = join_all(publishers.iter().flatten().map(list)).await;
+    for (publisher, outcome) in publishers.iter().flatten().zip(outcomes) {
+        match outcome {
             Ok(Ok(mut listing)) => listings.by_stream.push((publisher.stream().into(), listing.remove(0))),
             Ok(Err(error)) => problems.push(error.to_string()),
             Err(_) => problems.push(format!("stream {:?} was not listed in {LISTING_TIMEOUT:?}", publisher.stream())),

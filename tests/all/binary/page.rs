@@ -1,20 +1,41 @@
 //! What the page's server sends, and what a terminal gets. tests/browser has the page itself.
 
 use serde_json::json;
+use shardmux::emulator::Fault;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::World;
 use crate::support::process::Process;
 use crate::support::receiver::call;
 
+impl World {
+    /// `status --web`, and its URL.
+    async fn with_page(&self) -> (Process, String) {
+        let web = self.start("status --web 127.0.0.1:0");
+        web.until_stdout("Ctrl-C").await;
+        let url =
+            web.stdout().split(' ').find(|word| word.starts_with("http")).unwrap().trim_end_matches('/').to_owned();
+        (web, url)
+    }
+}
+
+#[tokio::test]
+async fn silent_streams_are_not_blamed_on_the_store() {
+    let mut world = World::new(1).await;
+    world.kinesis.create_stream("refunds", 1);
+    world.settings["source"]["streams"] = json!(["orders", "refunds"]);
+    world.catch_up(1).await;
+    world.kinesis.on_call(|_| Some(Fault::Hang));
+    let (_web, url) = world.with_page().await;
+    let job = call("GET", &format!("{url}/job"), &[], "").await.1;
+    assert!(job.contains("only stored shards are shown"), "{job}");
+}
+
 #[tokio::test]
 async fn the_page_has_a_strict_policy_and_refuses_a_foreign_host_on_loopback() {
     let world = World::new(1).await;
     let (_run, admin) = world.with_admin("127.0.0.1").await;
-    let web = world.start("status --web 127.0.0.1:0");
-    web.until_stdout("Ctrl-C").await;
-    let web_url =
-        web.stdout().split(' ').find(|word| word.starts_with("http")).unwrap().trim_end_matches('/').to_owned();
+    let (web, web_url) = world.with_page().await;
     for url in [&admin, &web_url] {
         let mut socket = tokio::net::TcpStream::connect(url.trim_start_matches("http://")).await.unwrap();
         let mut reply = String::new();
