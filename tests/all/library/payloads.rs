@@ -124,3 +124,32 @@ fn a_time_may_be_a_date_or_days_ago() {
             .all(|text| text.parse::<StartFrom>().is_err())
     );
 }
+
+#[test]
+fn behind_a_slow_consumer_shards_take_turns_with_their_large_records() {
+    seeded(1, async {
+        let mut job = Job::new(2);
+        job.source.max_buffer = 512 << 10;
+        job.source.decode = vec![DecodeStep::Zstd, DecodeStep::JsonValues];
+        let parts = serde_json::to_vec(&vec!["x".repeat(32 << 10); 40]).unwrap();
+        for (shard, key) in [(0, "first"), (1, "second")] {
+            for _ in 0..8 {
+                job.stream.put_in(shard, key, 0);
+                let mut contents = job.stream.contents.lock();
+                contents.shards[shard].records.last_mut().unwrap().data = zstd::encode_all(&parts[..], 1).unwrap();
+            }
+        }
+        let fetcher = job.fetcher(0, 1).start().await.unwrap();
+        let mut keys = Vec::new();
+        while keys.len() < 6 * 40 {
+            let Some(Fetched::Records(records)) = fetcher.next().await.unwrap() else { continue };
+            for record in records {
+                sleep(ms(500)).await;
+                keys.push(record.key().unwrap().to_owned());
+                fetcher.acknowledge(&[record]);
+            }
+        }
+        let firsts = keys.iter().filter(|key| *key == "first").count();
+        assert!((2 * 40..=4 * 40).contains(&firsts), "{firsts} of {}", keys.len());
+    });
+}
