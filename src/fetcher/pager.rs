@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use tokio::sync::OwnedSemaphorePermit;
+
 use super::OutOfRange;
 use super::expander::Expander;
 use super::feed::{FeedSender, FetchedPage, ReadAhead, ShardNews};
@@ -24,6 +26,13 @@ pub(super) struct ReadCost {
     pub total: usize,
     /// None until a read has given records.
     pub per_record: Option<usize>,
+}
+
+/// What is left of a read while it waits for the turn to decode, with the room that it takes.
+struct WaitingRead {
+    rest: RecordBuffer,
+    _lease: Option<Lease>,
+    _permit: OwnedSemaphorePermit,
 }
 
 pub(super) struct Pager<T> {
@@ -100,17 +109,20 @@ impl<T: Send + 'static> Pager<T> {
         unpacked
     }
 
-    /// Gives `rest` back with the turn to decode it, unless too many shards keep theirs or the wait is long.
+    /// Gives `rest` back with the turn to decode it, unless there is no room to keep it or the wait is long.
     async fn wait_for_turn(&mut self, rest: RecordBuffer, turnstile: &mut Turnstile) -> Option<RecordBuffer> {
-        let permit = self.seat.process.budget.permit_leftover(rest.memory());
-        let mut kept = permit.map(|permit| (rest, permit));
+        // The room for leftovers is small, and a shard that never got any would read the same records again and again.
+        let lease = turnstile.spare_budget(rest.memory());
+        let unpaid = rest.memory() - lease.as_ref().map_or(0, Lease::bytes);
+        let permit = self.seat.process.budget.permit_leftover(unpaid);
+        let mut kept = permit.map(|_permit| WaitingRead { rest, _lease: lease, _permit });
         let turn = turnstile.wait_for_decoding(|| kept = None).await;
         let expander = self.expander.as_mut()?;
         match kept {
             Some(_) => expander.give_turn(turn),
             None => expander.forget(),
         }
-        kept.map(|(rest, _permit)| rest)
+        kept.map(|kept| kept.rest)
     }
 
     /// Keeps `rest` while it waits for `least` bytes, unless too many shards do that or the wait is long.

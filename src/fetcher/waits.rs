@@ -131,6 +131,11 @@ impl Turnstile {
         self.account.try_lease(least, usize::MAX)
     }
 
+    /// Up to `most` bytes that are free now. It leaves the overdraft to a record that needs it.
+    pub fn spare_budget(&self, most: usize) -> Option<Lease> {
+        self.account.try_lease(0, most)
+    }
+
     pub async fn wait_for_budget(&mut self, least: usize, most: usize, let_go: impl FnOnce()) -> Lease {
         if let Some(lease) = self.account.try_lease(least, most) {
             return lease;

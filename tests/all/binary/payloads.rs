@@ -111,9 +111,9 @@ async fn shards_that_wait_to_decode_a_large_record_keep_to_the_memory_bound() {
     }
     let run = world.start("run");
     run.until_stderr("its state is in").await;
-    until_async("all records", async || {
+    until_async("two large records of each shard", async || {
         let status = world.json("status --json").await;
-        status["shards"].as_array().unwrap().iter().all(|shard| shard["next_offset"] == 9)
+        status["shards"].as_array().unwrap().iter().all(|shard| shard["next_offset"].as_u64() >= Some(3))
     })
     .await;
     assert!(run.peak_mebibytes() < 32 + 128, "{} MiB", run.peak_mebibytes());

@@ -125,6 +125,11 @@ fn a_time_may_be_a_date_or_days_ago() {
     );
 }
 
+fn put_packed(job: &Job, shard: usize, key: &str, data: &[u8]) {
+    job.stream.put_in(shard, key, 0);
+    job.stream.contents.lock().shards[shard].records.last_mut().unwrap().data = zstd::encode_all(data, 1).unwrap();
+}
+
 #[test]
 fn behind_a_slow_consumer_shards_take_turns_with_their_large_records() {
     seeded(1, async {
@@ -132,12 +137,9 @@ fn behind_a_slow_consumer_shards_take_turns_with_their_large_records() {
         job.source.max_buffer = 512 << 10;
         job.source.decode = vec![DecodeStep::Zstd, DecodeStep::JsonValues];
         let parts = serde_json::to_vec(&vec!["x".repeat(32 << 10); 40]).unwrap();
-        for (shard, key) in [(0, "first"), (1, "second")] {
-            for _ in 0..8 {
-                job.stream.put_in(shard, key, 0);
-                let mut contents = job.stream.contents.lock();
-                contents.shards[shard].records.last_mut().unwrap().data = zstd::encode_all(&parts[..], 1).unwrap();
-            }
+        for _ in 0..8 {
+            put_packed(&job, 0, "first", &parts);
+            put_packed(&job, 1, "second", &parts);
         }
         let fetcher = job.fetcher(0, 1).start().await.unwrap();
         let mut keys = Vec::new();
@@ -151,5 +153,30 @@ fn behind_a_slow_consumer_shards_take_turns_with_their_large_records() {
         }
         let firsts = keys.iter().filter(|key| *key == "first").count();
         assert!((2 * 40..=4 * 40).contains(&firsts), "{firsts} of {}", keys.len());
+    });
+}
+
+#[test]
+fn shards_that_wait_to_decode_keep_their_reads_while_the_budget_has_room() {
+    seeded(1, async {
+        let mut job = Job::new(25);
+        job.source.max_buffer = 48 << 20;
+        job.source.decode = vec![DecodeStep::Zstd];
+        put_packed(&job, 0, "past the budget", &vec![0; 50 << 20]);
+        let mut large: Vec<u8> = std::iter::repeat_with(|| fastrand::u8(..)).take(900_000).collect();
+        large.resize(1_100_000, 0);
+        let fetcher = job.fetcher(0, 1).start().await.unwrap();
+        let mut taken = 0;
+        while taken < 25 {
+            let Some(Fetched::Records(records)) = fetcher.next().await.unwrap() else { continue };
+            if taken == 0 {
+                (1..25).for_each(|shard| put_packed(&job, shard, "large", &large));
+                sleep(ms(2000)).await;
+            }
+            let records: Vec<_> = records.into_iter().collect();
+            taken += records.len();
+            fetcher.acknowledge(&records);
+        }
+        assert_eq!(job.stream.contents.lock().records_served, 25);
     });
 }

@@ -39,6 +39,7 @@ pub struct Contents {
     pub page_records: usize,
     pub retention: Duration,
     pub is_unreadable: bool,
+    pub records_served: usize,
     /// Starts near a change of length, where comparing digits as text goes wrong.
     sequence: u64,
 }
@@ -61,6 +62,7 @@ impl MemoryStream {
             page_records: 10_000,
             retention: Duration::from_hours(24),
             is_unreadable: false,
+            records_served: 0,
             sequence: 900,
         };
         let stream = Self { contents: Arc::new(Mutex::new(contents)), began: Instant::now() };
@@ -175,7 +177,7 @@ impl MemoryStream {
     }
 
     pub fn read(&self, shard: usize, from: &ReadFrom, limit: usize) -> Result<Reading, ReadError> {
-        let contents = self.contents.lock();
+        let mut contents = self.contents.lock();
         let stored = Some(&contents.shards[shard])
             .filter(|stored| !stored.is_expired && !contents.is_unreadable)
             .ok_or_else(|| ReadError::transient("no such shard"))?;
@@ -199,6 +201,7 @@ impl MemoryStream {
             Some(unread) => reading.lag = super::ms((self.now() - unread.arrival).max(1) as u64),
             None => reading.is_end = !stored.is_open,
         }
+        contents.records_served += end - start;
         Ok(reading)
     }
 }
