@@ -17,10 +17,6 @@ use crate::state::replays::Claim;
 
 /// A replay that is killed repeats about this much of its work.
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
-/// What a slot is taken to need until it is read.
-const SLOT_BYTES: usize = 4 << 20;
-/// What a restored record takes beside its data.
-const RECORD_BYTES: usize = 1024;
 
 pub(super) struct KeyReplay<'a> {
     log: &'a Log,
@@ -98,10 +94,10 @@ impl KeyReplay<'_> {
         head.read_for = self.id;
         let head = &head;
         let read = |slot| async move {
-            let mut memory = stage.memory.take(SLOT_BYTES).await;
+            let reserved = stage.memory.reserve_read().await;
             let entries = log.entries(head, slot).await?;
-            let bytes = entries.iter().map(|(_, _, record)| RECORD_BYTES + record.data().len()).sum();
-            let memory = memory.as_mut().and_then(|memory| memory.split(bytes)).or(memory);
+            let data_bytes = entries.iter().map(|(_, _, record)| record.data().len()).sum();
+            let memory = reserved.map(|reserved| stage.memory.keep(reserved, entries.len(), data_bytes));
             Ok::<_, Error>((entries, memory.map(Arc::new)))
         };
         let mut read = stream::iter(slots).map(read).buffered(PARALLEL_READS);

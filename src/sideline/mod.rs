@@ -4,6 +4,7 @@ mod key_replay;
 mod listing;
 mod parking;
 mod replay;
+mod replay_memory;
 mod replay_stage;
 mod selection;
 

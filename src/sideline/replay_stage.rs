@@ -10,18 +10,17 @@ use tokio::sync::{Mutex, OwnedSemaphorePermit, mpsc};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::replay_memory::ReplayMemory;
 use crate::dmux::{
     BatchId, Cause, DistributorType, Dmux, DmuxSettings, Failure, Flow, Sideline, SidelineSettings, Sink, Source,
     Verdict,
 };
 use crate::model::time::Moment;
-use crate::model::{Allowance, Error, ErrorKind, Record, Result, Watched};
+use crate::model::{Error, ErrorKind, Record, Result, Watched};
 use crate::state::parked::Cursor;
 
 /// A record that fails more often stops its key.
 const RETRIES: u32 = 3;
-/// What the records that are read and not yet delivered may take.
-const READ_AHEAD_BYTES: usize = 96 << 20;
 
 /// A record on its way to the sink.
 pub(super) struct Pending {
@@ -55,7 +54,7 @@ impl Logs {
 pub(super) struct ReplayStage {
     logs: Logs,
     feed: mpsc::UnboundedSender<Vec<Record>>,
-    pub memory: Allowance,
+    pub memory: ReplayMemory,
     /// Cancelled once nothing is in flight any more, and nothing will be.
     pub ended: CancellationToken,
     outcome: AbortOnDropHandle<Result<()>>,
@@ -83,7 +82,7 @@ impl ReplayStage {
             let _on_end = on_end;
             stage.join().await
         }));
-        Ok(Self { logs, feed, memory: Allowance::new(READ_AHEAD_BYTES), ended, outcome })
+        Ok(Self { logs, feed, memory: ReplayMemory::new(), ended, outcome })
     }
 
     pub fn open(&self, log: Moment, cursor: Cursor) -> Arc<Watched<Progress>> {
@@ -134,7 +133,7 @@ impl Source for Feed {
         records.iter().filter_map(|record| self.logs.of(record)).for_each(|log| log.update(advance));
     }
 
-    /// The allowance is the limit.
+    /// `ReplayMemory` is the limit.
     fn max_pending(&self) -> usize {
         usize::MAX
     }

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use crate::app::cli::Keys;
 use crate::app::context::Context;
-use crate::app::signals;
 use crate::app::tables::{Row, or_dash, table, time_cell};
 use crate::app::terminal::{confirm, counted, counter, printable, say};
+use crate::app::{memory, signals};
 use crate::aws::StreamName;
 use crate::codec::lines::write_record;
 use crate::dmux::DmuxSettings;
@@ -147,6 +147,7 @@ pub(super) async fn replay(context: &Context, keys: &Keys) -> anyhow::Result<()>
             .ask(|records| format!("No sink is set (--sink), so this prints {records} and removes them. Go on?"))
             .await?;
     }
+    memory::watch(context.settings.source.max_buffer)?;
     let replay = Replay { stop: signals::stop_requested()?, ..Replay::default() };
     let sideline = &chosen.sideline;
     let selection = &chosen.selection;
