@@ -84,7 +84,10 @@ impl<'a> Plan<'a> {
 
     /// Whether `member` should go on asking for its share. One that has nothing always does.
     pub fn still_wants_share(&self, member: &Presence) -> bool {
-        let most = self.lots.iter().map(Lot::count).max().unwrap_or(0);
+        // If it asked for ever for what it cannot take, its share would undo each move for load.
+        let has_only_finished =
+            |lot: &Lot| !lot.kept.is_empty() && lot.kept.iter().all(|held| member.finished.contains(&held.index));
+        let most = self.lots.iter().filter(|lot| !has_only_finished(lot)).map(Lot::count).max().unwrap_or(0);
         member.subtasks.is_empty() || (member.wants_share && most >= member.subtasks.len() + 2)
     }
 
