@@ -38,3 +38,36 @@ impl Arrivals {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{Generation, Subtask};
+
+    fn store(state: &mut JobState, index: u32, reached: Option<i64>) {
+        let id = state.latest.get(&index).map_or(0, |last| last.id + 1);
+        let empty = Snapshot::empty(Subtask { index, parallelism: 3 }, 0);
+        state.latest.insert(index, Arc::new(Snapshot { id, reached, ..empty }));
+    }
+
+    #[test]
+    fn an_index_is_finished_by_a_snapshot_of_this_run_at_the_goal_and_until_a_reset() {
+        let mut state = JobState::default();
+        let mut arrivals = Arrivals::new(100);
+        store(&mut state, 0, Some(100));
+        arrivals.note(&state, 3);
+        store(&mut state, 1, Some(99));
+        store(&mut state, 2, Some(100));
+        arrivals.note(&state, 3);
+        assert_eq!(arrivals.finished, [2].into());
+
+        store(&mut state, 2, None);
+        store(&mut state, 0, Some(101));
+        arrivals.note(&state, 3);
+        assert_eq!(arrivals.finished, [0, 2].into());
+
+        state.origin = Arc::new(Generation { generation: 1, ..Generation::default() });
+        arrivals.note(&state, 3);
+        assert!(arrivals.finished.is_empty());
+    }
+}
