@@ -10,7 +10,7 @@ pub struct Snapshot {
     pub(crate) assigner: String,
     pub(crate) generation: u64,
     pub(crate) id: u64,
-    /// Tells the writing process from others with the same index.
+    /// Names the claim under which it was written, and so tells processes with the same index apart.
     pub(crate) writer: String,
     /// By the stream service's clock.
     pub(crate) time: i64,

@@ -77,6 +77,9 @@ impl Writer {
             claim.shards = previous.shards.clone();
             claim.shards.iter_mut().for_each(|entry| entry.owned = None);
         }
+        // Each claim has its own `writer`. An earlier try may have landed, and a peer may have deferred to that one,
+        // fenced it and taken its shards. Under the same name, this one would believe that the peer still defers.
+        claim.writer = format!("{}-{}", claim.writer, claim.id);
         let folder = snapshot_folder(claim.subtask.index);
         let name = numbered(&folder, claim.id);
         let mut writer = Self { store: store.clone(), folder, next: claim.id };

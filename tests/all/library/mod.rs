@@ -1,4 +1,5 @@
 mod archive;
+mod claims;
 mod codec;
 mod costs;
 mod delivery;
