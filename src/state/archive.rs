@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::StateStore;
 use super::format::Stored;
 use super::names::{digest, numbered};
-use crate::model::{Error, ErrorKind, Result};
+use crate::model::Result;
 
 #[derive(Serialize, Deserialize)]
 struct Identity {
@@ -27,10 +27,8 @@ fn bookmark_folder(scope: &str) -> String {
 impl StateStore {
     /// What an archive knows this job by. The first to ask makes it up.
     pub(crate) async fn job_id(&self) -> Result<String> {
-        let name = numbered("archive/job", 0);
-        self.create(&name, &Identity { job: format!("{:032x}", fastrand::u128(..)) }).await?;
-        let unwritten = || Error::new(ErrorKind::Store, format_args!("{self}/{name} is being written"));
-        self.read::<Identity>(&name).await?.map(|identity| identity.job).ok_or_else(unwritten)
+        let proposal = Identity { job: format!("{:032x}", fastrand::u128(..)) };
+        Ok(self.get_or_create(&numbered("archive/job", 0), proposal).await?.job)
     }
 
     /// All partitions of `scope` that end by this time have their markers.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::StateStore;
 use super::names::{DECODINGS, SUBTASKS, numbered};
-use crate::model::{Decoding, Error, ErrorKind, Result};
+use crate::model::{Decoding, Result};
 
 impl StateStore {
     /// Lets a new job begin with `steps` as its epoch 0. Call it before the first claim.
@@ -19,15 +19,12 @@ impl StateStore {
     pub(crate) async fn fix_decoding(&self, steps: &Arc<str>, mut latest: Decoding) -> Result<Decoding> {
         while latest.steps != *steps {
             let next = Decoding { epoch: latest.epoch + 1, steps: steps.clone() };
-            let name = numbered(DECODINGS, next.epoch);
-            if self.create(&name, &next).await? {
+            latest = self.get_or_create(&numbered(DECODINGS, next.epoch), next).await?;
+            if latest.steps == *steps {
                 tracing::warn!(
                     "source.decode has changed, so some records may come again, and offsets move on by a trillion"
                 );
-                return Ok(next);
             }
-            let unwritten = || Error::new(ErrorKind::Store, format_args!("{self}/{name} is being written"));
-            latest = self.read(&name).await?.ok_or_else(unwritten)?;
         }
         Ok(latest)
     }

@@ -113,11 +113,7 @@ impl Census {
 
 impl StateStore {
     pub(crate) async fn store_beat(&self, number: BeatNumber, beat: &Beat) -> Result<()> {
-        let name = beat_name(&beat.presence.id, number);
-        match self.create(&name, beat).await? {
-            true => Ok(()),
-            false => Err(Error::new(ErrorKind::Store, format_args!("{self}/{name} is being written"))),
-        }
+        self.create_own(&beat_name(&beat.presence.id, number), beat).await
     }
 
     /// The last beat of each member that has not left, whether or not it lives.

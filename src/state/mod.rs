@@ -2,6 +2,7 @@
 
 mod archive;
 mod bucket;
+mod conditional;
 mod decodings;
 mod format;
 mod generation;
@@ -16,6 +17,7 @@ mod store;
 mod writer;
 
 pub(crate) use bucket::Bucket;
+pub(crate) use conditional::{Found, create_and_verify};
 pub(crate) use loader::Loader;
 pub(crate) use members::{Census, new_member_id};
 pub(crate) use names::digest;

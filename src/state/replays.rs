@@ -89,7 +89,7 @@ impl Claim {
     /// False if another replay has this number or a higher one.
     async fn write(&self, number: u64) -> Result<bool> {
         let name = numbered(&self.folder, number);
-        let is_ours = self.store.create(&name, &self.note).await? || self.is_ours(number).await?;
+        let is_ours = self.store.create(&name, &self.note).await?;
         let numbers = self.store.numbers(&self.folder).await?;
         if !is_ours || numbers.last() != Some(&number) {
             return Ok(false);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::StateStore;
 use super::names::digest;
-use crate::model::{Error, ErrorKind, Generation, Result, StreamStart};
+use crate::model::{Generation, Result, StreamStart};
 
 impl StateStore {
     /// Stores `proposal` unless the stream has a start already, and gives the one that holds.
@@ -13,14 +13,7 @@ impl StateStore {
             return Ok(start.clone());
         }
         let name = format!("streams/{}/{}.json", origin.generation, digest(&proposal.stream));
-        if let Some(start) = self.read(&name).await? {
-            return Ok(start);
-        }
-        if self.create(&name, proposal).await? {
-            return Ok(proposal.clone());
-        }
-        let vanished = || Error::new(ErrorKind::Store, format_args!("{self}/{name} is being written"));
-        self.read(&name).await?.ok_or_else(vanished)
+        self.get_or_create(&name, proposal.clone()).await
     }
 
     pub(crate) async fn starts(&self, origin: &Generation) -> Result<BTreeMap<String, StreamStart>> {

@@ -6,6 +6,7 @@ use async_trait::async_trait;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::conditional::{Found, create_and_verify};
 use super::format::Stored;
 use super::names::{is_ours, numbered, split_numbered};
 use crate::model::{Error, ErrorKind, Result};
@@ -56,6 +57,13 @@ struct Probe {}
 
 impl Stored for Probe {}
 
+fn encode<T: Stored + Serialize>(content: &T) -> Vec<u8> {
+    let body = serde_json::to_vec_pretty(&Versioned { format: content.format(), content });
+    let mut body = body.expect("state holds only text and numbers");
+    body.push(b'\n');
+    body
+}
+
 /// Gives one request to the storage its time.
 pub(super) async fn in_time<T>(call: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
     let outcome = tokio::time::timeout(REQUEST_TIMEOUT, call).await;
@@ -78,11 +86,45 @@ impl StateStore {
         Error::new(ErrorKind::Store, format_args!("cannot {verb} {self}/{name}: {cause}; {advice}"))
     }
 
-    pub(crate) async fn create<T: Stored + Serialize>(&self, name: &str, content: &T) -> Result<bool> {
-        let body = serde_json::to_vec_pretty(&Versioned { format: content.format(), content });
-        let mut body = body.expect("state holds only text and numbers");
-        body.push(b'\n');
-        self.request("write", name, self.storage.create(name, body)).await
+    /// True if `name` now holds `content`, and false if it holds something else.
+    pub(crate) async fn create<T: Stored + Serialize + Sync>(&self, name: &str, content: &T) -> Result<bool> {
+        // A body can be large, so it is made again when needed and never kept.
+        let find = || async {
+            Ok(match self.request("read", name, self.storage.read(name)).await? {
+                None => Found::Nothing,
+                Some(stored) if stored == encode(content) => Found::Ours,
+                Some(_) => Found::Other,
+            })
+        };
+        create_and_verify(&format!("{self}/{name}"), || self.try_create(name, content), find).await
+    }
+
+    /// One request, and the store's own answer to it.
+    async fn try_create<T: Stored + Serialize + Sync>(&self, name: &str, content: &T) -> Result<bool> {
+        self.request("write", name, self.storage.create(name, encode(content))).await
+    }
+
+    /// Stores `proposal` unless `name` is taken, and gives what it holds then.
+    pub(super) async fn get_or_create<T>(&self, name: &str, proposal: T) -> Result<T>
+    where
+        T: Stored + Serialize + DeserializeOwned + Sync,
+    {
+        if let Some(stored) = self.read(name).await? {
+            return Ok(stored);
+        }
+        if self.create(name, &proposal).await? {
+            return Ok(proposal);
+        }
+        let removed = || Error::new(ErrorKind::Store, format_args!("{self}/{name} has just been removed"));
+        self.read(name).await?.ok_or_else(removed)
+    }
+
+    /// For a name that no other process writes.
+    pub(super) async fn create_own<T: Stored + Serialize + Sync>(&self, name: &str, content: &T) -> Result<()> {
+        if self.create(name, content).await? {
+            return Ok(());
+        }
+        Err(Error::new(ErrorKind::Store, format_args!("{self}/{name} was written by another process")))
     }
 
     pub(crate) async fn read<T: Stored + DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
@@ -137,7 +179,7 @@ impl StateStore {
     pub(crate) async fn probe(&self) -> Result<()> {
         let name = numbered("probes", fastrand::u64(..));
         let content = Probe {};
-        let is_conditional = self.create(&name, &content).await? && !self.create(&name, &content).await?;
+        let is_conditional = self.create(&name, &content).await? && !self.try_create(&name, &content).await?;
         let is_visible = self.list("probes").await?.contains(&name) && self.read::<Probe>(&name).await?.is_some();
         self.delete(&name).await?;
         let problem = match (is_conditional, is_visible) {

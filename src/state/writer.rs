@@ -100,13 +100,8 @@ impl Writer {
             match self.store.read::<Snapshot>(&name).await? {
                 Some(stored) if stored.writer == snapshot.writer && stored.stopped => return Ok(snapshot),
                 Some(stored) if stored.writer == snapshot.writer => self.next += 1,
-                Some(_) => return Err(self.replaced()),
-                None if self.store.numbers(&self.folder).await?.last() > Some(&snapshot.id) => {
-                    return Err(self.replaced());
-                }
-                None => {
-                    return Err(Error::new(ErrorKind::Store, format_args!("{}/{name} is being written", self.store)));
-                }
+                // Only a process that has written higher numbers prunes this one.
+                Some(_) | None => return Err(self.replaced()),
             }
         }
     }
@@ -167,11 +162,7 @@ impl StateStore {
     }
 
     pub(crate) async fn announce_ends(&self, id: NoticeId, notice: &EndNotice) -> Result<()> {
-        let name = notice_name(id);
-        match self.create(&name, notice).await? {
-            true => Ok(()),
-            false => Err(Error::new(ErrorKind::Store, format_args!("{self}/{name} is being written"))),
-        }
+        self.create_own(&notice_name(id), notice).await
     }
 
     /// Deletes notices whose ends are in a confirmed snapshot. One that stays does no harm, and goes after a later load.

@@ -209,10 +209,13 @@ async fn store_file(archive: &Archive, stem: &str, file: &SealedFile) -> Result<
         archive.counts.bytes.fetch_add(file.bytes() as u64, Relaxed);
         Outcome::Stored
     } else {
-        // It may be our own file, whose answer was lost. S3 also refuses a name that another is only trying to write.
+        // It may be our own file, whose answer was lost.
         let head = find_head(&archive.shelf, &prefix, encoding).await?;
         if head.number < file.number {
-            return Err(Error::new(ErrorKind::Store, format_args!("{}/{path} is being written", archive.shelf.name)));
+            return Err(Error::new(
+                ErrorKind::Store,
+                format_args!("{}/{path} has just been removed", archive.shelf.name),
+            ));
         }
         if head.end.as_ref() >= Some(&file.end) { Outcome::Covered } else { Outcome::Overtaken }
     };

@@ -16,7 +16,7 @@ use tokio::time::timeout;
 
 use super::names::OWN_FOLDER;
 use crate::model::{Error, ErrorKind, Result, chain};
-use crate::state::{Bucket, Storage};
+use crate::state::{Bucket, Found, Storage, create_and_verify};
 
 /// Each takes a connection or a file handle.
 pub(super) const PARALLEL_REQUESTS: usize = 32;
@@ -95,7 +95,19 @@ impl Shelf {
         })
     }
 
+    /// Makes sure that a file is at `path`, and stores `chunks` there if none is. False if one was there already.
+    ///
+    /// A file can be large, so it is not compared. A caller that cares whose it is looks at its end.
     pub(super) async fn create(&self, path: &str, chunks: &[Bytes]) -> Result<bool> {
+        let find = || async {
+            let is_there = self.list(path).await?.files.iter().any(|file| file.path == path);
+            Ok(if is_there { Found::Other } else { Found::Nothing })
+        };
+        create_and_verify(&format!("{}/{path}", self.name), || self.try_create(path, chunks), find).await
+    }
+
+    /// One request, and the store's own answer to it.
+    async fn try_create(&self, path: &str, chunks: &[Bytes]) -> Result<bool> {
         let bytes = chunks.iter().map(|chunk| chunk.len() as u64).sum();
         self.request("write to", bytes, self.place.create(path, chunks)).await
     }
@@ -113,7 +125,7 @@ impl Shelf {
         let path = format!("{OWN_FOLDER}_probe");
         let content = [Bytes::from_static(b"\n")];
         self.create(&path, &content).await?;
-        let problem = if self.create(&path, &content).await? {
+        let problem = if self.try_create(&path, &content).await? {
             "ignores If-None-Match, so a record could be stored twice"
         } else if self.list(&path).await?.files.is_empty() || self.read(&path, 0..1).await?.is_none() {
             "does not show what was just written"
