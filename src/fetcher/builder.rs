@@ -17,7 +17,7 @@ use crate::credentials::Chain;
 use crate::decode::{Filter, Subject};
 use crate::model::{Error, RawRecord, Result, Shard, Subtask};
 use crate::rules::{Policy, Pricing, ShardAssigner};
-use crate::state::StateStore;
+use crate::state::{Loader, StateStore};
 use crate::stream::RecordPublisher;
 
 /// The service's clock is read to the second, and a record takes a moment to arrive.
@@ -168,6 +168,7 @@ impl<T: Send + Sync + 'static> FetcherBuilder<T> {
                 caught_up_at,
                 until,
             },
+            loader: Loader::new(&self.store),
             store: self.store,
             streams,
             shards: Arc::default(),

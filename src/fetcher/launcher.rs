@@ -21,7 +21,7 @@ use super::tracker::{SharedTracker, share, track};
 use super::viewer::Viewer;
 use crate::model::{Error, ErrorKind, Generation, Result, Snapshot, StreamStart, Subtask, backoff, time};
 use crate::rules::{Listed, Ownership, Policy, Steadiness, View};
-use crate::state::{Loader, Members, Writer};
+use crate::state::{Members, Writer};
 
 /// A store that fails at the start is more likely mistyped than down.
 const STORE_PATIENCE: Duration = Duration::from_secs(3);
@@ -130,7 +130,7 @@ impl<T: Send + 'static> Launcher<T> {
         let listings = self.first_listings.clone().unwrap_or_else(|| process.streams.listings());
         let asked = process.streams.clock.for_rules();
         let load = || async {
-            let mut loader = Loader::new(&process.store);
+            let mut loader = process.loader.sibling();
             loader.load().await.map(|state| (loader, state))
         };
         let (loader, state) = patiently(load).await?;

@@ -16,7 +16,7 @@ use super::shard_table::ShardTable;
 use super::subtask::SubtaskHandle;
 use super::{SnapshotSettings, SourceSettings, WatermarkSettings};
 use crate::rules::Pricing;
-use crate::state::StateStore;
+use crate::state::{Loader, StateStore};
 
 /// Fixed from the start.
 #[derive(Debug)]
@@ -42,6 +42,8 @@ impl FetcherSettings {
 pub(crate) struct Process {
     pub settings: FetcherSettings,
     pub store: StateStore,
+    /// Each part that reads the store takes a sibling of it.
+    pub loader: Loader,
     pub streams: Streams,
     pub budget: SharedBudget,
     pub shards: Arc<ShardTable>,

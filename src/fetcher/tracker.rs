@@ -51,8 +51,7 @@ pub(super) async fn track(
 ) -> Result<()> {
     let settings = &process.settings;
     let period = if given.is_some() { settings.watermarks.interval } else { settings.snapshots.interval / 2 };
-    let tracker =
-        given.unwrap_or_else(|| share(Box::new(StoreTracker { loader: Loader::new(&process.store), process })));
+    let tracker = given.unwrap_or_else(|| share(Box::new(StoreTracker { loader: process.loader.sibling(), process })));
     let warnings = WarningLimit::default();
     let mut failures = 0;
     loop {

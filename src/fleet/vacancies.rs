@@ -39,7 +39,7 @@ pub(super) struct Vacancies<T> {
 impl<T: Send + 'static> Vacancies<T> {
     pub fn new(launcher: Arc<Launcher<T>>, heart: Arc<Heart>, heartbeat: Duration) -> Self {
         Self {
-            loader: Loader::new(&launcher.process.store),
+            loader: launcher.process.loader.sibling(),
             precedence: heartbeat.saturating_mul(BEATS_OF_PRECEDENCE),
             state: JobState::default(),
             arrivals: launcher.process.settings.goal().map(Arrivals::new),

@@ -47,7 +47,7 @@ pub use record::{RawRecord, Record};
 pub use shard::Shard;
 pub(crate) use shard::{ShardKey, fnv1a};
 pub use snapshot::Snapshot;
-pub(crate) use snapshot::{Completion, Holding, ShardEntry};
+pub(crate) use snapshot::{Completion, Holding, ReportedProblem, ShardEntry};
 pub(crate) use start::StreamStart;
 pub use subtask::Subtask;
 pub(crate) use warning::{LastError, WarningLimit};

@@ -27,7 +27,16 @@ pub struct Snapshot {
     /// In a fleet's bounded run: the goal at which the subtask stopped.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) reached: Option<i64>,
+    /// What `status` must show that belongs to no single shard.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) problems: Vec<ReportedProblem>,
     pub(crate) shards: Vec<ShardEntry>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct ReportedProblem {
+    pub cause: String,
+    pub remedy: String,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -83,6 +92,7 @@ impl Snapshot {
             alignment: Progress::Unknown,
             member: None,
             reached: None,
+            problems: Vec::new(),
             shards: Vec::new(),
         }
     }

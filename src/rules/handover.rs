@@ -50,6 +50,11 @@ impl Peers {
         self.steadiness = steadiness;
     }
 
+    /// Frees the view. Nothing may be decided by the peers until the next one.
+    pub fn forget(&mut self) {
+        self.latest = Vec::new();
+    }
+
     pub fn all(&self) -> impl Iterator<Item = &Arc<Snapshot>> {
         self.latest.iter()
     }

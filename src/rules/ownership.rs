@@ -198,6 +198,11 @@ impl Ownership {
         }
         self.view_need = self.find_view_need();
         self.tell_waits(&mut actions);
+        // A shard that appears or vanishes later waits for a fresh view. Kept by each of a member's subtasks, the
+        // peers' snapshots would grow with the square of their number.
+        if self.view_need.is_none() && self.waiting.is_empty() && self.policy.until.is_none() {
+            self.peers.forget();
+        }
         actions
     }
 

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use super::StateStore;
-use super::names::{DECODINGS, SUBTASKS, numbered};
+use super::names::{DECODINGS, SNAPSHOTS, SUBTASKS, numbered};
 use crate::model::{Decoding, Result};
 
 impl StateStore {
     /// Lets a new job begin with `steps` as its epoch 0. Call it before the first claim.
     pub(crate) async fn begin_decoding(&self, steps: &Arc<str>) -> Result<()> {
-        if !steps.is_empty() && self.list(SUBTASKS).await?.is_empty() {
+        if !steps.is_empty() && self.list_ends(SUBTASKS, SNAPSHOTS).await?.is_empty() {
             self.create(&numbered(DECODINGS, 0), &Decoding { epoch: 0, steps: steps.clone() }).await?;
         }
         Ok(())

@@ -4,9 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
+use parking_lot::Mutex;
 
 use super::StateStore;
-use super::names::{DECODINGS, GENERATIONS, SUBTASKS, SubtaskObject, notice_name, numbered, snapshot_folder};
+use super::names::{
+    DECODINGS, GENERATIONS, SNAPSHOTS, SUBTASKS, SubtaskObject, notice_name, numbered, snapshot_folder,
+};
 use crate::model::{EndNotice, Error, ErrorKind, JobState, NoticeId, Result, Snapshot, merge_into};
 
 const PARALLEL_READS: usize = 16;
@@ -23,12 +26,20 @@ impl StateStore {
 #[derive(Debug)]
 pub(crate) struct Loader {
     store: StateStore,
+    /// The newest snapshot of each index that this loader or a sibling has read.
+    snapshots: Arc<Mutex<BTreeMap<u32, Arc<Snapshot>>>>,
+    /// Between loads it has no snapshots, so a loader that is at rest keeps no old ones alive.
     known: JobState,
 }
 
 impl Loader {
     pub fn new(store: &StateStore) -> Self {
-        Self { store: store.clone(), known: JobState::default() }
+        Self { store: store.clone(), snapshots: Arc::default(), known: JobState::default() }
+    }
+
+    /// A loader that shares the snapshots that are read. A copy for each subtask would grow with their square.
+    pub fn sibling(&self) -> Self {
+        Self { snapshots: self.snapshots.clone(), ..Self::new(&self.store) }
     }
 
     /// A listing is not one instant, so it can miss an entry that moves between two objects. Two cannot both miss it.
@@ -45,12 +56,18 @@ impl Loader {
     pub async fn look(&mut self) -> Result<JobState> {
         for _ in 0..ATTEMPTS {
             // In this order no snapshot is of a later generation than the one found.
-            if self.read_subtasks().await? && self.read_generation().await? {
-                let mut state = self.known.clone();
+            if !self.read_subtasks().await? {
+                continue;
+            }
+            let latest = self.snapshots.lock().clone();
+            if self.read_generation().await? {
+                let mut state = JobState { latest, ..self.known.clone() };
                 if let Some(orphan) = state.latest.values().find(|snapshot| snapshot.generation > state.generation()) {
                     return Err(self.store.damaged(&numbered(GENERATIONS, orphan.generation), "it is missing"));
                 }
-                self.known.entries().for_each(|entry| merge_into(&mut state.positions, entry));
+                let mut positions = BTreeMap::new();
+                state.entries().for_each(|entry| merge_into(&mut positions, entry));
+                state.positions = positions;
                 return Ok(state);
             }
         }
@@ -62,7 +79,8 @@ impl Loader {
         let mut highest = BTreeMap::new();
         let mut notices = BTreeSet::new();
         let mut latest_epoch = None;
-        for object in self.store.list(SUBTASKS).await?.iter().filter_map(|name| SubtaskObject::parse(name)) {
+        let names = self.store.list_ends(SUBTASKS, SNAPSHOTS).await?;
+        for object in names.iter().filter_map(|name| SubtaskObject::parse(name)) {
             match object {
                 SubtaskObject::Snapshot { index, id } => drop(highest.insert(index, id)),
                 SubtaskObject::Notice(id) => drop(notices.insert(id)),
@@ -77,27 +95,30 @@ impl Loader {
         Ok(self.read_snapshots(highest).await? && self.read_notices(notices).await?)
     }
 
-    async fn read_snapshots(&mut self, mut highest: BTreeMap<u32, u64>) -> Result<bool> {
-        highest.retain(|index, id| self.known.latest.get(index).is_none_or(|known| known.id < *id));
-        let store = &self.store;
-        let read = move |(index, id): (u32, u64)| async move {
-            let name = numbered(&snapshot_folder(index), id);
-            match store.read::<Snapshot>(&name).await? {
-                Some(found) if (found.subtask.index, found.id) != (index, id) => {
-                    Err(store.damaged(&name, "it was renamed"))
-                }
-                found => Ok(found),
-            }
-        };
+    async fn read_snapshots(&self, highest: BTreeMap<u32, u64>) -> Result<bool> {
+        let read = |(index, id): (u32, u64)| self.read_snapshot(index, id);
         let mut reads = stream::iter(highest).map(read).buffered(PARALLEL_READS);
         let mut is_complete = true;
-        while let Some(snapshot) = reads.next().await {
-            match snapshot? {
-                Some(snapshot) => drop(self.known.latest.insert(snapshot.subtask.index, Arc::new(snapshot))),
-                None => is_complete = false,
-            }
+        while let Some(is_there) = reads.next().await {
+            is_complete &= is_there?;
         }
         Ok(is_complete)
+    }
+
+    async fn read_snapshot(&self, index: u32, id: u64) -> Result<bool> {
+        if self.snapshots.lock().get(&index).is_some_and(|known| known.id >= id) {
+            return Ok(true);
+        }
+        let name = numbered(&snapshot_folder(index), id);
+        let Some(found) = self.store.read::<Snapshot>(&name).await? else { return Ok(false) };
+        if found.subtask.index != index || found.id != id {
+            return Err(self.store.damaged(&name, "it was renamed"));
+        }
+        let mut snapshots = self.snapshots.lock();
+        if snapshots.get(&index).is_none_or(|known| known.id < id) {
+            snapshots.insert(index, Arc::new(found));
+        }
+        Ok(true)
     }
 
     async fn read_notices(&mut self, mut listed: BTreeSet<NoticeId>) -> Result<bool> {

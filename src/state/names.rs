@@ -2,6 +2,7 @@
 
 use sha2::{Digest, Sha256};
 
+use super::series::Naming;
 use crate::model::NoticeId;
 
 pub(super) const GENERATIONS: &str = "generations";
@@ -19,6 +20,16 @@ pub(super) fn split_numbered(name: &str) -> Option<(&str, u64)> {
     let (folder, digits) = name.strip_suffix(".json")?.rsplit_once('/')?;
     Some((folder, digits.parse().ok().filter(|_| digits.len() == 20)?))
 }
+
+/// The series of [`numbered`] names, one for each folder.
+pub(super) const NUMBERED: Naming = Naming {
+    split: |name| split_numbered(name).map(|(folder, number)| (folder, number.into())),
+    join: |folder, number| format!("{folder}/{number:020}"),
+};
+
+/// As [`NUMBERED`], under [`SUBTASKS`]. Notices have random numbers, and each of them counts.
+pub(super) const SNAPSHOTS: Naming =
+    Naming { split: |name| (NUMBERED.split)(name).filter(|(folder, _)| !folder.ends_with("/ends")), ..NUMBERED };
 
 /// Turns users' text into a name that is safe on any file system.
 pub(crate) fn digest(text: &str) -> String {

@@ -2,6 +2,8 @@
 
 use std::io;
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use async_trait::async_trait;
 use aws_config::SdkConfig;
@@ -10,14 +12,18 @@ use object_store::local::LocalFileSystem;
 use object_store::memory::InMemory;
 use object_store::path::Path;
 use object_store::prefix::PrefixStore;
-use object_store::{ObjectStore, ObjectStoreExt, PutMode};
+use object_store::{GetOptions, ObjectStore, ObjectStoreExt, PutMode};
 use walkdir::WalkDir;
 
 use super::bucket::Bucket;
-use super::store::in_time;
+use super::series::ListPage;
+use super::store::{ObjectStart, PartialReads, in_time};
 use super::{StateStore, Storage};
 use crate::credentials::Keyring;
 use crate::model::{Error, Result};
+
+/// As many names as S3 gives in one answer.
+const PAGE_NAMES: usize = 1000;
 
 impl StateStore {
     /// Opens `s3://bucket/prefix` with the region, credentials and endpoint of `aws`, or else a folder.
@@ -26,7 +32,7 @@ impl StateStore {
             None => Self::folder(location),
             Some(("s3", place)) => {
                 let Bucket { s3, prefix, keyring } = Bucket::open("state", place, aws)?;
-                let store = Box::new(PrefixStore::new(s3, prefix));
+                let store = Arc::new(PrefixStore::new(s3, prefix));
                 Ok(Objects { store, home: Home::S3(keyring) }.into_store(location))
             }
             Some((scheme, _)) => Err(Error::setting(
@@ -36,7 +42,7 @@ impl StateStore {
         }
     }
 
-    /// A folder, which is made at the first write.
+    /// A folder. If it is absent it is made at the first write, for this user alone.
     pub fn folder(path: impl Into<PathBuf>) -> Result<Self> {
         let path = path.into();
         let unusable = |cause: &dyn std::fmt::Display| {
@@ -48,12 +54,12 @@ impl StateStore {
         }
         let prefix = Path::from_absolute_path(&folder).map_err(|cause| unusable(&cause))?;
         let files = PrefixStore::new(LocalFileSystem::new().with_fsync(true), prefix);
-        Ok(Objects { store: Box::new(files), home: Home::Folder(folder) }.into_store(&path.to_string_lossy()))
+        Ok(Objects { store: Arc::new(files), home: Home::Folder(folder) }.into_store(&path.to_string_lossy()))
     }
 
     /// State that ends with the process. Clones share it.
     pub fn memory() -> Self {
-        Objects { store: Box::new(InMemory::new()), home: Home::Memory }.into_store("memory")
+        Objects { store: Arc::new(InMemory::new()), home: Home::Memory }.into_store("memory")
     }
 }
 
@@ -68,23 +74,22 @@ fn resolve(path: &std::path::Path) -> io::Result<PathBuf> {
     }
 }
 
+#[derive(Clone)]
 enum Home {
     Memory,
     Folder(PathBuf),
     S3(Keyring),
 }
 
+#[derive(Clone)]
 struct Objects {
-    store: Box<dyn ObjectStore>,
+    store: Arc<dyn ObjectStore>,
     home: Home,
 }
 
 impl Objects {
     fn into_store(self, location: &str) -> StateStore {
-        let lists_by_page = !matches!(self.home, Home::Folder(_));
-        let mut store = StateStore::new(location, self);
-        store.lists_by_page = lists_by_page;
-        store
+        StateStore::with_partial_reads(location, self)
     }
 
     fn failed(&self, error: object_store::Error) -> anyhow::Error {
@@ -97,7 +102,7 @@ impl Objects {
 
 /// The files under `root/folder`. `object_store`'s own listing fails on a name that it could not have written, and on
 /// a broken link, such as an editor's lock.
-fn list_files(root: &std::path::Path, folder: &str) -> io::Result<Vec<String>> {
+fn list_files(root: &std::path::Path, folder: &str, found: &AtomicUsize) -> io::Result<Vec<String>> {
     let mut names = Vec::new();
     for entry in WalkDir::new(root.join(folder)).follow_links(true).min_depth(1) {
         let entry = match entry {
@@ -107,8 +112,39 @@ fn list_files(root: &std::path::Path, folder: &str) -> io::Result<Vec<String>> {
         };
         let name = entry.path().strip_prefix(root).ok().and_then(std::path::Path::to_str);
         names.extend(name.filter(|_| entry.file_type().is_file()).map(str::to_owned));
+        found.fetch_add(1, Relaxed);
     }
     Ok(names)
+}
+
+/// It takes as long as it needs, provided that it keeps finding files.
+async fn list_folder(root: PathBuf, folder: String) -> anyhow::Result<Vec<String>> {
+    let found = Arc::new(AtomicUsize::new(0));
+    let counter = found.clone();
+    let mut listing = tokio::task::spawn_blocking(move || list_files(&root, &folder, &counter));
+    loop {
+        let found_before = found.load(Relaxed);
+        match in_time(async { Ok((&mut listing).await) }).await {
+            Ok(names) => return Ok(names??),
+            Err(timeout) if found.load(Relaxed) == found_before => return Err(timeout),
+            Err(_) => {}
+        }
+    }
+}
+
+/// Parked records and their keys lie in the state. A folder that exists keeps the access that its owner gave it.
+async fn create_private_folder(folder: &std::path::Path) -> io::Result<()> {
+    if tokio::fs::try_exists(folder).await? {
+        return Ok(());
+    }
+    if let Some(parent) = folder.parent() {
+        tokio::fs::create_dir_all(parent).await?;
+    }
+    let mut builder = tokio::fs::DirBuilder::new();
+    #[cfg(unix)]
+    builder.mode(0o700);
+    // Another subtask may be making it too, which a recursive builder accepts.
+    builder.recursive(true).create(folder).await
 }
 
 /// `object_store` writes a file as `NAME#1`, or the next free number, and neither lists nor removes what a kill leaves.
@@ -124,6 +160,9 @@ async fn remove_unfinished_writes(folder: &std::path::Path, name: &str) {
 #[async_trait]
 impl Storage for Objects {
     async fn create(&self, name: &str, body: Vec<u8>) -> anyhow::Result<bool> {
+        if let Home::Folder(folder) = &self.home {
+            create_private_folder(folder).await?;
+        }
         match self.store.put_opts(&name.into(), body.into(), PutMode::Create.into()).await {
             Err(object_store::Error::AlreadyExists { .. }) => Ok(false),
             outcome => outcome.map(|_| true).map_err(|error| self.failed(error)),
@@ -138,17 +177,14 @@ impl Storage for Objects {
     }
 
     async fn list(&self, folder: &str) -> anyhow::Result<Vec<String>> {
-        if let Home::Folder(root) = &self.home {
-            let root = root.clone();
-            let folder = folder.to_owned();
-            return Ok(tokio::task::spawn_blocking(move || list_files(&root, &folder)).await??);
+        let mut names = Vec::<String>::new();
+        loop {
+            let page = self.list_after(folder, names.last().map_or("", String::as_str)).await?;
+            names.extend(page.entries);
+            if page.is_last {
+                return Ok(names);
+            }
         }
-        let mut objects = self.store.list(Some(&folder.into())).map_err(|error| self.failed(error));
-        let mut names = Vec::new();
-        while let Some(object) = in_time(objects.try_next()).await? {
-            names.push(object.location.into());
-        }
-        Ok(names)
     }
 
     async fn delete(&self, name: &str) -> anyhow::Result<()> {
@@ -159,6 +195,42 @@ impl Storage for Objects {
             Err(object_store::Error::NotFound { .. }) => Ok(()),
             outcome => outcome.map_err(|error| self.failed(error)),
         }
+    }
+}
+
+#[async_trait]
+impl PartialReads for Objects {
+    async fn list_after(&self, folder: &str, after: &str) -> anyhow::Result<ListPage<String>> {
+        if let Home::Folder(root) = &self.home {
+            // A file system lists in no order, so it is one page.
+            return Ok(ListPage { entries: list_folder(root.clone(), folder.into()).await?, is_last: true });
+        }
+        let objects = match after {
+            "" => self.store.list(Some(&folder.into())),
+            _ => self.store.list_with_offset(Some(&folder.into()), &Path::parse(after)?),
+        };
+        let mut objects = objects.map_err(|error| self.failed(error));
+        let mut entries = Vec::new();
+        while entries.len() < PAGE_NAMES
+            && let Some(object) = in_time(objects.try_next()).await?
+        {
+            // Not every store that is compatible with S3 starts where it is asked to.
+            if object.location.as_ref() > after {
+                entries.push(object.location.into());
+            }
+        }
+        Ok(ListPage { is_last: entries.len() < PAGE_NAMES, entries })
+    }
+
+    async fn read_start(&self, name: &str, limit: usize) -> anyhow::Result<Option<ObjectStart>> {
+        let options = GetOptions { range: Some((0..limit as u64).into()), ..GetOptions::default() };
+        let object = match self.store.get_opts(&name.into(), options).await {
+            Err(object_store::Error::NotFound { .. }) => return Ok(None),
+            Err(error) => return Err(self.failed(error)),
+            Ok(object) => object,
+        };
+        let size = object.meta.size.try_into()?;
+        Ok(Some(ObjectStart { bytes: object.bytes().await?.into(), size }))
     }
 }
 
@@ -175,7 +247,7 @@ mod tests {
     async fn a_listing_fails_only_if_one_of_its_pages_is_late() {
         for (seconds, expected) in [(10, Some(20)), (20, None)] {
             let slow = ThrottleConfig { wait_list_per_entry: Duration::from_secs(seconds), ..Default::default() };
-            let objects = Objects { store: Box::new(ThrottledStore::new(InMemory::new(), slow)), home: Home::Memory };
+            let objects = Objects { store: Arc::new(ThrottledStore::new(InMemory::new(), slow)), home: Home::Memory };
             for number in 0..20 {
                 objects.create(&numbered("probes", number), Vec::new()).await.unwrap();
             }

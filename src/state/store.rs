@@ -7,9 +7,11 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::conditional::{Found, create_and_verify};
+use super::deletions::DeleteMonitor;
 use super::format::Stored;
-use super::names::{is_ours, numbered, split_numbered};
-use crate::model::{Error, ErrorKind, Result};
+use super::names::{NUMBERED, is_ours, numbered, split_numbered};
+use super::series::{ListPage, Naming, list_ends_of_series};
+use crate::model::{Error, ErrorKind, ReportedProblem, Result};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
 
@@ -31,13 +33,36 @@ pub trait Storage: Send + Sync + 'static {
     async fn delete(&self, name: &str) -> anyhow::Result<()>;
 }
 
+/// What folders and S3 can do beyond [`Storage`], so that neither a long listing nor a large object is read whole.
+#[async_trait]
+pub(super) trait PartialReads: Send + Sync {
+    /// The next names under `folder` that sort after `after`. It limits its own time.
+    async fn list_after(&self, folder: &str, after: &str) -> anyhow::Result<ListPage<String>>;
+
+    /// The first `limit` bytes of an object, if there is one.
+    async fn read_start(&self, name: &str, limit: usize) -> anyhow::Result<Option<ObjectStart>>;
+}
+
+pub(super) struct ObjectStart {
+    pub bytes: Vec<u8>,
+    /// Of the whole object.
+    pub size: usize,
+}
+
+impl ObjectStart {
+    pub fn is_whole(&self) -> bool {
+        self.bytes.len() >= self.size
+    }
+}
+
 /// Where a job keeps its state. All subtasks of the job use the same place.
 #[derive(Clone)]
 pub struct StateStore {
     storage: Arc<dyn Storage>,
     location: Arc<str>,
-    /// The storage limits the wait for each page of a listing itself, so a long listing may take as long as it needs.
-    pub(super) lists_by_page: bool,
+    /// None for storage of a library user's own.
+    partial_reads: Option<Arc<dyn PartialReads>>,
+    deletes: Arc<DeleteMonitor>,
 }
 
 #[derive(Serialize)]
@@ -57,6 +82,11 @@ struct Probe {}
 
 impl Stored for Probe {}
 
+fn numbers_in(folder: &str, names: &[String]) -> Vec<u64> {
+    let inside = names.iter().filter_map(|name| split_numbered(name)).filter(|(parent, _)| *parent == folder);
+    inside.map(|(_, number)| number).collect()
+}
+
 fn encode<T: Stored + Serialize>(content: &T) -> Vec<u8> {
     let body = serde_json::to_vec_pretty(&Versioned { format: content.format(), content });
     let mut body = body.expect("state holds only text and numbers");
@@ -73,7 +103,11 @@ pub(super) async fn in_time<T>(call: impl Future<Output = anyhow::Result<T>>) ->
 impl StateStore {
     /// A store on storage of your own. `location` names it in messages.
     pub fn new(location: &str, storage: impl Storage) -> Self {
-        Self { storage: Arc::new(storage), location: location.into(), lists_by_page: false }
+        Self { storage: Arc::new(storage), location: location.into(), partial_reads: None, deletes: Arc::default() }
+    }
+
+    pub(super) fn with_partial_reads(location: &str, storage: impl Storage + PartialReads + Clone) -> Self {
+        Self { partial_reads: Some(Arc::new(storage.clone())), ..Self::new(location, storage) }
     }
 
     async fn request<T>(&self, verb: &str, name: &str, call: impl Future<Output = anyhow::Result<T>>) -> Result<T> {
@@ -128,8 +162,21 @@ impl StateStore {
     }
 
     pub(crate) async fn read<T: Stored + DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
-        let Some(body) = self.request("read", name, self.storage.read(name)).await? else { return Ok(None) };
-        let Version { format } = serde_json::from_slice(&body).map_err(|cause| self.damaged(name, cause))?;
+        let body = self.request("read", name, self.storage.read(name)).await?;
+        body.map(|body| self.decode(name, &body)).transpose()
+    }
+
+    /// At least the first `limit` bytes of an object, if there is one.
+    pub(super) async fn read_start(&self, name: &str, limit: usize) -> Result<Option<ObjectStart>> {
+        if let Some(partial_reads) = &self.partial_reads {
+            return self.request("read", name, partial_reads.read_start(name, limit)).await;
+        }
+        let body = self.request("read", name, self.storage.read(name)).await?;
+        Ok(body.map(|bytes| ObjectStart { size: bytes.len(), bytes }))
+    }
+
+    pub(super) fn decode<T: Stored + DeserializeOwned>(&self, name: &str, body: &[u8]) -> Result<T> {
+        let Version { format } = serde_json::from_slice(body).map_err(|cause| self.damaged(name, cause))?;
         let newer_than = |known: u32| {
             let problem = format!("{self}/{name} has format {format}, which is newer than this release's {known}");
             Error::new(ErrorKind::State, format_args!("{problem}; upgrade shardmux"))
@@ -137,9 +184,9 @@ impl StateStore {
         if format > T::HIGHEST_FORMAT {
             return Err(newer_than(T::HIGHEST_FORMAT));
         }
-        let content: T = serde_json::from_slice(&body).map_err(|cause| self.damaged(name, cause))?;
+        let content: T = serde_json::from_slice(body).map_err(|cause| self.damaged(name, cause))?;
         // A format is raised only for a field that must not be ignored. If we find none, it is one that we do not know.
-        if format > content.format() { Err(newer_than(content.format())) } else { Ok(Some(content)) }
+        if format > content.format() { Err(newer_than(content.format())) } else { Ok(content) }
     }
 
     pub(crate) fn damaged(&self, name: &str, cause: impl fmt::Display) -> Error {
@@ -147,10 +194,22 @@ impl StateStore {
         Error::new(ErrorKind::State, format_args!("{self}/{name} is unreadable ({cause}); {advice}"))
     }
 
+    /// All names under `folder`, ascending.
     pub(crate) async fn list(&self, folder: &str) -> Result<Vec<String>> {
-        let listing = self.storage.list(folder);
-        let listed = if self.lists_by_page { listing.await } else { in_time(listing).await };
-        let mut names = listed.map_err(|cause| self.failed("list", folder, &cause))?;
+        self.list_ends(folder, Naming { split: |_| None, ..NUMBERED }).await
+    }
+
+    /// As [`list`](Self::list), but the middle of a long series may be left out.
+    pub(super) async fn list_ends(&self, folder: &str, naming: Naming) -> Result<Vec<String>> {
+        let mut names = match &self.partial_reads {
+            None => self.request("list", folder, self.storage.list(folder)).await?,
+            Some(partial_reads) => {
+                let list_after = |after: String| async move {
+                    partial_reads.list_after(folder, &after).await.map_err(|cause| self.failed("list", folder, &cause))
+                };
+                list_ends_of_series(naming, list_after).await?
+            }
+        };
         names.retain(|name| is_ours(name));
         names.sort();
         Ok(names)
@@ -158,13 +217,23 @@ impl StateStore {
 
     /// The numbers of the objects directly in `folder`, ascending.
     pub(crate) async fn numbers(&self, folder: &str) -> Result<Vec<u64>> {
-        let names = self.list(folder).await?;
-        let inside = names.iter().filter_map(|name| split_numbered(name)).filter(|(parent, _)| *parent == folder);
-        Ok(inside.map(|(_, number)| number).collect())
+        Ok(numbers_in(folder, &self.list(folder).await?))
+    }
+
+    /// As [`numbers`](Self::numbers), but of very many only the lowest ones and the highest are sure to be there.
+    pub(crate) async fn end_numbers(&self, folder: &str) -> Result<Vec<u64>> {
+        Ok(numbers_in(folder, &self.list_ends(folder, NUMBERED).await?))
     }
 
     pub(crate) async fn delete(&self, name: &str) -> Result<()> {
-        self.request("delete", name, self.storage.delete(name)).await
+        let outcome = self.request("delete", name, self.storage.delete(name)).await;
+        self.deletes.note(&outcome);
+        outcome
+    }
+
+    /// Set while the store refuses this process's deletes.
+    pub(crate) fn delete_problem(&self) -> Option<ReportedProblem> {
+        self.deletes.problem()
     }
 
     /// Deletes in the given order. What is left after a failure goes with the next pruning.

@@ -12,6 +12,7 @@
 //!
 //! No step trusts a clock. Clocks only decide when a fence is worth trying.
 
+use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
 
 use super::StateStore;
@@ -46,7 +47,7 @@ impl Writer {
     pub async fn claim(store: &StateStore, claim: Snapshot, members: Members) -> Result<(Self, Snapshot)> {
         let folder = snapshot_folder(claim.subtask.index);
         for _ in 0..CLAIM_ATTEMPTS {
-            let previous = match store.numbers(&folder).await?.last() {
+            let previous = match store.end_numbers(&folder).await?.last() {
                 None => None,
                 Some(&id) => match store.read::<Snapshot>(&numbered(&folder, id)).await? {
                     None => continue,
@@ -110,7 +111,7 @@ impl Writer {
     async fn confirm(&mut self) -> Result<bool> {
         let written = self.next;
         self.next += 1;
-        let numbers = self.store.numbers(&self.folder).await?;
+        let numbers = self.store.end_numbers(&self.folder).await?;
         // Only a higher number is a takeover. A folder that is gone lists as empty.
         if numbers.last() < Some(&written) {
             let problem = format!("{}/{} does not show what was just written", self.store, self.folder);
@@ -119,9 +120,7 @@ impl Writer {
         if numbers.last() > Some(&written) {
             return Ok(false);
         }
-        if let Err(error) = self.store.prune(&self.folder, &numbers[..numbers.len().saturating_sub(KEPT)]).await {
-            tracing::debug!("old snapshots stay for now: {error}");
-        }
+        self.store.prune_snapshots(&self.folder, &numbers).await;
         Ok(true)
     }
 
@@ -155,10 +154,17 @@ impl StateStore {
     async fn supersede(&self, snapshot: &Snapshot) -> Result<()> {
         let folder = snapshot_folder(snapshot.subtask.index);
         if self.create(&numbered(&folder, snapshot.id), snapshot).await? {
-            let numbers = self.numbers(&folder).await?;
-            self.prune(&folder, &numbers[..numbers.len().saturating_sub(KEPT)]).await?;
+            let numbers = self.end_numbers(&folder).await?;
+            self.prune_snapshots(&folder, &numbers).await;
         }
         Ok(())
+    }
+
+    /// Deletes a few of the oldest, so that a pile of them holds up no snapshot. What stays goes with a later one.
+    async fn prune_snapshots(&self, folder: &str, numbers: &[u64]) {
+        let old = numbers[..numbers.len().saturating_sub(KEPT)].iter().take(PARALLEL_DELETES);
+        let names: Vec<_> = old.map(|number| numbered(folder, *number)).collect();
+        join_all(names.iter().map(|name| self.delete(name))).await;
     }
 
     pub(crate) async fn announce_ends(&self, id: NoticeId, notice: &EndNotice) -> Result<()> {

@@ -170,7 +170,7 @@ pub(super) fn assess(evidence: Evidence<'_>, fallback: Layout) -> JobStatus {
         watermark: state.watermark(),
         lag_seconds: shards.iter().filter_map(|shard| shard.lag_ms).max().unwrap_or(0) as f64 / 1000.0,
         parked_keys: evidence.parked_keys,
-        problems: problems::find(&shards, evidence.parked_keys, restart),
+        problems: problems::find(&shards, &live, evidence.parked_keys, restart),
         members: evidence.members.iter().map(member).collect(),
         subtasks: indexes.into_iter().map(|index| evidence.subtask(index, layout, &shards)).collect(),
         warnings: warnings(&live, &shards).into_iter().chain(evidence.warnings).chain(parked).collect(),

@@ -4,12 +4,12 @@ use serde::Serialize;
 
 use super::model::ShardStatus;
 use crate::app::terminal::counted;
-use crate::model::Reason;
+use crate::model::{Reason, ReportedProblem, Snapshot};
 
 #[derive(Debug, Serialize)]
 pub(in crate::app) struct Problem {
     pub cause: String,
-    pub remedy: &'static str,
+    pub remedy: String,
     /// What mends it, or else shows what will. It needs the job's own `--config` or flags too.
     pub command: String,
 }
@@ -37,8 +37,9 @@ fn of_shards(alike: &[ShardStatus], restart: Restart) -> Option<Problem> {
     let ShardStatus { key, activity, owner, .. } = &alike[0];
     let others =
         if alike.len() > 1 { format!(" and {}", counted(alike.len() - 1, "other shard")) } else { String::new() };
-    let problem = |remedy, command: &str| {
-        Some(Problem { cause: format!("{key}{others}: {}", activity.detail), remedy, command: command.into() })
+    let problem = |remedy: &str, command: &str| {
+        let cause = format!("{key}{others}: {}", activity.detail);
+        Some(Problem { cause, remedy: remedy.into(), command: command.into() })
     };
     match activity.reason {
         Reason::NoLiveOwner if restart.is_fleet => {
@@ -53,16 +54,29 @@ fn of_shards(alike: &[ShardStatus], restart: Restart) -> Option<Problem> {
     }
 }
 
+/// One for each remedy, since every subtask of a job tends to report the same.
+fn of_subtasks(live: &[&Snapshot]) -> Vec<Problem> {
+    let mut problems = Vec::<Problem>::new();
+    for reported in live.iter().flat_map(|snapshot| &snapshot.problems) {
+        if problems.iter().all(|known| known.remedy != reported.remedy) {
+            let ReportedProblem { cause, remedy } = reported.clone();
+            problems.push(Problem { cause, remedy, command: "shardmux check".into() });
+        }
+    }
+    problems
+}
+
 /// Worst first. `shards` must be sorted.
-pub(super) fn find(shards: &[ShardStatus], parked_keys: usize, restart: Restart) -> Vec<Problem> {
+pub(super) fn find(shards: &[ShardStatus], live: &[&Snapshot], parked_keys: usize, restart: Restart) -> Vec<Problem> {
     let parked = (parked_keys > 0).then(|| Problem {
         cause: format!("{} parked", counted(parked_keys, "key")),
-        remedy: "mend what made the sink refuse the first record, and then replay",
+        remedy: "mend what made the sink refuse the first record, and then replay".into(),
         command: "shardmux sideline replay --all".into(),
     });
     shards
         .chunk_by(|left, right| left.activity.reason == right.activity.reason)
         .filter_map(|alike| of_shards(alike, restart))
+        .chain(of_subtasks(live))
         .chain(parked)
         .collect()
 }

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use bytes::Bytes;
 
-use super::names::FileName;
+use super::names::{CHAINS, FileName, LAST_PADDED_NUMBER};
 use super::settings::{Compression, Encoding, Format};
 use super::shelf::{Shelf, StoredFile};
 use crate::model::{Error, ErrorKind, Position, Result};
@@ -28,13 +28,19 @@ pub(super) fn stamp(end: &Position) -> String {
 }
 
 pub(super) async fn find_head(shelf: &Shelf, chain_prefix: &str, encoding: Encoding) -> Result<Head> {
-    let files = shelf.list(chain_prefix).await?.files;
-    let numbered = files.iter().filter_map(|file| {
-        let name = FileName::parse(&file.path, encoding.extension())?;
-        (name.chain_prefix == chain_prefix).then_some((name.number, file))
-    });
-    match numbered.max_by_key(|(number, _)| *number) {
-        Some((number, file)) => Ok(Head { number, end: Some(read_end(shelf, file, encoding).await?) }),
+    let highest = |files: Vec<StoredFile>| {
+        let numbered = files.into_iter().filter_map(|file| {
+            let name = FileName::parse(&file.path, encoding.extension())?;
+            (name.chain_prefix == chain_prefix).then_some(name.number).map(|number| (number, file))
+        });
+        numbered.max_by_key(|(number, _)| *number)
+    };
+    let mut head = highest(shelf.list_ends(chain_prefix, CHAINS).await?);
+    if head.as_ref().is_some_and(|(number, _)| *number >= LAST_PADDED_NUMBER) {
+        head = highest(shelf.list(chain_prefix).await?.files);
+    }
+    match head {
+        Some((number, file)) => Ok(Head { number, end: Some(read_end(shelf, &file, encoding).await?) }),
         None => Ok(Head::default()),
     }
 }

@@ -3,7 +3,7 @@
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode_byte, utf8_percent_encode};
 
 use crate::model::ShardKey;
-use crate::state::digest;
+use crate::state::{Naming, digest};
 
 pub(super) const OWN_FOLDER: &str = "_shardmux/";
 pub(super) const MARKER: &str = "_SUCCESS";
@@ -53,6 +53,19 @@ pub(super) fn chain_prefix(folder: &str, stem: &str) -> String {
 pub(super) fn file_path(chain_prefix: &str, number: u64, extension: &str) -> String {
     format!("{chain_prefix}{number:06}{extension}")
 }
+
+/// Names sort as their numbers do only up to this one.
+pub(super) const LAST_PADDED_NUMBER: u64 = 999_999;
+
+/// The files of each chain, as a series.
+pub(super) const CHAINS: Naming = Naming {
+    split: |path| {
+        let (chain, rest) = path.split_at(path.rfind('-')? + 1);
+        let (digits, _extension) = rest.split_once('.')?;
+        Some((chain, digits.parse().ok().filter(|_| digits.len() == 6)?))
+    },
+    join: |chain, number| format!("{chain}{:06}", number.min(LAST_PADDED_NUMBER.into())),
+};
 
 /// A path that [`file_path`] could have given.
 pub(super) struct FileName<'a> {

@@ -8,7 +8,7 @@ use object_store::list::{PaginatedListOptions, PaginatedListStore};
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt, PutMode};
 
-use super::{Entries, Place, StoredFile};
+use super::{Entries, PageStart, Place, StoredFile};
 use crate::state::Bucket;
 
 fn key(bucket: &Bucket, path: &str) -> String {
@@ -37,28 +37,25 @@ impl Place for Bucket {
         }
     }
 
-    async fn list(&self, prefix: &str) -> anyhow::Result<Entries> {
+    async fn list(&self, prefix: &str, start: PageStart) -> anyhow::Result<Entries> {
         let root_length = key(self, "").len();
         let relative = |location: &Path| location.as_ref().get(root_length..).map(str::to_owned);
-        let prefix = key(self, prefix);
-        let mut entries = Entries::default();
         let mut options = PaginatedListOptions { delimiter: Some("/".into()), ..PaginatedListOptions::default() };
-        loop {
-            let page = self.s3.list_paginated(Some(&prefix), options.clone()).await;
-            let page = page.map_err(|error| self.keyring.noting_refusal(error))?;
-            entries.folders.extend(page.result.common_prefixes.iter().filter_map(relative).map(|folder| folder + "/"));
-            for object in &page.result.objects {
-                let modified = object.last_modified.timestamp_millis();
-                entries.files.extend(relative(&object.location).map(|path| StoredFile {
-                    path,
-                    size: object.size,
-                    modified,
-                }));
-            }
-            options.page_token = page.page_token;
-            if options.page_token.is_none() {
-                return Ok(entries);
-            }
+        match start {
+            PageStart::First => {}
+            PageStart::Token(token) => options.page_token = Some(token),
+            PageStart::After(path) => options.offset = Some(key(self, &path)),
         }
+        let page = self.s3.list_paginated(Some(&key(self, prefix)), options).await;
+        let page = page.map_err(|error| self.keyring.noting_refusal(error))?;
+        let files = page.result.objects.iter().filter_map(|object| {
+            let modified = object.last_modified.timestamp_millis();
+            Some(StoredFile { path: relative(&object.location)?, size: object.size, modified })
+        });
+        Ok(Entries {
+            files: files.collect(),
+            folders: page.result.common_prefixes.iter().filter_map(relative).map(|folder| folder + "/").collect(),
+            next_page: page.page_token,
+        })
     }
 }

@@ -11,7 +11,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use tokio::task::spawn_blocking;
 
-use super::{Entries, OWN_FOLDER, Place, StoredFile, split_path};
+use super::{Entries, OWN_FOLDER, PageStart, Place, StoredFile, split_path};
 
 /// DuckDB reads whatever a pattern matches, hidden or not. A name without a dot escapes every pattern with an extension.
 const UNFINISHED_PREFIX: &str = "_unfinished-";
@@ -109,7 +109,7 @@ impl Place for Folder {
         Ok(spawn_blocking(move || read(&root, &path, range)).await??)
     }
 
-    async fn list(&self, prefix: &str) -> anyhow::Result<Entries> {
+    async fn list(&self, prefix: &str, _start: PageStart) -> anyhow::Result<Entries> {
         let root = self.0.clone();
         let prefix = prefix.to_owned();
         Ok(spawn_blocking(move || list(&root, &prefix)).await??)

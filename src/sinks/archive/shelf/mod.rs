@@ -16,7 +16,7 @@ use tokio::time::timeout;
 
 use super::names::OWN_FOLDER;
 use crate::model::{Error, ErrorKind, Result, chain};
-use crate::state::{Bucket, Found, Storage, create_and_verify};
+use crate::state::{Bucket, Found, ListPage, Naming, Storage, create_and_verify, list_ends_of_series};
 
 /// Each takes a connection or a file handle.
 pub(super) const PARALLEL_REQUESTS: usize = 32;
@@ -30,10 +30,27 @@ pub(super) struct StoredFile {
     pub modified: i64,
 }
 
+impl AsRef<str> for StoredFile {
+    fn as_ref(&self) -> &str {
+        &self.path
+    }
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Entries {
     pub files: Vec<StoredFile>,
     pub folders: Vec<String>,
+    /// Set if this is only one page of a listing, and another follows.
+    next_page: Option<String>,
+}
+
+/// Where a page of a listing starts.
+enum PageStart {
+    First,
+    /// An earlier page's `next_page`.
+    Token(String),
+    /// After this path. A place that gives all in one page may ignore it.
+    After(String),
 }
 
 /// Listings and reads must show every file whose creation has returned. A call that fails may have taken effect.
@@ -46,7 +63,7 @@ trait Place: Send + Sync {
     async fn read(&self, path: &str, range: Range<u64>) -> anyhow::Result<Option<Bytes>>;
 
     /// The files and folders whose path begins with `prefix`, and has no further level.
-    async fn list(&self, prefix: &str) -> anyhow::Result<Entries>;
+    async fn list(&self, prefix: &str, start: PageStart) -> anyhow::Result<Entries>;
 }
 
 pub(crate) struct Shelf {
@@ -116,8 +133,32 @@ impl Shelf {
         self.request("read", range.end - range.start, self.place.read(path, range)).await
     }
 
+    /// Each page has its own time limit.
     pub(super) async fn list(&self, prefix: &str) -> Result<Entries> {
-        self.request("list", 0, self.place.list(prefix)).await
+        let mut entries = self.request("list", 0, self.place.list(prefix, PageStart::First)).await?;
+        while let Some(token) = entries.next_page.take() {
+            let page = self.request("list", 0, self.place.list(prefix, PageStart::Token(token))).await?;
+            entries.files.extend(page.files);
+            entries.folders.extend(page.folders);
+            entries.next_page = page.next_page;
+        }
+        Ok(entries)
+    }
+
+    /// The files that begin with `prefix`, but for the middle of long series.
+    pub(super) async fn list_ends(&self, prefix: &str, naming: Naming) -> Result<Vec<StoredFile>> {
+        let list_after = |after: String| async move {
+            let start = if after.is_empty() { PageStart::First } else { PageStart::After(after.clone()) };
+            let mut page = self.request("list", 0, self.place.list(prefix, start)).await?;
+            // A page may be empty although more follow, as over many delete markers.
+            page.files.retain(|file| file.path > after);
+            while let Some(token) = page.next_page.take_if(|_| page.files.is_empty()) {
+                page = self.request("list", 0, self.place.list(prefix, PageStart::Token(token))).await?;
+                page.files.retain(|file| file.path > after);
+            }
+            Ok(ListPage { is_last: page.next_page.is_none(), entries: page.files })
+        };
+        list_ends_of_series(naming, list_after).await
     }
 
     /// Proves that files can be written, listed and read, and are not overwritten. It needs no right to delete.

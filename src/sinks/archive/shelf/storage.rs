@@ -5,7 +5,7 @@ use std::ops::Range;
 use async_trait::async_trait;
 use bytes::Bytes;
 
-use super::{Entries, Place, StoredFile, split_path};
+use super::{Entries, PageStart, Place, StoredFile, split_path};
 use crate::state::Storage;
 
 pub(super) struct OnStorage<S>(pub S);
@@ -21,7 +21,7 @@ impl<S: Storage> Place for OnStorage<S> {
         Ok(self.0.read(path).await?.map(within))
     }
 
-    async fn list(&self, prefix: &str) -> anyhow::Result<Entries> {
+    async fn list(&self, prefix: &str, _start: PageStart) -> anyhow::Result<Entries> {
         let mut paths = self.0.list(split_path(prefix).0).await?;
         paths.retain(|path| path.starts_with(prefix));
         paths.sort();
