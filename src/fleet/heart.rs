@@ -1,10 +1,12 @@
 //! A member's rounds. Each stores a beat, which renews its tenure, and then takes a census of the others.
+//!
+//! Beats, censuses and the deletion of old beats run side by side, so that a slow listing delays no beat.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::sync::Notify;
-use tokio::time::{timeout, timeout_at};
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -12,12 +14,13 @@ use crate::fetcher::{Process, patiently};
 use crate::model::time::{Moment, later};
 use crate::model::{Beat, Error, ErrorKind, Presence, Result, WarningLimit, Watched, duration, time};
 use crate::rules::{BeatNumber, Sighting, Tenure};
-use crate::state::Census;
+use crate::state::{Census, StateStore};
 
 /// A beat that takes more heartbeats is given up, so that another is tried before the member counts as dead.
 const BEAT_PATIENCE: u32 = 2;
 /// After a failure, rounds are so many times as frequent.
 const RETRIES_PER_HEARTBEAT: u32 = 4;
+const SLOW_STORE_ADVICE: &str = "if the store is always so slow, raise fleet.heartbeat";
 const FAREWELL_PATIENCE: Duration = Duration::from_secs(2);
 
 /// The other live members, as one census showed them.
@@ -39,6 +42,20 @@ pub(super) struct Heart {
     presence: Watched<Presence>,
     outlook: Watched<Outlook>,
     prompt: Notify,
+    /// None while beats fail.
+    last_beat: Watched<Option<StoredBeat>>,
+    /// What the last census has found to delete.
+    outdated_beats: Watched<Vec<String>>,
+    /// The earliest time at which a census could show a death.
+    verdict_at: Watched<Option<Instant>>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct StoredBeat {
+    count: u64,
+    at: Instant,
+    /// Since then every beat was stored in time.
+    steady_since: Instant,
 }
 
 /// The task that makes the rounds.
@@ -48,7 +65,7 @@ pub(super) struct Beating {
 }
 
 impl Heart {
-    /// Makes the first round, so that a store that does not work is an error.
+    /// Stores the first beat, so that a store that does not work is an error.
     pub async fn start(process: Arc<Process>, presence: Presence, heartbeat: Duration) -> Result<(Arc<Self>, Beating)> {
         process.control.begin_tenure(Tenure::new(heartbeat));
         patiently(|| process.store.last_beats()).await?;
@@ -56,19 +73,36 @@ impl Heart {
             presence: Watched::new(presence.clone()),
             outlook: Watched::default(),
             prompt: Notify::new(),
+            last_beat: Watched::default(),
+            outdated_beats: Watched::default(),
+            verdict_at: Watched::default(),
         });
-        let rounds = tokio::sync::Mutex::new(Rounds {
-            census: Census::new(&process.store),
+        let member_id = presence.id.clone();
+        let beater = tokio::sync::Mutex::new(Heartbeater {
+            process: process.clone(),
             heart: heart.clone(),
+            heartbeat,
             published: presence,
             number: BeatNumber::default(),
-            steady_at: None,
-            process,
-            heartbeat,
+            warnings: WarningLimit::default(),
         });
-        patiently(|| async { rounds.lock().await.make_one().await }).await?;
+        patiently(|| async { beater.lock().await.beat().await }).await?;
+        let census = Census::new(&process.store);
+        let mut lister = MemberLister { process, heart: heart.clone(), heartbeat, member_id, census, last: None };
         let stop = CancellationToken::new();
-        let task = AbortOnDropHandle::new(tokio::spawn(rounds.into_inner().run(stop.clone())));
+        let beating = beater.into_inner().run(stop.clone());
+        let task = AbortOnDropHandle::new(tokio::spawn(async move {
+            let deleting = delete_outdated_beats(lister.process.store.clone(), lister.heart.clone());
+            tokio::select! {
+                biased;
+                () = beating => {}
+                () = lister.run() => {}
+                () = deleting => {}
+            }
+            if let Err(error) = lister.census.strike_off(&lister.member_id).await {
+                tracing::warn!("the other members take this one's indexes only once it counts as dead: {error}");
+            }
+        }));
         Ok((heart, Beating { stop, task }))
     }
 
@@ -105,65 +139,47 @@ impl Beating {
     }
 }
 
-struct Rounds {
+struct Heartbeater {
     process: Arc<Process>,
     heart: Arc<Heart>,
     heartbeat: Duration,
-    census: Census,
     /// What the beats of the current revision say.
     published: Presence,
     number: BeatNumber,
-    /// When the last round ended, if it succeeded.
-    steady_at: Option<Instant>,
+    warnings: WarningLimit,
 }
 
-impl Rounds {
+impl Heartbeater {
     async fn run(mut self, stop: CancellationToken) {
-        let warnings = WarningLimit::default();
         let mut due = later(time::now(), self.heartbeat);
-        // A round is never broken off, or its beat could land after the member has struck itself off.
-        while stop.run_until_cancelled(timeout_at(due.into(), self.heart.prompt.notified())).await.is_some() {
+        // A beat is never broken off, or it could land after the member has struck itself off.
+        while stop.run_until_cancelled(self.wait_until(due)).await.is_some() {
             let began = time::now();
-            due = match self.make_one().await {
-                Ok(()) => {
-                    self.census.roster.next_verdict_at().into_iter().fold(later(began, self.heartbeat), Instant::min)
-                }
+            due = later(began, self.heartbeat);
+            match self.beat().await {
+                Ok(()) => {}
                 Err(error) if error.kind() == ErrorKind::Store => {
-                    warnings.warn(format_args!("the heartbeat fails, so this member pauses until it works: {error}"));
+                    let problem = "the heartbeat fails, so this member pauses until it works";
+                    self.warnings.warn(format_args!("{problem}: {error}"));
                     self.process.health.last_error.set(error.to_string());
-                    later(began, self.heartbeat / RETRIES_PER_HEARTBEAT)
+                    due = later(began, self.heartbeat / RETRIES_PER_HEARTBEAT);
                 }
-                Err(error) => {
-                    self.process.control.fail(error);
-                    later(began, self.heartbeat)
-                }
-            };
-        }
-        if let Err(error) = self.census.strike_off(&self.published.id).await {
-            tracing::warn!("the other members take this one's indexes only once it counts as dead: {error}");
+                Err(error) => self.process.control.fail(error),
+            }
         }
     }
 
-    async fn make_one(&mut self) -> Result<()> {
-        let steady_at = self.steady_at.take();
-        let patience = self.heartbeat.saturating_mul(BEAT_PATIENCE);
-        let store = self.process.store.to_string();
-        let late = |_| {
-            let problem = format!("{store} did not answer in {}", duration::format(patience));
-            Error::new(ErrorKind::Store, format_args!("{problem}; if it is always so slow, raise fleet.heartbeat"))
+    /// A beat comes sooner if there is news to publish, or if the census that follows it could show a death.
+    async fn wait_until(&self, due: Instant) {
+        let verdict_is_due = async {
+            time::reached(Some(self.heart.verdict_at.until(|at| at.take_if(|at| *at < due)).await)).await;
         };
-        timeout(patience, self.beat()).await.map_err(late)??;
-        if steady_at.is_none_or(|steady_at| time::now() > later(steady_at, patience)) {
-            self.census.roster.excuse_all(time::now());
+        tokio::select! {
+            biased;
+            () = self.heart.prompt.notified() => {}
+            () = time::reached(Some(due)) => {}
+            () = verdict_is_due => {}
         }
-        let asked = Moment::now();
-        timeout(patience, self.census.take()).await.map_err(late)??;
-        self.steady_at = Some(time::now());
-        let peers =
-            self.census.roster.live().filter(|peer| peer.beat.presence.id != self.published.id).cloned().collect();
-        self.heart.outlook.update(|outlook| *outlook = Outlook { asked, peers });
-        timeout(self.heartbeat / 2, self.census.tidy(Some(&self.published.id))).await.ok();
-        Ok(())
     }
 
     async fn beat(&mut self) -> Result<()> {
@@ -171,9 +187,92 @@ impl Rounds {
         self.number.revision += u32::from(presence != self.published);
         self.number.count += 1;
         self.published = presence.clone();
+        let Process { store, streams, control, .. } = &*self.process;
+        let patience = self.heartbeat.saturating_mul(BEAT_PATIENCE);
         let begun = time::now();
-        self.process.store.store_beat(self.number, &Beat { time: self.process.streams.clock.now(), presence }).await?;
-        self.process.control.with_tenure(|tenure| tenure.renew(begun, time::now()));
+        let stored =
+            timeout(patience, store.store_beat(self.number, &Beat { time: streams.clock.now(), presence })).await;
+        let stored = stored.unwrap_or_else(|_| {
+            let problem = format!("{store} did not answer in {}", duration::format(patience));
+            Err(Error::new(ErrorKind::Store, format_args!("{problem}; {SLOW_STORE_ADVICE}")))
+        });
+        if stored.is_err() {
+            self.heart.last_beat.update(|last| *last = None);
+            return stored;
+        }
+        let now = time::now();
+        if now > later(begun, self.heartbeat) {
+            let took = duration::format(Duration::from_millis((now - begun).as_millis() as u64));
+            let problem = format!("a heartbeat took {took} to store in {store}, which can pause this member");
+            self.warnings.warn(format_args!("{problem}; {SLOW_STORE_ADVICE}"));
+        }
+        control.with_tenure(|tenure| tenure.renew(begun, now));
+        self.heart.last_beat.update(|last| {
+            let steady = last.filter(|last| now <= later(last.at, patience));
+            let steady_since = steady.map_or(now, |last| last.steady_since);
+            *last = Some(StoredBeat { count: self.number.count, at: now, steady_since });
+        });
         Ok(())
+    }
+}
+
+struct MemberLister {
+    process: Arc<Process>,
+    heart: Arc<Heart>,
+    heartbeat: Duration,
+    member_id: String,
+    census: Census,
+    /// The beat before the last census, if that census succeeded.
+    last: Option<StoredBeat>,
+}
+
+impl MemberLister {
+    /// It never ends.
+    async fn run(&mut self) {
+        let warnings = WarningLimit::default();
+        let mut used_count = 0;
+        loop {
+            // A peer's silence means something only if the store has just taken a beat of ours.
+            let is_fresh = |beat: &StoredBeat| {
+                beat.count > used_count && time::now() <= later(beat.at, self.heartbeat / RETRIES_PER_HEARTBEAT)
+            };
+            let beat = self.heart.last_beat.until(|last| last.filter(is_fresh)).await;
+            used_count = beat.count;
+            match self.take_census(beat).await {
+                Ok(()) => {}
+                Err(error) if error.kind() == ErrorKind::Store => {
+                    warnings.warn(format_args!("the members cannot be listed, so no index moves for now: {error}"));
+                    self.process.health.last_error.set(error.to_string());
+                }
+                Err(error) => self.process.control.fail(error),
+            }
+        }
+    }
+
+    async fn take_census(&mut self, beat: StoredBeat) -> Result<()> {
+        if self.last.take().is_none_or(|last| last.steady_since != beat.steady_since) {
+            self.census.roster.excuse_all(time::now());
+        }
+        let asked = Moment::now();
+        tokio::select! {
+            biased;
+            // A listing that hangs must not outlast the outage that caused it.
+            () = self.heart.last_beat.until(|last| last.is_none().then_some(())) => return Ok(()),
+            taken = self.census.take() => taken?,
+        }
+        self.last = Some(beat);
+        let peers = self.census.roster.live().filter(|peer| peer.beat.presence.id != self.member_id).cloned().collect();
+        self.heart.outlook.update(|outlook| *outlook = Outlook { asked, peers });
+        self.heart.verdict_at.update(|at| *at = self.census.roster.next_verdict_at());
+        self.heart.outdated_beats.update(|names| *names = self.census.outdated_beats(Some(&self.member_id)));
+        Ok(())
+    }
+}
+
+/// It never ends. What stays is found again by a later census.
+async fn delete_outdated_beats(store: StateStore, heart: Arc<Heart>) {
+    loop {
+        let names = heart.outdated_beats.until(|names| (!names.is_empty()).then(|| std::mem::take(names))).await;
+        store.delete_beats(names).await.ok();
     }
 }

@@ -170,6 +170,10 @@ impl<T: Send + 'static> Steward<T> {
         }
         let why = if offer.is_for_load { "to even the load out" } else { "as its share" };
         tracing::info!("subtask {} goes to member {} {why}", offer.index, offer.to.escape_debug());
+        if !offer.is_for_load {
+            // Members that act on older beats can together give away too much, and then one must take some back.
+            self.heart.publish(|presence| presence.wants_share = true);
+        }
         self.slots.release(offer.index);
         self.handovers.insert(offer.index, Handover { offer, stands_until: None });
     }

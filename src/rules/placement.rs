@@ -83,18 +83,22 @@ impl<'a> Plan<'a> {
     }
 
     /// Whether `member` should go on asking for its share. One that has nothing always does.
+    ///
+    /// While indexes are on the move, the counts may yet change. So it stops only once the fleet is at rest.
     pub fn still_wants_share(&self, member: &Presence) -> bool {
         // If it asked for ever for what it cannot take, its share would undo each move for load.
         let has_only_finished =
             |lot: &Lot| !lot.kept.is_empty() && lot.kept.iter().all(|held| member.finished.contains(&held.index));
         let most = self.lots.iter().filter(|lot| !has_only_finished(lot)).map(Lot::count).max().unwrap_or(0);
-        member.subtasks.is_empty() || (member.wants_share && most >= member.subtasks.len() + 2)
+        member.subtasks.is_empty() || (member.wants_share && (!self.is_at_rest || most >= member.subtasks.len() + 2))
     }
 
     /// The indexes that `giver` should hand over now.
     pub fn offers_of(mut self, giver: &str) -> Vec<Offer> {
         let shares = self.deal_shares();
-        let moves = if shares.is_empty() && self.is_at_rest { self.move_for_load() } else { shares };
+        // A member that has yet to see the fleet at rest would undo a move for load by taking its share.
+        let is_share_open = self.lots.iter().any(|lot| lot.member.wants_share && !lot.kept.is_empty());
+        let moves = if shares.is_empty() && self.is_at_rest && !is_share_open { self.move_for_load() } else { shares };
         moves.into_iter().filter(|step| step.from == giver).map(|step| step.offer).collect()
     }
 

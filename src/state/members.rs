@@ -5,9 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
+use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::time::sleep;
 
 use super::StateStore;
+use super::series::Naming;
 use crate::model::{Beat, Error, ErrorKind, Membership, Result, time};
 use crate::rules::{BeatNumber, Roster};
 
@@ -18,6 +20,7 @@ const COUNT_DIGITS: usize = 12;
 /// A listing that runs beside a beat and a pruning still finds one of two.
 const KEPT: usize = 2;
 const ATTEMPTS: usize = 5;
+const PARALLEL_DELETES: usize = 16;
 /// How often a process that is no member looks whether the members' beats go on.
 const LOOK_INTERVAL: Duration = Duration::from_millis(250);
 
@@ -40,12 +43,21 @@ fn parse_beat_name(name: &str) -> Option<(&str, BeatNumber)> {
     ))
 }
 
+/// Each member's beats, as a series. The revision and the count together are its number.
+const BEATS: Naming = Naming {
+    split: |name| {
+        let (member, digits) = name.strip_suffix(".json")?.split_at_checked(MEMBERS.len() + 1 + ID_DIGITS)?;
+        Some((member, u128::from_str_radix(digits, 16).ok()?))
+    },
+    join: |member, number| format!("{member}{number:0width$x}", width = REVISION_DIGITS + COUNT_DIGITS),
+};
+
 /// Lists the members again and again, and keeps a [`Roster`] of them.
 #[derive(Debug)]
 pub(crate) struct Census {
     store: StateStore,
     pub roster: Roster,
-    /// The beats of each member in the last listing, oldest first.
+    /// The beats of each member in the last listing, oldest first. Of very many, some are left out.
     listed: BTreeMap<String, Vec<BeatNumber>>,
 }
 
@@ -69,7 +81,7 @@ impl Census {
     }
 
     async fn list(&mut self) -> Result<()> {
-        let names = self.store.list(MEMBERS).await?;
+        let names = self.store.list_ends(MEMBERS, BEATS).await?;
         self.listed.clear();
         for (id, number) in names.iter().filter_map(|name| parse_beat_name(name)) {
             self.listed.entry(id.into()).or_default().push(number);
@@ -85,33 +97,41 @@ impl Census {
         Ok(beat.map(|beat| (number, beat)))
     }
 
-    /// Deletes the old beats of `own_id`, and all of the dead. What stays goes after a later census.
-    pub async fn tidy(&self, own_id: Option<&str>) -> Result<()> {
+    /// The names of the old beats of `own_id`, and of the beats of the dead.
+    pub fn outdated_beats(&self, own_id: Option<&str>) -> Vec<String> {
+        let mut names = Vec::new();
         for (id, numbers) in &self.listed {
-            if Some(id.as_str()) == own_id {
-                self.delete(id, &numbers[..numbers.len().saturating_sub(KEPT)]).await?;
-            } else if self.roster.is_dead(id) {
-                self.delete(id, numbers).await?;
-            }
+            let is_dead = self.roster.is_dead(id);
+            let kept = if Some(id.as_str()) == own_id {
+                KEPT
+            } else if is_dead && numbers.len() > PARALLEL_DELETES {
+                // Its newest goes last, or an older one would take its place and look like a member.
+                1
+            } else if is_dead {
+                0
+            } else {
+                continue;
+            };
+            names.extend(numbers[..numbers.len().saturating_sub(kept)].iter().map(|number| beat_name(id, *number)));
         }
-        Ok(())
+        names
     }
 
     /// Deletes all beats of a member that has stopped, so that nobody waits for it.
     pub async fn strike_off(&mut self, id: &str) -> Result<()> {
         self.list().await?;
-        self.delete(id, self.listed.get(id).map_or(&[], Vec::as_slice)).await
-    }
-
-    async fn delete(&self, id: &str, numbers: &[BeatNumber]) -> Result<()> {
-        for number in numbers {
-            self.store.delete(&beat_name(id, *number)).await?;
-        }
-        Ok(())
+        let names = self.listed.get(id).into_iter().flatten().map(|number| beat_name(id, *number));
+        self.store.delete_beats(names.collect()).await
     }
 }
 
 impl StateStore {
+    /// It stops at the first failure.
+    pub(crate) async fn delete_beats(&self, names: Vec<String>) -> Result<()> {
+        let deletes = stream::iter(names).map(|name| async move { self.delete(&name).await });
+        deletes.buffered(PARALLEL_DELETES).try_collect().await
+    }
+
     pub(crate) async fn store_beat(&self, number: BeatNumber, beat: &Beat) -> Result<()> {
         self.create_own(&beat_name(&beat.presence.id, number), beat).await
     }
@@ -137,7 +157,9 @@ impl StateStore {
                 return Err(Error::setting("subtask.index", format_args!("{problem}; {advice}")));
             }
             if admitted().next().is_none() {
-                return census.tidy(None).await;
+                // Beats that stay cost the next start one more wait, and a lasting failure is reported by the store.
+                self.delete_beats(census.outdated_beats(None)).await.ok();
+                return Ok(());
             }
             sleep(LOOK_INTERVAL).await;
         }
