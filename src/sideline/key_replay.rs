@@ -5,14 +5,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, sleep_until};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::listing::Seen;
 use super::parking::PARALLEL_READS;
+use super::replay_memory::{self, SMALL_SLOT_BYTES};
 use super::replay_stage::{Pending, Progress, ReplayStage};
 use crate::model::time::Moment;
 use crate::model::{Error, ErrorKind, Result, Watched};
-use crate::state::parked::{Cursor, Entry, Head, Log};
+use crate::state::parked::{Cursor, Head, Log, Place, Restored, SlotRead};
 use crate::state::replays::Claim;
 
 /// A replay that is killed repeats about this much of its work.
@@ -28,6 +31,18 @@ pub(super) struct KeyReplay<'a> {
     progress: Arc<Watched<Progress>>,
     seen: Seen,
     save_at: Instant,
+}
+
+/// A slot that was read ahead of its turn, as far as there is room for that.
+enum ReadAhead {
+    Done(Vec<Pending>),
+    Large { slot: u64, bytes: usize },
+}
+
+fn as_pending(records: Vec<Restored>, reserved: Option<OwnedSemaphorePermit>) -> Vec<Pending> {
+    let data_bytes = records.iter().map(|restored| restored.record.data().len()).sum();
+    let memory = reserved.map(|reserved| Arc::new(replay_memory::keep(reserved, records.len(), data_bytes)));
+    records.into_iter().map(|Restored { next, record, .. }| Pending { record, next, _memory: memory.clone() }).collect()
 }
 
 fn interrupted() -> Error {
@@ -92,23 +107,29 @@ impl KeyReplay<'_> {
         let Self { log, stage, .. } = *self;
         let mut head = self.head.clone();
         head.read_for = self.id;
-        let head = &head;
-        let read = |slot| async move {
-            let reserved = stage.memory.reserve_read().await;
-            let entries = log.entries(head, slot).await?;
-            let data_bytes = entries.iter().map(|(_, _, record)| record.data().len()).sum();
-            let memory = reserved.map(|reserved| stage.memory.keep(reserved, entries.len(), data_bytes));
-            Ok::<_, Error>((entries, memory.map(Arc::new)))
+        let head = &Arc::new(head);
+        let read_small = |slot| async move {
+            let reserved = stage.memory.reserve_small_read().await;
+            // On a task of its own, a read goes on while the loop below waits for something else.
+            let (log, head) = (log.clone(), head.clone());
+            let read = tokio::spawn(async move { log.records_within(&head, slot, SMALL_SLOT_BYTES).await });
+            let read = AbortOnDropHandle::new(read).await.map_err(|cause| Error::panicked("reading a slot", cause))?;
+            Ok::<_, Error>(match read? {
+                SlotRead::Records(records) => ReadAhead::Done(as_pending(records, reserved)),
+                SlotRead::TooLarge { bytes } => ReadAhead::Large { slot, bytes },
+            })
         };
-        let mut read = stream::iter(slots).map(read).buffered(PARALLEL_READS);
-        while let Some((entries, memory)) = self.wait(read.next()).await?.transpose()? {
-            let is_new = |(_, entry, _): &(Cursor, Entry, _)| self.seen.is_new(entry);
-            let pending = entries.into_iter().filter(is_new).map(|(next, _, record)| Pending {
-                record,
-                next,
-                _memory: memory.clone(),
-            });
-            stage.send(&self.progress, pending.collect());
+        let mut reads = stream::iter(slots).map(read_small).buffered(PARALLEL_READS);
+        while let Some(read) = self.wait(reads.next()).await?.transpose()? {
+            let mut pending = match read {
+                ReadAhead::Done(pending) => pending,
+                ReadAhead::Large { slot, bytes } => {
+                    let reserved = self.wait(stage.memory.reserve_large_read(bytes)).await?;
+                    as_pending(self.wait(log.records(head, slot)).await??, reserved)
+                }
+            };
+            pending.retain(|pending| self.seen.is_new(&Place::of(pending.record.raw())));
+            stage.send(&self.progress, pending);
         }
         Ok(())
     }

@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::parking::PARALLEL_READS;
 use super::{Selection, StoreSideline};
 use crate::model::{Error, Position, Record, Result};
-use crate::state::parked::{Entry, Head, Log};
+use crate::state::parked::{Entry, Head, Log, Place, Restored};
 
 /// A record in the sideline.
 #[derive(Clone, Debug)]
@@ -68,12 +68,13 @@ impl ParkedSample {
 
 /// None if a replay has just taken the last record.
 async fn oldest_of(log: &Log, head: &Head) -> Result<Option<ParkedKey>> {
-    for slot in log.slots().await?.into_iter().filter(|slot| *slot >= head.cursor.slot) {
-        if let Some((_, Entry { error, parked_at, .. }, _)) = log.entries(head, slot).await?.into_iter().next() {
-            return Ok(Some(ParkedKey { stream: head.stream.clone(), key: head.key.clone(), error, parked_at }));
-        }
-    }
-    Ok(None)
+    let as_key = |Entry { error, parked_at, .. }| ParkedKey {
+        stream: head.stream.clone(),
+        key: head.key.clone(),
+        error,
+        parked_at,
+    };
+    Ok(log.oldest_entry(head).await?.map(as_key))
 }
 
 /// Two processes that hold one shard for a moment can both write a record. Only its first copy counts.
@@ -81,7 +82,7 @@ async fn oldest_of(log: &Log, head: &Head) -> Result<Option<ParkedKey>> {
 pub(super) struct Seen(BTreeMap<(u64, u64, Arc<str>), Position>);
 
 impl Seen {
-    pub fn is_new(&mut self, Entry { place, .. }: &Entry) -> bool {
+    pub fn is_new(&mut self, place: &Place) -> bool {
         let shard = (place.generation, place.epoch, place.shard.clone());
         self.0.get(&shard).is_none_or(|last| *last < place.position) && {
             self.0.insert(shard, place.position.clone());
@@ -127,9 +128,8 @@ impl StoreSideline {
         for (log, head) in self.selected(selection).await? {
             let mut seen = Seen::default();
             for slot in log.slots().await?.into_iter().filter(|slot| *slot >= head.cursor.slot) {
-                for (_, entry, record) in
-                    log.entries(&head, slot).await?.into_iter().filter(|(_, entry, _)| seen.is_new(entry))
-                {
+                let records = log.records(&head, slot).await?.into_iter();
+                for Restored { entry, record, .. } in records.filter(|restored| seen.is_new(&restored.entry.place)) {
                     visit(ParkedRecord {
                         record,
                         error: entry.error,

@@ -12,13 +12,13 @@ use crate::dmux::{Cause, Sideline, SidelineSettings};
 use crate::model::time::{self, Moment};
 use crate::model::{Allowance, RawRecord, Record, Result};
 use crate::state::StateStore;
-use crate::state::parked::{Entry, Head, Log, Place};
+use crate::state::parked::{Encoded, Entry, Head, Log, Place};
 use crate::state::replays::give_way;
 
 const GROUP_BYTES: usize = 1 << 20;
 /// What all writes in flight may take, beside the byte budget.
 const WRITE_BYTES: usize = 16 << 20;
-/// A record that is being parked exists as base64, and in a body that doubles as it grows.
+/// A record that is being parked exists as base64, in a body that doubles as it grows.
 const WRITE_COPIES: usize = 4;
 pub(super) const PARALLEL_READS: usize = 8;
 
@@ -121,12 +121,12 @@ impl StoreSideline {
     }
 
     /// As many of `followers` as make one write.
-    fn group(&self, followers: &[Record<impl Sized>]) -> Vec<Entry> {
+    fn group<'a>(&self, followers: &'a [Record<impl Sized>]) -> Vec<Entry<Encoded<'a>>> {
         let mut entries = Vec::new();
         let mut bytes = 0;
         for record in followers {
-            let entry = entries.push_mut(self.entry(record.raw(), "an earlier record of its key is parked", 0));
-            bytes += 512 + entry.data_base64.len();
+            entries.push(self.entry(record.raw(), "an earlier record of its key is parked", 0));
+            bytes += 512 + base64_simd::STANDARD.encoded_length(record.data().len());
             if bytes >= GROUP_BYTES {
                 break;
             }
@@ -134,13 +134,13 @@ impl StoreSideline {
         entries
     }
 
-    fn entry(&self, record: RawRecord<'_>, error: &str, attempts: u32) -> Entry {
+    fn entry<'a>(&self, record: RawRecord<'a>, error: &str, attempts: u32) -> Entry<Encoded<'a>> {
         Entry {
             place: Place::of(record),
             offset: record.offset(),
             arrival: record.arrival(),
             timestamp: record.entry().timestamp,
-            data_base64: base64_simd::STANDARD.encode_to_string(record.data()),
+            data: Encoded(record.data()),
             error: error.into(),
             attempts,
             parked_at: time::local_now(),

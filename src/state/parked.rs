@@ -11,14 +11,16 @@
 //!    it list the log.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde::de::{DeserializeOwned, IgnoredAny, Visitor};
 use serde::{Deserialize, Serialize};
 
 use super::StateStore;
 use super::format::Stored;
-use super::names::{digest, numbered, split_numbered};
+use super::names::{NUMBERED, digest, numbered, split_numbered};
 use crate::model::{JobState, Life, Page, Position, RawRecord, Record, RecordBuffer, Result, Shard, ShardKey, time};
 
 const FOLDER: &str = "sideline";
@@ -29,20 +31,81 @@ const MARKS_KEPT: usize = 16;
 /// A write that timed out can still land. In an empty folder it would revive its records.
 const CLOSED_LOG_KEPT: Duration = Duration::from_mins(15);
 
+/// A slot's head comes before its entries, and nearly always lies within so many bytes.
+const HEAD_BYTES: usize = 16 << 10;
+const ENTRIES_START: &[u8] = b",\n  \"entries\": [";
+/// A multiple of three, so that the pieces of base64 join up.
+const ENCODED_AT_ONCE: usize = 48 << 10;
+
+/// A parked record. `D` holds its data, which can be large and is therefore never kept as text.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Entry {
+pub(crate) struct Entry<D> {
     #[serde(flatten)]
     pub place: Place,
     pub offset: u64,
     pub arrival: i64,
     pub timestamp: i64,
-    pub data_base64: String,
+    #[serde(rename = "data_base64")]
+    pub data: D,
     pub error: String,
     pub attempts: u32,
     pub parked_at: i64,
     /// go-dmux's group, cluster, type and meta.
     #[serde(flatten)]
     pub labels: serde_json::Map<String, serde_json::Value>,
+}
+
+/// Data that is written as base64.
+pub(crate) struct Encoded<'a>(pub &'a [u8]);
+
+impl fmt::Display for Encoded<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.chunks(ENCODED_AT_ONCE).try_for_each(|piece| f.write_str(&base64_simd::STANDARD.encode_to_string(piece)))
+    }
+}
+
+impl Serialize for Encoded<'_> {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+/// Data that is read from base64.
+#[derive(Default)]
+pub(crate) struct Decoded(Vec<u8>);
+
+impl<'de> Deserialize<'de> for Decoded {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Base64;
+
+        impl Visitor<'_> for Base64 {
+            type Value = Decoded;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("base64")
+            }
+
+            fn visit_str<E: serde::de::Error>(self, text: &str) -> Result<Decoded, E> {
+                base64_simd::STANDARD.decode_to_vec(text).map(Decoded).map_err(|_| E::custom("the data is not base64"))
+            }
+        }
+
+        deserializer.deserialize_str(Base64)
+    }
+}
+
+/// A parked record as it is read back. Its data has moved from `entry` into `record`.
+pub(crate) struct Restored {
+    /// The log's cursor once the record is delivered.
+    pub next: Cursor,
+    pub entry: Entry<Decoded>,
+    pub record: Record,
+}
+
+/// What a read of a slot with a limit gives.
+pub(crate) enum SlotRead {
+    Records(Vec<Restored>),
+    TooLarge { bytes: usize },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -142,17 +205,27 @@ impl Head {
         })
     }
 
-    pub fn restore(&self, entry: &Entry) -> Option<Record> {
+    fn restore(&self, entry: &mut Entry<Decoded>) -> Record {
         let mut records = RecordBuffer::default();
         let Place { generation, epoch, shard, position } = &entry.place;
-        records
-            .push_base64(position.sequence.as_str(), self.key.as_deref(), entry.data_base64.as_bytes(), entry.arrival)
-            .ok()?;
+        let Decoded(data) = std::mem::take(&mut entry.data);
+        records.push_owned(position.sequence.as_str(), self.key.as_deref(), data, entry.arrival);
         records.entries[0].subsequence = position.subsequence;
         records.entries[0].timestamp = entry.timestamp;
         let life = Arc::new(Life::new(Shard::new(&self.stream, shard), *generation, self.read_for).in_epoch(*epoch));
         let page = Page { life, first_offset: entry.offset, records };
-        Some(Record { page: Arc::new(page), index: 0, value: Ok(()) })
+        Record { page: Arc::new(page), index: 0, value: Ok(()) }
+    }
+
+    /// The entries of `slot` that lie at or past the cursor, each with the cursor that follows it.
+    fn pending<D>(&self, slot: u64, entries: Vec<Entry<D>>) -> impl Iterator<Item = (Cursor, Entry<D>)> {
+        let with_next = entries.into_iter().zip(1..).map(move |(entry, next)| (Cursor { slot, entry: next }, entry));
+        with_next.filter(|(next, _)| *next > self.cursor)
+    }
+
+    fn restore_pending(&self, slot: u64, entries: Vec<Entry<Decoded>>) -> Vec<Restored> {
+        let restore = |(next, mut entry)| Restored { next, record: self.restore(&mut entry), entry };
+        self.pending(slot, entries).map(restore).collect()
     }
 }
 
@@ -182,7 +255,7 @@ impl Log {
 
     /// Every log, with the number of its highest slot.
     pub async fn all(store: &StateStore) -> Result<Vec<(Self, u64)>> {
-        let names = store.list(FOLDER).await?;
+        let names = store.list_ends(FOLDER, NUMBERED).await?;
         let highest: BTreeMap<_, _> = names.iter().filter_map(|name| split_numbered(name)).collect();
         Ok(highest
             .into_iter()
@@ -194,6 +267,10 @@ impl Log {
         self.store.numbers(&self.folder).await
     }
 
+    async fn highest_slot(&self) -> Result<Option<u64>> {
+        Ok(self.store.end_numbers(&self.folder).await?.pop())
+    }
+
     /// The log's present state. With an earlier one that is `known`, the cost does not depend on the log's length.
     pub async fn head(&self, known: Option<&Head>) -> Result<Option<Head>> {
         if let Some(known) = known
@@ -202,7 +279,7 @@ impl Log {
             return Ok(Some(head));
         }
         loop {
-            let Some(&slot) = self.slots().await?.last() else { return Ok(None) };
+            let Some(slot) = self.highest_slot().await? else { return Ok(None) };
             if let Some(head) = self.head_at(slot).await? {
                 return Ok(Some(head));
             }
@@ -234,34 +311,66 @@ impl Log {
         Ok(stored.is_some_and(|stored| stored.written_at == known.written_at && stored.stamp == known.stamp))
     }
 
+    /// It leaves the slot's records unread, since they can be large.
     pub async fn head_at(&self, slot: u64) -> Result<Option<Head>> {
-        Ok(self.store.read::<Head>(&numbered(&self.folder, slot)).await?.map(|head| Head { slot, ..head }))
+        let name = numbered(&self.folder, slot);
+        let Some(start) = self.store.read_start(&name, HEAD_BYTES).await? else { return Ok(None) };
+        let head = if start.is_whole() {
+            Some(self.store.decode::<Head>(&name, &start.bytes)?)
+        } else if let Some(end) = memchr::memmem::find(&start.bytes, ENTRIES_START) {
+            Some(self.store.decode(&name, &[&start.bytes[..end], b"}"].concat())?)
+        } else {
+            self.store.read(&name).await?
+        };
+        Ok(head.map(|head| Head { slot, ..head }))
     }
 
-    /// The records of one slot that lie at or past the cursor, each with the cursor that follows it.
-    pub async fn entries(&self, head: &Head, slot: u64) -> Result<Vec<(Cursor, Entry, Record)>> {
+    async fn entries<D: DeserializeOwned>(&self, slot: u64) -> Result<Vec<Entry<D>>> {
+        let stored = self.store.read::<Slot<Head, Vec<Entry<D>>>>(&numbered(&self.folder, slot)).await?;
+        Ok(stored.map_or_else(Vec::new, |slot| slot.entries))
+    }
+
+    /// The records of one slot that lie at or past the cursor.
+    pub async fn records(&self, head: &Head, slot: u64) -> Result<Vec<Restored>> {
+        Ok(head.restore_pending(slot, self.entries(slot).await?))
+    }
+
+    /// As [`records`](Self::records), if the slot has at most `limit` bytes.
+    pub async fn records_within(&self, head: &Head, slot: u64, limit: usize) -> Result<SlotRead> {
         let name = numbered(&self.folder, slot);
-        let stored = self.store.read::<Slot<Head, Vec<Entry>>>(&name).await?.map_or_else(Vec::new, |slot| slot.entries);
-        let pending = stored.into_iter().enumerate().filter(|(entry, _)| Cursor { slot, entry: *entry } >= head.cursor);
-        pending
-            .map(|(index, entry)| {
-                let record = head.restore(&entry).ok_or_else(|| self.store.damaged(&name, "the data is not base64"))?;
-                Ok((Cursor { slot, entry: index + 1 }, entry, record))
-            })
-            .collect()
+        Ok(match self.store.read_start(&name, limit).await? {
+            None => SlotRead::Records(Vec::new()),
+            Some(start) if start.size > limit => SlotRead::TooLarge { bytes: start.size },
+            Some(start) => {
+                let stored: Slot<Head, _> = self.store.decode(&name, &start.bytes)?;
+                SlotRead::Records(head.restore_pending(slot, stored.entries))
+            }
+        })
+    }
+
+    /// The oldest entry that is still parked, without its data. None if a replay has just taken the last.
+    pub async fn oldest_entry(&self, head: &Head) -> Result<Option<Entry<IgnoredAny>>> {
+        let mut slots = self.store.end_numbers(&self.folder).await?;
+        slots.retain(|slot| *slot > head.cursor.slot);
+        for slot in [head.cursor.slot].into_iter().chain(slots) {
+            if let Some((_, entry)) = head.pending(slot, self.entries(slot).await?).next() {
+                return Ok(Some(entry));
+            }
+        }
+        Ok(None)
     }
 
     /// Writes `next` as the slot after the one that it was copied from, and gives it back as it is stored.
     ///
     /// None means that another writer came first, so the head must be read again.
-    pub async fn append(&self, next: Head, entries: &[Entry]) -> Result<Option<Head>> {
+    pub async fn append(&self, next: Head, entries: &[Entry<Encoded<'_>>]) -> Result<Option<Head>> {
         let head =
             Head { slot: next.slot + 1, written_at: time::local_now(), stamp: fastrand::u32(1..), ..next.clone() };
         if !self.store.create(&numbered(&self.folder, head.slot), &Slot { head: &head, entries }).await? {
             return Ok(None);
         }
         let counts =
-            (!next.is_new() && self.is_unchanged(&next).await?) || self.slots().await?.last() == Some(&head.slot);
+            (!next.is_new() && self.is_unchanged(&next).await?) || self.highest_slot().await? == Some(head.slot);
         Ok(counts.then_some(head))
     }
 
