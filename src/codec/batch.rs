@@ -53,11 +53,31 @@ pub fn encode_payload(payload: Payload<'_>) -> Vec<u8> {
 }
 
 fn put_payload(out: &mut Vec<u8>, payload: Payload<'_>) {
+    put_payload_head(out, &payload);
+    out.put_slice(payload.data);
+}
+
+fn put_payload_head(out: &mut Vec<u8>, payload: &Payload<'_>) {
     put_length(out, payload.data.len());
     out.put_i64(payload.offset);
     put_length(out, payload.key.len());
     out.put_slice(payload.key);
-    out.put_slice(payload.data);
+}
+
+/// What comes before the data in a version 1 batch of one record.
+pub(crate) fn v1_head_of_one(data: &[u8]) -> Vec<u8> {
+    let mut out = Vec::new();
+    put_length(&mut out, 1);
+    put_length(&mut out, data.len());
+    out
+}
+
+/// What comes before the data in a version 2 batch of one record.
+pub(crate) fn v2_head_of_one(partition: u32, payload: &Payload<'_>) -> Vec<u8> {
+    let mut out = partition.to_be_bytes().to_vec();
+    put_length(&mut out, 1);
+    put_payload_head(&mut out, payload);
+    out
 }
 
 /// A version 2 batch: the partition, the count, then each payload.

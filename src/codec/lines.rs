@@ -4,7 +4,7 @@ use std::convert::Infallible;
 
 use serde::Serialize;
 
-use crate::model::{Checkpoint, Event, RawRecord, SequenceNumber, Shard, Subtask};
+use crate::model::{Checkpoint, Event, RawRecord, Record, SequenceNumber, Shard, Subtask};
 
 /// What each kind of line begins with.
 pub(crate) const LINE_STARTS: [&str; 4] = [
@@ -56,8 +56,39 @@ impl RecordWriter {
         &self,
         out: &mut Vec<u8>,
         record: RawRecord<'_>,
+        drain: impl FnMut(&mut Vec<u8>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let Ok(text) = simdutf8::basic::from_utf8(record.data()) else {
+            return self.write_as_base64(out, record, drain);
+        };
+        self.write_until_data(out, record);
+        out.extend_from_slice(br#","data":"#);
+        put_text_in_pieces(out, text, drain)?;
+        out.push(b'}');
+        Ok(())
+    }
+
+    /// As `write_in_pieces`, with `data_base64` even where the data is text.
+    pub fn write_as_base64<E>(
+        &self,
+        out: &mut Vec<u8>,
+        record: RawRecord<'_>,
         mut drain: impl FnMut(&mut Vec<u8>) -> Result<(), E>,
     ) -> Result<(), E> {
+        self.write_until_data(out, record);
+        out.extend_from_slice(br#","data_base64":""#);
+        for (index, piece) in record.data().chunks(ESCAPED_AT_ONCE).enumerate() {
+            if index > 0 {
+                drain(out)?;
+            }
+            base64_simd::STANDARD.encode_append(piece, out);
+        }
+        out.extend_from_slice(br#""}"#);
+        Ok(())
+    }
+
+    #[inline]
+    fn write_until_data(&self, out: &mut Vec<u8>, record: RawRecord<'_>) {
         out.extend_from_slice(&self.head);
         out.extend_from_slice(record.sequence().as_bytes());
         out.extend_from_slice(br#"","subsequence":"#);
@@ -71,26 +102,34 @@ impl RecordWriter {
         }
         out.extend_from_slice(br#","timestamp":"#);
         put_number(out, record.entry().timestamp);
-        if let Ok(text) = simdutf8::basic::from_utf8(record.data()) {
-            out.extend_from_slice(br#","data":"#);
-            put_text_in_pieces(out, text, drain)?;
-        } else {
-            out.extend_from_slice(br#","data_base64":""#);
-            for (index, piece) in record.data().chunks(ESCAPED_AT_ONCE).enumerate() {
-                if index > 0 {
-                    drain(out)?;
-                }
-                base64_simd::STANDARD.encode_append(piece, out);
-            }
-            out.push(b'"');
-        }
-        out.push(b'}');
-        Ok(())
     }
 }
 
-pub(crate) fn write_record(out: &mut Vec<u8>, record: RawRecord<'_>) {
-    RecordWriter::for_shard(record.shard()).write(out, record);
+/// What [`RecordWriter::write`] gives, in pieces that are made only when they are asked for.
+pub(crate) fn record_pieces(record: Record) -> impl Iterator<Item = Vec<u8>> + Send + Sync {
+    let is_text = simdutf8::basic::from_utf8(record.data()).is_ok();
+    let mut head = Vec::new();
+    RecordWriter::for_shard(record.raw().shard()).write_until_data(&mut head, record.raw());
+    head.extend_from_slice(if is_text { br#","data":""# } else { br#","data_base64":""# });
+    let mut start = 0;
+    let data = std::iter::from_fn(move || {
+        let rest = Some(&record.data()[start..]).filter(|rest| !rest.is_empty())?;
+        let piece = &rest[..rest.len().min(ESCAPED_AT_ONCE)];
+        let mut out = Vec::new();
+        if is_text {
+            // A character that the piece cuts in two goes with the next.
+            let text = piece.utf8_chunks().next()?.valid();
+            json_escape_simd::escape_into(text, &mut out);
+            out.pop();
+            out.remove(0);
+            start += text.len();
+        } else {
+            base64_simd::STANDARD.encode_append(piece, &mut out);
+            start += piece.len();
+        }
+        Some(out)
+    });
+    [head].into_iter().chain(data).chain([br#""}"#.into()])
 }
 
 #[inline]

@@ -9,7 +9,7 @@ pub(crate) mod reply;
 mod scanner;
 
 pub use batch::{DecodeError, Payload, decode, decode_payload, decode_v2, encode, encode_payload, encode_v2};
-pub(crate) use batch::{put_v1, put_v2};
+pub(crate) use batch::{put_v1, put_v2, v1_head_of_one, v2_head_of_one};
 
 pub use crate::model::duration::{format as format_duration, parse as parse_duration};
 

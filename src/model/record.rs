@@ -1,6 +1,8 @@
 use std::fmt;
 use std::sync::Arc;
 
+use bytes::Bytes;
+
 use super::{Entry, Page, Position, SequenceNumber, Shard};
 
 /// A borrowed view of a record as it was read.
@@ -127,6 +129,21 @@ impl<T> Record<T> {
     /// If the deserializer failed. Only a [`Sideline`](crate::dmux::Sideline) is given such a record.
     pub fn value(&self) -> &T {
         self.value.as_ref().expect("the record could not be deserialized")
+    }
+}
+
+impl Record {
+    /// The payload without a copy. It keeps the record's page in memory.
+    pub(crate) fn shared_data(&self) -> Bytes {
+        struct DataOf(Record);
+
+        impl AsRef<[u8]> for DataOf {
+            fn as_ref(&self) -> &[u8] {
+                self.0.data()
+            }
+        }
+
+        Bytes::from_owner(DataOf(self.clone()))
     }
 }
 

@@ -3,9 +3,13 @@
 //! Half is guaranteed to the shards in equal parts. A shard that needs more borrows from the other half, but never more
 //! than it leaves to others. With 256 MiB and 4 shards each is sure of 32 MiB, and a busy one can borrow 64 MiB more.
 
+use std::collections::BTreeMap;
+
 use slab::Slab;
 
 const SMALLEST_OVERDRAFT: usize = 256 << 10;
+/// What all overdrafts but the largest may take together.
+const FURTHER_OVERDRAFTS: usize = 32 << 20;
 const LARGE_RECORD: usize = 128 << 10;
 /// A shard that is nearly full waits for this much room, or for a quarter of its guarantee if that is less.
 const WORTH_READING: usize = 256 << 10;
@@ -39,8 +43,8 @@ impl Grant {
     }
 }
 
-/// Invariant: the grants add up to at most the total, plus one *overdraft* for a record that fits nowhere. A shard that
-/// never gives anything back cannot take another's guarantee.
+/// Invariant: the grants add up to at most the total, plus the *overdrafts* of records that fit nowhere, one for each
+/// shard. A shard that never gives anything back cannot take another's guarantee.
 #[derive(Debug)]
 pub(crate) struct Budget {
     total: usize,
@@ -50,14 +54,15 @@ pub(crate) struct Budget {
     borrowed: usize,
     /// How many accounts hold anything.
     holders: usize,
-    overdraft: usize,
+    /// By account.
+    overdrafts: BTreeMap<usize, usize>,
     /// The part of `total` that is not in the settings.
     stretch: usize,
 }
 
 impl Budget {
     pub fn new(total: usize) -> Self {
-        Self { total, held: Slab::new(), used: 0, borrowed: 0, holders: 0, overdraft: 0, stretch: 0 }
+        Self { total, held: Slab::new(), used: 0, borrowed: 0, holders: 0, overdrafts: BTreeMap::new(), stretch: 0 }
     }
 
     pub fn total(&self) -> usize {
@@ -75,7 +80,7 @@ impl Budget {
     }
 
     pub fn used(&self) -> usize {
-        self.used + self.overdraft
+        self.used + self.overdrafts.values().sum::<usize>()
     }
 
     pub fn open(&mut self) -> AccountId {
@@ -142,10 +147,25 @@ impl Budget {
         }
         // A shard that is merely full must wait, but a few stuck records must not keep a large one out for ever.
         let holds_little = held <= self.guarantee() / 4;
-        (holds_little && self.overdraft == 0).then(|| {
-            self.overdraft = least.max(most.min(SMALLEST_OVERDRAFT));
-            Grant { account, bytes: self.overdraft, is_overdraft: true }
-        })
+        let bytes = least.max(most.min(SMALLEST_OVERDRAFT));
+        if !holds_little || !self.may_overdraw(account, least) {
+            return None;
+        }
+        self.overdrafts.insert(account.0, bytes);
+        Some(Grant { account, bytes, is_overdraft: true })
+    }
+
+    /// One stuck record must not stop the other shards' large ones, so a few may overdraw at once.
+    fn may_overdraw(&self, account: AccountId, bytes: usize) -> bool {
+        let Some(largest) = self.overdrafts.values().max() else { return true };
+        let beside_largest = self.overdrafts.values().sum::<usize>() + bytes - bytes.max(*largest);
+        bytes > self.guarantee() && !self.overdrafts.contains_key(&account.0) && beside_largest <= FURTHER_OVERDRAFTS
+    }
+
+    fn repay_overdraft(&mut self, account: AccountId, bytes: usize) {
+        if let Some(left) = self.overdrafts.remove(&account.0).map(|owed| owed - bytes).filter(|left| *left > 0) {
+            self.overdrafts.insert(account.0, left);
+        }
     }
 
     /// Adds what room there is, up to `most` bytes in all.
@@ -164,10 +184,10 @@ impl Budget {
         if !grant.is_overdraft {
             return self.set_held(grant.account, held - freed);
         }
-        self.overdraft -= freed;
+        self.repay_overdraft(grant.account, freed);
         // A page that fits after all leaves the overdraft to one that does not.
         if grant.bytes <= self.room(grant.account) {
-            self.overdraft -= grant.bytes;
+            self.repay_overdraft(grant.account, grant.bytes);
             grant.is_overdraft = false;
             self.set_held(grant.account, held + grant.bytes);
         }
@@ -270,13 +290,15 @@ mod tests {
     }
 
     #[test]
-    fn one_record_at_a_time_may_overdraw_also_beside_a_few_stuck_ones() {
+    fn a_stuck_overdraft_leaves_room_for_other_shards_up_to_a_limit() {
         let mut budget = Budget::new(1 << 20);
-        let accounts = [budget.open(), budget.open()];
+        let accounts = [budget.open(), budget.open(), budget.open()];
         let _stuck = budget.grant(accounts[0], 1000, 1000).unwrap();
-        let mut huge = budget.grant(accounts[0], 10 << 20, usize::MAX).unwrap();
-        assert!(budget.grant(accounts[1], 10 << 20, usize::MAX).is_none());
+        let _stuck_and_large = budget.grant(accounts[0], 7 << 20, usize::MAX).unwrap();
+        assert!(budget.grant(accounts[0], 7 << 20, usize::MAX).is_none(), "a shard has one overdraft");
+        let mut huge = budget.grant(accounts[1], 60 << 20, usize::MAX).unwrap();
+        assert!(budget.grant(accounts[2], 30 << 20, usize::MAX).is_none());
         budget.shrink(&mut huge, 0);
-        assert!(budget.grant(accounts[1], 10 << 20, usize::MAX).is_some());
+        assert!(budget.grant(accounts[2], 30 << 20, usize::MAX).is_some());
     }
 }

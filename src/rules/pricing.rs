@@ -16,14 +16,17 @@ pub(crate) struct Pricing {
     copies: usize,
     /// One of the copies is JSON, where a control character takes six bytes.
     counts_escapes: bool,
+    /// Larger data is sent in pieces, and so is not copied.
+    largest_copied: usize,
 }
 
 impl Pricing {
     pub const PAGE_OVERHEAD: usize = 512;
     /// For a shard sink, which takes slices of pages. The stage keeps nothing for each record then.
-    pub const BY_SHARD: Self = Self { fixed: IN_PAGE, copies: 0, counts_escapes: false };
+    pub const BY_SHARD: Self = Self { fixed: IN_PAGE, copies: 0, counts_escapes: false, largest_copied: usize::MAX };
     /// For a keyed sink that makes no copy.
-    pub const BY_KEY: Self = Self { fixed: IN_PAGE + IN_STAGE, copies: 0, counts_escapes: false };
+    pub const BY_KEY: Self =
+        Self { fixed: IN_PAGE + IN_STAGE, copies: 0, counts_escapes: false, largest_copied: usize::MAX };
 
     pub fn with_copies(self, copies: usize) -> Self {
         Self { copies: self.copies + copies, ..self }
@@ -32,6 +35,15 @@ impl Pricing {
     /// For a sink that writes records as JSON. A second copy stands for base64, and for the names of the fields.
     pub fn with_json_copy(self) -> Self {
         Self { counts_escapes: true, ..self.with_copies(2) }
+    }
+
+    pub fn streaming_above(self, largest_copied: usize) -> Self {
+        Self { largest_copied, ..self }
+    }
+
+    /// What the copies of `data` take.
+    fn copies_of(self, data: &[u8]) -> usize {
+        data.len() * self.copies + self.escapes(data)
     }
 
     fn escapes(self, data: &[u8]) -> usize {
@@ -45,14 +57,18 @@ impl Pricing {
 
     pub fn record(self, sequence: &str, key: Option<&str>, data: &[u8]) -> usize {
         let key = key.unwrap_or_default().as_bytes();
-        self.fixed
-            + (sequence.len() + key.len() + data.len()) * (1 + self.copies)
-            + self.escapes(key)
-            + self.escapes(data)
+        let data_copies = if data.len() > self.largest_copied { 0 } else { self.copies_of(data) };
+        self.fixed + (sequence.len() + key.len()) * (1 + self.copies) + self.escapes(key) + data.len() + data_copies
     }
 
     pub fn page(self, records: &RecordBuffer) -> usize {
         let escapes = self.escapes(records.all_data()) + self.escapes(records.all_text().as_bytes());
-        Self::PAGE_OVERHEAD + records.len() * self.fixed + records.buffer_bytes() * (1 + self.copies) + escapes
+        let all_copied = records.buffer_bytes() * (1 + self.copies) + escapes;
+        let mut spared = 0;
+        if records.data_bytes() > self.largest_copied {
+            let all_data = records.entries.iter().map(|entry| records.data(entry));
+            spared = all_data.filter(|data| data.len() > self.largest_copied).map(|data| self.copies_of(data)).sum();
+        }
+        Self::PAGE_OVERHEAD + records.len() * self.fixed + all_copied - spared
     }
 }

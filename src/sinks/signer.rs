@@ -5,7 +5,6 @@ use std::time::SystemTime;
 use aws_config::SdkConfig;
 use aws_sigv4::http_request::{SignableBody, SignableRequest, SigningSettings, sign};
 use aws_sigv4::sign::v4::SigningParams;
-use bytes::Bytes;
 use http::Request;
 
 use crate::credentials::Keyring;
@@ -30,7 +29,11 @@ impl Signer {
     }
 
     /// Nothing that it signs may change afterwards.
-    pub async fn sign(&self, request: &mut Request<Bytes>) -> Result<(), Failure> {
+    pub async fn sign<B>(
+        &self,
+        request: &mut Request<B>,
+        signable_body: impl FnOnce(&B) -> SignableBody<'_>,
+    ) -> Result<(), Failure> {
         let keys = self.keyring.keys().await;
         let identity =
             keys.map_err(|cause| Failure::outage(format_args!("no AWS credentials ({})", chain(&cause))))?.into();
@@ -40,7 +43,7 @@ impl Signer {
         let parameters = parameters.time(SystemTime::now()).settings(SigningSettings::default()).build();
         let parameters = parameters.map_err(|cause| unsignable(&cause))?.into();
         let headers = request.headers().iter().filter_map(|(name, value)| Some((name.as_str(), value.to_str().ok()?)));
-        let body = SignableBody::Bytes(request.body());
+        let body = signable_body(request.body());
         let signable = SignableRequest::new(request.method().as_str(), request.uri().to_string(), headers, body);
         let signed = signable.and_then(|signable| sign(signable, &parameters)).map_err(|cause| unsignable(&cause))?;
         signed.into_parts().0.apply_to_request_http1x(request);

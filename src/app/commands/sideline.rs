@@ -1,4 +1,5 @@
 use std::collections::BTreeSet;
+use std::io::{self, Write};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -8,7 +9,7 @@ use crate::app::tables::{Row, or_dash, table, time_cell};
 use crate::app::terminal::{confirm, counted, counter, printable, say};
 use crate::app::{memory, signals};
 use crate::aws::StreamName;
-use crate::codec::lines::write_record;
+use crate::codec::lines::RecordWriter;
 use crate::dmux::DmuxSettings;
 use crate::model::{Error, Result};
 use crate::sideline::{ParkedRecord, Replay, Selection, StoreSideline};
@@ -26,12 +27,14 @@ pub(super) async fn list(context: &Context, key: Option<&str>, json: bool) -> an
     let mut rows = Vec::new();
     let mut written = Ok(());
     let visit = |parked: ParkedRecord| match json {
-        true if written.is_ok() => written = say(json_line(parked)),
+        true if written.is_ok() => written = write_json_line(parked),
         true => {}
         false => rows.push(row(&parked)),
     };
     sideline.list(&key.map_or_else(Selection::all, Selection::key), visit).await?;
     match (json, rows.is_empty()) {
+        // A reader that has gone is no error.
+        (true, _) if written.as_ref().is_err_and(|cause| cause.kind() == io::ErrorKind::BrokenPipe) => {}
         (true, _) => written?,
         (false, true) => {
             let store = context.store().await?;
@@ -48,9 +51,11 @@ pub(super) async fn list(context: &Context, key: Option<&str>, json: bool) -> an
     Ok(())
 }
 
-fn json_line(ParkedRecord { record, error, attempts, parked_at, mut labels }: ParkedRecord) -> String {
+fn write_json_line(ParkedRecord { record, error, attempts, parked_at, mut labels }: ParkedRecord) -> io::Result<()> {
+    let mut stdout = io::stdout().lock();
     let mut line = Vec::new();
-    write_record(&mut line, record.raw());
+    let drain = |piece: &mut Vec<u8>| stdout.write_all(piece).map(|()| piece.clear());
+    RecordWriter::for_shard(record.raw().shard()).write_in_pieces(&mut line, record.raw(), drain)?;
     line.pop();
     // The stored labels lie beside the record's place, which the line has already. `type` is the line's own too.
     labels.retain(|name, _| !["shard", "sequence", "subsequence"].contains(&name.as_str()));
@@ -60,12 +65,13 @@ fn json_line(ParkedRecord { record, error, attempts, parked_at, mut labels }: Pa
         ("attempts".into(), attempts.into()),
         ("parked_at".into(), parked_at.into()),
     ]));
-    format!("{},{}", String::from_utf8_lossy(&line), &serde_json::Value::from(labels).to_string()[1..])
+    writeln!(line, ",{}", &serde_json::Value::from(labels).to_string()[1..])?;
+    stdout.write_all(&line)
 }
 
 fn row(parked: &ParkedRecord) -> Row<5> {
     let raw = parked.record.raw();
-    let text = String::from_utf8_lossy(raw.data());
+    let text = String::from_utf8_lossy(&raw.data()[..raw.data().len().min(char::MAX_LEN_UTF8 * (PREVIEW_CHARS + 1))]);
     let preview = text
         .char_indices()
         .nth(PREVIEW_CHARS)

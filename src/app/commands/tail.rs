@@ -4,14 +4,14 @@ use super::progress::Progress;
 use crate::app::cli::Tail;
 use crate::app::context::Context;
 use crate::app::{signals, terminal};
-use crate::codec::lines::write_record;
 use crate::fetcher::{Fetched, Fetcher, SourceSettings, WatermarkSettings};
 use crate::model::Record;
 use crate::rules::OnDataLoss;
 use crate::sinks::Output;
 use crate::state::StateStore;
 
-const WRITE_BYTES: usize = 128 << 10;
+/// Text for a terminal is escaped in pieces of this size, so that a large record is not copied whole.
+const ESCAPED_AT_ONCE: usize = 64 << 10;
 
 pub(super) async fn tail(context: &Context, options: &Tail) -> anyhow::Result<()> {
     let stop = signals::stop_requested()?;
@@ -44,6 +44,33 @@ pub(super) async fn tail(context: &Context, options: &Tail) -> anyhow::Result<()
     stop.run_until_cancelled(run).await.unwrap_or_else(|| signals::interrupted(has_goal))
 }
 
+fn write_raw(output: &Output, records: &[Record], is_terminal: bool) -> std::io::Result<()> {
+    output.write_pieces(|put| {
+        let mut buffer = Vec::new();
+        for record in records {
+            let text = is_terminal.then(|| String::from_utf8_lossy(record.data()));
+            let mut rest = text.as_ref().map_or(record.data(), |text| text.as_bytes());
+            while !rest.is_empty() {
+                let mut piece = &rest[..rest.len().min(ESCAPED_AT_ONCE)];
+                if is_terminal {
+                    let whole_characters = piece.utf8_chunks().next().map_or("", |chunk| chunk.valid());
+                    buffer.extend(terminal::printable(whole_characters).as_bytes());
+                    piece = whole_characters.as_bytes();
+                } else {
+                    buffer.extend(piece);
+                }
+                rest = &rest[piece.len()..];
+                if buffer.len() >= ESCAPED_AT_ONCE {
+                    put(&buffer)?;
+                    buffer.clear();
+                }
+            }
+            buffer.push(b'\n');
+        }
+        put(&buffer)
+    })
+}
+
 async fn print(fetcher: Fetcher, options: &Tail) -> anyhow::Result<()> {
     let output = Output::stdout()?;
     let is_terminal = std::io::stdout().is_terminal();
@@ -58,29 +85,19 @@ async fn print(fetcher: Fetcher, options: &Tail) -> anyhow::Result<()> {
         let is_wanted = |record: &&Record| {
             options.keys.is_empty() || options.keys.iter().any(|key| Some(key.as_str()) == record.key())
         };
-        let wanted: Vec<_> = records.iter().filter(is_wanted).take(left).collect();
-        let mut unprinted = wanted.iter().peekable();
-        while unprinted.peek().is_some() {
-            let mut lines = Vec::new();
-            while let Some(record) = unprinted.next_if(|_| lines.len() < WRITE_BYTES) {
-                match (options.raw, is_terminal) {
-                    (false, _) => write_record(&mut lines, record.raw()),
-                    (true, false) => lines.extend(record.data()),
-                    (true, true) => {
-                        lines.extend(terminal::printable(&String::from_utf8_lossy(record.data())).as_bytes())
-                    }
-                }
-                lines.push(b'\n');
-            }
-            let writer = output.clone();
-            match tokio::task::spawn_blocking(move || terminal::above_bars(is_terminal, || writer.write(&lines)))
-                .await?
-            {
+        let wanted: Vec<_> = records.iter().filter(is_wanted).take(left).cloned().collect();
+        left -= wanted.len();
+        if !wanted.is_empty() {
+            let (writer, is_raw) = (output.clone(), options.raw);
+            let write = move || match is_raw {
+                true => write_raw(&writer, &wanted, is_terminal),
+                false => writer.write_records(wanted.iter().map(Record::raw), &mut Vec::new()),
+            };
+            match tokio::task::spawn_blocking(move || terminal::above_bars(is_terminal, write)).await? {
                 Err(_) if output.is_closed() => return Ok(()),
                 written => written?,
             }
         }
-        left -= wanted.len();
         fetcher.acknowledge(&records);
     }
     Ok(())

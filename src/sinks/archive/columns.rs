@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 
+use super::body::HUGE_RECORD;
 use super::times::READABLE;
 use crate::codec::event_time::TimeReader;
 use crate::codec::pointer::{Pointer, text_of};
@@ -49,6 +50,10 @@ impl Column {
     /// None if the value is missing or does not fit. Producers often quote numbers, so quotes make no difference.
     pub fn read<'a>(&self, data: &'a [u8], times: &TimeReader) -> Option<Cell<'a>> {
         let value = self.pointer.find(data)?;
+        // The column `data` has the value all the same.
+        if value.get().len() > HUGE_RECORD {
+            return None;
+        }
         let text = text_of(value)?;
         match self.kind {
             ColumnType::String => Some(Cell::Text(text)),

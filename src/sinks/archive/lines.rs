@@ -6,10 +6,10 @@ use std::io::{self, Write};
 use bytes::Bytes;
 
 use super::blocks::Blocks;
-use super::body::{Body, Size};
+use super::body::{Body, HUGE_RECORD, Size};
 use super::settings::{Compression, Format};
-use crate::codec::lines::RecordWriter;
-use crate::model::RawRecord;
+use crate::codec::lines::{RecordWriter, escape_bytes};
+use crate::model::Record;
 
 /// The line that passes it mostly still fits a buffer of 256 KiB.
 pub(super) const FRAME_BYTES: usize = 224 << 10;
@@ -38,7 +38,12 @@ impl LineFile {
 }
 
 impl Body for LineFile {
-    fn add(&mut self, record: RawRecord<'_>, json: &RecordWriter) -> anyhow::Result<u64> {
+    fn add(&mut self, record: &Record, json: &RecordWriter) -> anyhow::Result<u64> {
+        let record = record.raw();
+        // The file is in memory, and without compression nothing shrinks escapes of six bytes for one.
+        let is_smaller_as_base64 = self.compression == Compression::None
+            && record.data().len() > HUGE_RECORD
+            && escape_bytes(record.data()) > record.data().len();
         let mut loose = std::mem::take(&mut self.loose);
         let is_raw = self.format == Format::Raw;
         let mut pack_if_full =
@@ -48,6 +53,8 @@ impl Body for LineFile {
                 pack_if_full(&mut loose)?;
                 loose.extend_from_slice(piece);
             }
+        } else if is_smaller_as_base64 {
+            json.write_as_base64(&mut loose, record, &mut pack_if_full)?;
         } else {
             json.write_in_pieces(&mut loose, record, &mut pack_if_full)?;
         }

@@ -12,13 +12,13 @@ use parquet::file::writer::{SerializedColumnWriter, SerializedFileWriter};
 use parquet::schema::types::Type;
 
 use super::blocks::Blocks;
-use super::body::{Body, Size};
+use super::body::{Body, HUGE_RECORD, Size};
 use super::columns::{Cell, Column, ColumnType, OWN_COLUMNS};
 use super::settings::Compression;
 use super::times::time_of;
 use crate::codec::event_time::TimeReader;
 use crate::codec::lines::RecordWriter;
-use crate::model::RawRecord;
+use crate::model::Record;
 
 pub(super) const ROW_GROUP_BYTES: usize = 4 << 20;
 /// About what the writer keeps of each column of each row group, for the footer.
@@ -94,6 +94,8 @@ struct Cells {
     levels: Vec<i16>,
     bytes: Vec<u8>,
     ends: Vec<usize>,
+    /// A last value after those in `bytes`, which is too large to copy.
+    huge: Option<Bytes>,
     wholes: Vec<i64>,
     doubles: Vec<f64>,
     booleans: Vec<bool>,
@@ -127,7 +129,7 @@ impl Cells {
                 let mut rest = Bytes::from(self.bytes);
                 let mut start = 0;
                 let value = |end: &usize| ByteArray::from(rest.split_to(end - std::mem::replace(&mut start, *end)));
-                let values: Vec<_> = self.ends.iter().map(value).collect();
+                let values: Vec<_> = self.ends.iter().map(value).chain(self.huge.map(ByteArray::from)).collect();
                 column.typed::<ByteArrayType>().write_batch(&values, levels, None)
             }
         }
@@ -150,7 +152,9 @@ impl ParquetFile {
 }
 
 impl Body for ParquetFile {
-    fn add(&mut self, record: RawRecord<'_>, _json: &RecordWriter) -> anyhow::Result<u64> {
+    fn add(&mut self, shared: &Record, _json: &RecordWriter) -> anyhow::Result<u64> {
+        let record = shared.raw();
+        let is_huge = record.data().len() > HUGE_RECORD;
         let own = [
             Some(Cell::Text(record.shard().stream().into())),
             Some(Cell::Text(record.shard().id().into())),
@@ -165,10 +169,16 @@ impl Body for ParquetFile {
         let cells = own.into_iter().chain(typed.inspect(|cell| nulls += u64::from(cell.is_none())));
         self.loose_bytes = 0;
         for (cell, column) in cells.zip(&mut self.waiting) {
-            column.push(cell);
+            match cell {
+                Some(Cell::Bytes(_)) if is_huge => {
+                    column.levels.push(1);
+                    column.huge = Some(shared.shared_data());
+                }
+                cell => column.push(cell),
+            }
             self.loose_bytes += column.bytes.len() + column.levels.len() * CELL_BYTES;
         }
-        if self.loose_bytes >= ROW_GROUP_BYTES {
+        if is_huge || self.loose_bytes >= ROW_GROUP_BYTES {
             self.pack()?;
         }
         Ok(nulls)

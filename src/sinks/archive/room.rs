@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::body::HUGE_RECORD;
 use crate::model::Watched;
 use crate::model::time::Moment;
 
@@ -62,7 +63,9 @@ impl<H: Clone> Accounts<H> {
     ///
     /// Relief begins at three quarters of the limit, so that the other shards go on meanwhile.
     pub fn admit(&mut self, bytes: usize) -> Option<Advice<H>> {
-        let is_short = |bytes: usize| bytes > self.limit / 4 * 3;
+        // Encoding a huge record takes most of the room by itself.
+        let limit = if bytes > HUGE_RECORD { self.limit / 8 } else { self.limit };
+        let is_short = |bytes: usize| bytes > limit / 4 * 3;
         let staying = || self.by_id.iter().filter(|(_, account)| !account.is_leaving);
         if is_short(self.used) && is_short(staying().map(|(_, account)| account.bytes).sum()) {
             let (id, holder) = staying()
@@ -71,7 +74,7 @@ impl<H: Clone> Accounts<H> {
             self.set_leaving(id, true);
             return Some(Advice::Relieve(id, holder));
         }
-        (self.used <= self.limit).then(|| {
+        (self.used <= limit).then(|| {
             self.used += bytes;
             Advice::GoOn
         })

@@ -4,15 +4,15 @@ use std::time::Duration;
 
 use aws_config::SdkConfig;
 use aws_smithy_types::date_time::{DateTime, Format};
-use bytes::Bytes;
 use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, PROXY_AUTHORIZATION, RETRY_AFTER};
 use http::{HeaderMap, HeaderValue, Request};
-use http_body_util::{BodyExt, Full};
+use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper_util::client::legacy;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use tokio::time::timeout;
 
+use super::body::{Content, RequestBody};
 use super::connector::{Connector, Proxy, connector, shake_hands};
 use super::token::TokenFile;
 use super::{Endpoint, HttpSettings};
@@ -37,7 +37,7 @@ enum Authorization {
 }
 
 pub(super) struct Client {
-    pool: legacy::Client<Connector, Full<Bytes>>,
+    pool: legacy::Client<Connector, RequestBody>,
     connector: Connector,
     authorization: Authorization,
     /// For plain HTTP. With HTTPS it goes with the tunnel instead, and never reaches the service.
@@ -95,13 +95,13 @@ impl Client {
         })
     }
 
-    async fn authorize(&self, request: &mut Request<Bytes>) -> Result<(), Failure> {
+    async fn authorize(&self, request: &mut Request<Content>) -> Result<(), Failure> {
         match &self.authorization {
             // The events endpoint has a user of its own.
             _ if request.headers().contains_key(AUTHORIZATION) => {}
             Authorization::Fixed => {}
             Authorization::Token(file) => drop(request.headers_mut().insert(AUTHORIZATION, file.header())),
-            Authorization::Signature(signer) => signer.sign(request).await?,
+            Authorization::Signature(signer) => signer.sign(request, Content::signable).await?,
         }
         if let Some(value) = self.proxy_authorization.as_ref().filter(|_| request.uri().scheme_str() == Some("http")) {
             request.headers_mut().insert(PROXY_AUTHORIZATION, value.clone());
@@ -109,12 +109,12 @@ impl Client {
         Ok(())
     }
 
-    pub async fn send(&self, mut request: Request<Bytes>) -> Result<(), Failure> {
+    pub async fn send(&self, mut request: Request<Content>) -> Result<(), Failure> {
         self.authorize(&mut request).await?;
         let changing_secrets =
             [AUTHORIZATION.as_str(), "x-amz-security-token"].map(|name| request.headers().get(name).cloned());
         let late = |_| Failure::timeout(format_args!("no answer in {}", duration::format(self.timeout)));
-        let reply = timeout(self.timeout, self.pool.request(request.map(Full::new))).await.map_err(late)?;
+        let reply = timeout(self.timeout, self.pool.request(request.map(Content::into_body))).await.map_err(late)?;
         let (head, body) = reply.map_err(|cause| connection_failure(&cause))?.into_parts();
         let status = head.status.as_u16();
         // A status in both lists parks, since that loses nothing.

@@ -1,5 +1,6 @@
 //! Requests to a service, as go-dmux sends them or as JSON.
 
+mod body;
 mod client;
 pub(super) mod connector;
 mod endpoint;

@@ -6,10 +6,12 @@ use bytes::Bytes;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::Endpoint;
+use super::body::Content;
 use crate::codec::{self, Payload, lines};
 use crate::model::{RawRecord, Record};
 
-const LARGEST_BODY: usize = 4 << 20;
+/// A larger record goes alone, and in pieces.
+pub(super) const LARGEST_BODY: usize = 4 << 20;
 /// nginx, Apache and Tomcat refuse a request line or head of about 8 KiB.
 const LONGEST_URL: usize = 7000;
 const LABEL_BYTES: usize = 36;
@@ -64,12 +66,8 @@ fn json_array(records: &[Record]) -> Vec<u8> {
     body
 }
 
-struct DataOf(Record);
-
-impl AsRef<[u8]> for DataOf {
-    fn as_ref(&self) -> &[u8] {
-        self.0.data()
-    }
+fn payload_of(record: RawRecord<'_>) -> Payload<'_> {
+    Payload { key: key_of(record).0.as_bytes(), offset: record.offset() as i64, data: record.data() }
 }
 
 impl Encoding {
@@ -96,21 +94,39 @@ impl Encoding {
         url
     }
 
-    pub fn body(self, records: &[Record]) -> Bytes {
+    pub fn body(self, records: &[Record]) -> Content {
+        match records {
+            [only] if only.data().len() > LARGEST_BODY => self.streamed_body(only.clone()),
+            _ => Content::Whole(self.whole_body(records)),
+        }
+    }
+
+    fn streamed_body(self, record: Record) -> Content {
+        let head = match self {
+            Self::Single => return Content::Whole(record.shared_data()),
+            Self::Batch => codec::v1_head_of_one(record.data()),
+            Self::BatchV2 => codec::v2_head_of_one(record.raw().shard().number() as u32, &payload_of(record.raw())),
+            Self::Json => {
+                return Content::streamed(move || {
+                    let line = lines::record_pieces(record.clone()).map(Bytes::from);
+                    [Bytes::from("[")].into_iter().chain(line).chain([Bytes::from("]")])
+                });
+            }
+        };
+        let pieces = [head.into(), record.shared_data()];
+        Content::streamed(move || pieces.clone().into_iter())
+    }
+
+    fn whole_body(self, records: &[Record]) -> Bytes {
         match self {
-            Self::Single => Bytes::from_owner(DataOf(records[0].clone())),
+            Self::Single => records[0].shared_data(),
             Self::Batch => {
                 let mut body = Vec::with_capacity(room_for(records, LABEL_BYTES));
                 codec::put_v1(&mut body, records.iter().map(Record::data));
                 body.into()
             }
             Self::BatchV2 => {
-                let payloads = records.iter().map(Record::raw);
-                let payloads = payloads.map(|raw| Payload {
-                    key: key_of(raw).0.as_bytes(),
-                    offset: raw.offset() as i64,
-                    data: raw.data(),
-                });
+                let payloads = records.iter().map(Record::raw).map(payload_of);
                 let mut body = Vec::with_capacity(room_for(records, LABEL_BYTES));
                 codec::put_v2(&mut body, records[0].raw().shard().number() as u32, payloads);
                 body.into()

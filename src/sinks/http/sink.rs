@@ -6,13 +6,13 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use aws_config::SdkConfig;
-use bytes::Bytes;
 use foldhash::quality::FixedState;
 use http::header::{CONTENT_TYPE, USER_AGENT};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request};
 
+use super::body::Content;
 use super::client::Client;
-use super::request::Encoding;
+use super::request::{Encoding, LARGEST_BODY};
 use super::settings::{RetryWaits, SinkFormat};
 use super::{Endpoint, HttpSettings};
 use crate::codec::lines::event_line;
@@ -88,11 +88,12 @@ impl HttpSink {
 
     /// What a record takes of the budget, with the copies that a request makes of it.
     pub fn pricing(&self) -> Pricing {
-        match self.target.encoding {
+        let pricing = match self.target.encoding {
             Encoding::Single => Pricing::BY_KEY,
             Encoding::Batch | Encoding::BatchV2 => Pricing::BY_KEY.with_copies(1),
             Encoding::Json => Pricing::BY_KEY.with_json_copy(),
-        }
+        };
+        pricing.streaming_above(LARGEST_BODY)
     }
 }
 
@@ -101,9 +102,9 @@ impl Target {
         &self,
         endpoint: &Endpoint,
         url: String,
-        body: Bytes,
+        body: Content,
         generation: u64,
-    ) -> Result<Request<Bytes>, Failure> {
+    ) -> Result<Request<Content>, Failure> {
         let mut request = Request::new(body);
         *request.uri_mut() =
             url.try_into().map_err(|cause| Failure::reject(format_args!("a URL that cannot be sent ({cause})")))?;
@@ -145,8 +146,12 @@ impl Sink<Record> for HttpSink {
 
     async fn event(&mut self, event: &Event) -> Result<(), Failure> {
         let Some(endpoint) = &self.target.events_endpoint else { return Ok(()) };
-        let mut request =
-            self.target.request(endpoint, endpoint.url(), event_line(event).into(), self.generation.load(Relaxed))?;
+        let mut request = self.target.request(
+            endpoint,
+            endpoint.url(),
+            Content::Whole(event_line(event).into()),
+            self.generation.load(Relaxed),
+        )?;
         *request.method_mut() = Method::POST;
         request.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
         self.target.client.send(request).await

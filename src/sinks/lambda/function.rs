@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use aws_config::SdkConfig;
+use aws_sigv4::http_request::SignableBody;
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http::{Request, Uri};
@@ -81,7 +82,7 @@ impl Function {
         let request =
             Request::post(&self.uri).header(CONTENT_TYPE, "application/json").header("x-amz-invocation-type", kind);
         let mut request = request.body(event).map_err(Failure::fatal)?;
-        self.signer.sign(&mut request).await?;
+        self.signer.sign(&mut request, |event| SignableBody::Bytes(event)).await?;
         let exchange = async {
             let broken = |cause: &(dyn std::error::Error + 'static)| {
                 Failure::outage(format_args!("a connection error ({})", chain(cause)))

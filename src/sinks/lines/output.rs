@@ -17,8 +17,11 @@ use rustix::fs::{FlockOperation, fcntl_lock};
 use rustix::io::ioctl_fionread;
 
 use super::torn::{mend, unended_line};
-use crate::model::{Error, ErrorKind, Result};
+use crate::codec::lines::{ESCAPED_AT_ONCE, RecordWriter};
+use crate::model::{Error, ErrorKind, RawRecord, Result};
 
+/// Small enough for the buffer to stay in the processor's cache.
+pub(super) const WRITE_BYTES: usize = 128 << 10;
 /// A pipe is widened only once its reader has taken this much. A slow or stuck reader then still holds the job up early.
 const PROOF_OF_A_QUICK_READER: u64 = 8 << 20;
 
@@ -146,6 +149,44 @@ impl Output {
 
     pub fn write(&self, lines: &[u8]) -> io::Result<()> {
         self.write_pieces(|put| put(lines))
+    }
+
+    /// Writes a line for each record. `buffer` is only for reuse, and is left empty.
+    pub fn write_records<'a>(
+        &self,
+        records: impl Iterator<Item = RawRecord<'a>>,
+        buffer: &mut Vec<u8>,
+    ) -> io::Result<()> {
+        let mut records = records.peekable();
+        while let Some(shard) = records.peek().map(|first| first.shard()) {
+            let writer = RecordWriter::for_shard(shard);
+            while let Some(record) = records.next_if(|record| std::ptr::eq(record.shard(), shard)) {
+                self.write_or_buffer(&writer, record, buffer)?;
+            }
+        }
+        if !buffer.is_empty() {
+            self.write(buffer)?;
+            buffer.clear();
+        }
+        Ok(())
+    }
+
+    fn write_or_buffer(&self, writer: &RecordWriter, record: RawRecord<'_>, buffer: &mut Vec<u8>) -> io::Result<()> {
+        if record.data().len() > ESCAPED_AT_ONCE {
+            // A long line is never whole in memory.
+            return self.write_pieces(|put| {
+                writer.write_in_pieces(buffer, record, |piece| put(piece).map(|()| piece.clear()))?;
+                buffer.push(b'\n');
+                put(buffer).map(|()| buffer.clear())
+            });
+        }
+        writer.write(buffer, record);
+        buffer.push(b'\n');
+        if buffer.len() >= WRITE_BYTES {
+            self.write(buffer)?;
+            buffer.clear();
+        }
+        Ok(())
     }
 
     /// All that `produce` puts out is written in one turn, and must be whole lines together.

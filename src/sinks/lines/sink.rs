@@ -5,14 +5,13 @@ use std::io;
 use std::sync::Arc;
 
 use super::Output;
+use super::output::WRITE_BYTES;
 use super::unread::Unread;
-use crate::codec::lines::{ESCAPED_AT_ONCE, RecordWriter, event_line, write_record};
+use crate::codec::lines::{ESCAPED_AT_ONCE, RecordWriter, event_line};
 use crate::dmux::{Failure, Sink};
 use crate::fetcher::{OpenShard, ShardSink, Slice};
 use crate::model::{Closing, Error, ErrorKind, Event, Record, Result};
 
-/// Small enough for the buffer to stay in the processor's cache.
-const WRITE_BYTES: usize = 128 << 10;
 /// A buffer that one huge record has stretched is not kept.
 const LARGEST_KEPT_BUFFER: usize = 1 << 20;
 /// A file takes lines at once, so fewer and larger calls serve it best.
@@ -54,7 +53,8 @@ impl LineSink {
             }
         } else {
             let slice = slice.clone();
-            blocking(&self.output, move |output| write_slice(output, &slice, &mut buffer).map(|()| buffer)).await?
+            blocking(&self.output, move |output| output.write_records(slice.records(), &mut buffer).map(|()| buffer))
+                .await?
         };
         buffer.clear();
         if buffer.capacity() <= LARGEST_KEPT_BUFFER {
@@ -76,32 +76,6 @@ async fn blocking<R: Send + 'static>(
 
 fn unwritable(output: &Output, cause: &io::Error) -> Failure {
     Failure::fatal(format_args!("cannot write to {}: {cause}", output.name))
-}
-
-fn write_slice(output: &Output, slice: &Slice, buffer: &mut Vec<u8>) -> io::Result<()> {
-    let writer = RecordWriter::for_shard(slice.shard());
-    for record in slice.records() {
-        if record.data().len() > ESCAPED_AT_ONCE {
-            // A long line is never whole in memory.
-            output.write_pieces(|put| {
-                writer.write_in_pieces(buffer, record, |piece| put(piece).map(|()| piece.clear()))?;
-                buffer.push(b'\n');
-                put(buffer).map(|()| buffer.clear())
-            })?;
-            continue;
-        }
-        writer.write(buffer, record);
-        buffer.push(b'\n');
-        if buffer.len() >= WRITE_BYTES {
-            output.write(buffer)?;
-            buffer.clear();
-        }
-    }
-    if !buffer.is_empty() {
-        output.write(buffer)?;
-        buffer.clear();
-    }
-    Ok(())
 }
 
 impl ShardSink for LineSink {
@@ -151,12 +125,12 @@ impl Sink<Record> for ReplayedLines {
     }
 
     async fn consume_batch(&mut self, records: &[Record]) -> Result<(), Failure> {
-        let mut lines = Vec::new();
-        for record in records {
-            write_record(&mut lines, record.raw());
-            lines.push(b'\n');
-        }
-        blocking(&self.0, move |output| output.write(&lines).and_then(|()| output.sync())).await
+        let records = records.to_vec();
+        let write = move |output: &Output| {
+            output.write_records(records.iter().map(Record::raw), &mut Vec::new())?;
+            output.sync()
+        };
+        blocking(&self.0, write).await
     }
 
     fn batch_share(&self, record: &Record) -> f32 {
