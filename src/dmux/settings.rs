@@ -135,22 +135,23 @@ pub struct SidelineSettings {
     #[serde(deserialize_with = "lenient::whole")]
     pub retries: u32,
     /// The HTTP statuses that park a record at once.
-    #[serde(rename = "sidelineResponseCodes", deserialize_with = "lenient::status_codes")]
+    #[serde(rename = "sideline_response_codes", alias = "sidelineResponseCodes")]
+    #[serde(deserialize_with = "lenient::status_codes")]
     pub response_codes: Vec<u16>,
     /// With this many keys parked, failing items are tried again instead.
     #[serde(deserialize_with = "lenient::whole")]
     pub max_keys: usize,
     /// Stored with each entry.
-    #[serde(rename = "consumerGroupName")]
+    #[serde(alias = "consumerGroupName")]
     pub consumer_group_name: Option<String>,
     /// Stored with each entry.
-    #[serde(rename = "clusterName")]
+    #[serde(alias = "clusterName")]
     pub cluster_name: Option<String>,
     /// Stored with each entry, as `type`.
     #[serde(rename = "type")]
     pub connection_type: Option<String>,
     /// Any JSON, stored with each entry.
-    #[serde(rename = "sidelineMeta")]
+    #[serde(rename = "sideline_meta", alias = "sidelineMeta")]
     pub(crate) meta: serde_json::Value,
 }
 

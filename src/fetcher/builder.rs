@@ -14,7 +14,6 @@ use super::{
     Deserializer, Fetcher, SnapshotSettings, SourceSettings, WatermarkAssigner, WatermarkSettings, WatermarkTracker,
 };
 use crate::credentials::Chain;
-use crate::decode::{Filter, Subject};
 use crate::model::{Error, RawRecord, Result, Shard, Subtask};
 use crate::rules::{Policy, Pricing, ShardAssigner};
 use crate::state::{Loader, StateStore};
@@ -140,15 +139,9 @@ impl<T: Send + Sync + 'static> FetcherBuilder<T> {
     pub(crate) async fn open(mut self, pricing: Pricing) -> Result<(Fetcher<T>, Launcher<T>)> {
         self.hooks.pointer = self.watermarks.check()?;
         self.snapshots.check()?;
-        let streams = Streams::open(self.all_publishers().await?).await?;
-        self.hooks.filter = Filter::parse(&self.source.filter)?;
-        let has_tables =
-            streams.listings().iter().any(|listed| matches!(self.source.subject_of(&listed.stream), Subject::Table(_)));
-        if let Some(name) = self.hooks.filter.as_ref().and_then(Filter::stranger_to_kinesis).filter(|_| !has_tables) {
-            tracing::warn!(
-                "source.filter names {name:?}, which no Kinesis record has; fields of the payload go under \"data\""
-            );
-        }
+        let publishers = self.all_publishers().await?;
+        self.hooks.filter = self.source.filter_for(publishers.iter().map(|publisher| publisher.stream()))?;
+        let streams = Streams::open(publishers).await?;
         let caught_up_at = self.until_caught_up.then(|| streams.clock.now() + GOAL_SLACK_MS);
         let until = self.source.until_at(streams.clock.now())?;
         let policy = Policy {

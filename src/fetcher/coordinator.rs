@@ -314,6 +314,7 @@ impl<T: Send + 'static> Coordinator<T> {
         let owned = self.reports().into_iter().map(entry).collect();
         let (mut snapshot, cleanup) = self.ownership.snapshot(owned, self.process.streams.clock.now());
         snapshot.stopped = is_last;
+        snapshot.problems.extend(self.process.health.filter_problem());
         snapshot.problems.extend(self.process.store.delete_problem());
         snapshot.reached = self.reached.filter(|_| is_last && snapshot.member.is_some());
         snapshot.watermark = self.timekeeper.timeline.watermark;

@@ -1,8 +1,13 @@
 //! Each kind of trouble that the fetcher goes on from, with its log line and its metric in one place.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use crate::model::{Error, ErrorKind, LastError, Result, ShardKey, WarningLimit};
+use parking_lot::Mutex;
+
+use super::stamper::Counts;
+use crate::model::{Error, ErrorKind, LastError, ReportedProblem, Result, ShardKey, WarningLimit};
 use crate::rules::{Loss, OnDataLoss};
 use crate::stream::ReadError;
 
@@ -29,6 +34,14 @@ pub(super) enum Oddity {
     InFuture,
 }
 
+/// What the filter has made of one stream's pages.
+#[derive(Debug, Default)]
+struct FilterTally {
+    has_matched: bool,
+    pages_with_json: u64,
+    pages_without_json: u64,
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct Health {
     pub counters: Counters,
@@ -40,6 +53,9 @@ pub(crate) struct Health {
     data_warnings: [WarningLimit; Oddity::InFuture as usize + 1],
     decode_warnings: WarningLimit,
     store_warnings: WarningLimit,
+    filter_warnings: WarningLimit,
+    /// By stream.
+    filter_tallies: Mutex<BTreeMap<Arc<str>, FilterTally>>,
 }
 
 impl Health {
@@ -102,6 +118,36 @@ impl Health {
             &self.decode_warnings,
             format!("{count} records of {shard} fail source.decode, and are delivered as they are; {first}"),
         );
+    }
+
+    pub(super) fn filtered(&self, shard: &ShardKey, counts: &Counts) {
+        if counts.filtered == 0 && counts.matched == 0 {
+            return;
+        }
+        self.counters.filtered.fetch_add(counts.filtered, Relaxed);
+        let mut tallies = self.filter_tallies.lock();
+        let tally = tallies.entry(shard.stream.clone()).or_default();
+        tally.has_matched |= counts.matched > 0;
+        tally.pages_without_json += u64::from(counts.misses_json);
+        tally.pages_with_json += u64::from(!counts.misses_json);
+        drop(tallies);
+        if counts.misses_json
+            && let Some(problem) = self.filter_problem()
+        {
+            self.warn(&self.filter_warnings, format!("{}; {}", problem.cause, problem.remedy));
+        }
+    }
+
+    /// Set while the filter has passed nothing of a stream whose data is mostly not JSON.
+    pub(super) fn filter_problem(&self) -> Option<ReportedProblem> {
+        let tallies = self.filter_tallies.lock();
+        let (stream, _) =
+            tallies.iter().find(|(_, tally)| !tally.has_matched && tally.pages_without_json > tally.pages_with_json)?;
+        Some(ReportedProblem {
+            cause: format!("source.filter has passed no record of stream {stream:?}, since its data is not JSON"),
+            remedy: "set source.decode if the data is compressed, and use `state reset` to read those records again"
+                .into(),
+        })
     }
 
     /// An error, unless `policy` says to go on.

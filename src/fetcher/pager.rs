@@ -166,7 +166,7 @@ impl<T: Send + 'static> Pager<T> {
         health.odd_records(key, Oddity::WithoutZone, stamped.counts.without_zone);
         health.odd_records(key, Oddity::InFuture, stamped.counts.in_future);
         first_undecodable.iter().for_each(|first| health.undecodable(key, undecodable, first));
-        health.counters.filtered.fetch_add(stamped.counts.filtered, Relaxed);
+        health.filtered(key, &stamped.counts);
 
         let weight = page.records.data_bytes() as u64 + length as u64 * RECORD_WEIGHT;
         self.seat.subtask.fetched.fetch_add(weight, Relaxed);

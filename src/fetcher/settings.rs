@@ -160,6 +160,16 @@ impl SourceSettings {
         self.decode.iter().map(DecodeStep::to_string).collect::<Vec<_>>().join(",").into()
     }
 
+    /// The filter, unless no record of one of the `streams` could pass it.
+    pub(crate) fn filter_for<'a>(&self, streams: impl Iterator<Item = &'a str>) -> Result<Option<Filter>> {
+        let filter = Filter::parse(&self.filter)?;
+        if let Some(filter) = &filter {
+            let streams: Vec<_> = streams.map(|stream| (stream, self.subject_of(stream))).collect();
+            filter.check(&streams, !self.decode.is_empty())?;
+        }
+        Ok(filter)
+    }
+
     /// What the records of `stream` are to a filter.
     pub(crate) fn subject_of(&self, stream: &str) -> Subject {
         let named = self.streams.iter().flat_map(|text| StreamName::parse(text)).find(|named| named.name == stream);

@@ -24,6 +24,8 @@ pub(super) struct Hooks<T> {
 pub(super) struct Stamper<T> {
     hooks: Arc<Hooks<T>>,
     subject: Subject,
+    /// Some record of the shard has met the filter's conditions.
+    has_matched: bool,
     assigner: Option<Box<dyn WatermarkAssigner<T>>>,
     delay: i64,
     max_future: i64,
@@ -45,6 +47,10 @@ pub(super) struct Counts {
     pub without_zone: u64,
     pub in_future: u64,
     pub filtered: u64,
+    /// Those that met the filter's conditions. One that could not be decoded is not among them.
+    pub matched: u64,
+    /// The page's first filtered record has no JSON for the filter to look into. Only asked while nothing matches.
+    pub misses_json: bool,
 }
 
 impl<T: 'static> Stamper<T> {
@@ -52,6 +58,7 @@ impl<T: 'static> Stamper<T> {
         Self {
             assigner: hooks.assigners.as_ref().map(|make| make(shard)),
             subject: settings.source.subject_of(shard.stream()),
+            has_matched: false,
             hooks,
             delay: time::millis(settings.watermarks.out_of_orderness).saturating_add(1),
             max_future: time::millis(settings.watermarks.max_future),
@@ -79,12 +86,25 @@ impl<T: 'static> Stamper<T> {
         stamped
     }
 
+    #[inline]
+    fn is_filtered(&mut self, record: RawRecord<'_>, counts: &mut Counts) -> bool {
+        let Some(filter) = &self.hooks.filter else { return false };
+        if filter.passes(record, &self.subject) {
+            counts.matched += u64::from(!record.entry().is_undecoded);
+            self.has_matched |= counts.matched > 0;
+            return false;
+        }
+        if counts.filtered == 0 && !self.has_matched && !record.entry().is_undecoded {
+            counts.misses_json = filter.misses_json_in(record);
+        }
+        counts.filtered += 1;
+        true
+    }
+
     /// Adds the record's value if it is to be delivered, and gives its event time.
     #[inline]
     fn examine(&mut self, record: RawRecord<'_>, is_restored: bool, stamped: &mut Stamped<T>) -> Option<i64> {
-        let filter = self.hooks.filter.as_ref().filter(|_| !is_restored && !record.entry().is_undecoded);
-        let is_filtered = filter.is_some_and(|filter| !filter.passes(record, &self.subject));
-        stamped.counts.filtered += u64::from(is_filtered);
+        let is_filtered = !is_restored && self.is_filtered(record, &mut stamped.counts);
         let needs_value = !is_filtered || self.assigner.is_some();
         let value = needs_value.then(|| self.hooks.deserializer.deserialize(record).transpose()).flatten();
         let timestamp = match (&mut self.assigner, &self.hooks.pointer, &value) {

@@ -36,7 +36,7 @@ pub(crate) struct Entry {
     pub is_last_part: bool,
     /// Takes an offset but is not delivered.
     pub is_dropped: bool,
-    /// `source.decode` has failed on it, so it is as it came, and no filter applies.
+    /// `source.decode` has failed on it, so it is as it came, and no condition on its data applies.
     pub is_undecoded: bool,
     pub arrival: i64,
     pub timestamp: i64,

@@ -2,9 +2,8 @@
 
 use serde::de::value::{Error as Unread, MapDeserializer};
 use serde::de::{DeserializeOwned, Deserializer, Error as _, IntoDeserializer, Visitor};
-use serde_json::Value;
 
-use super::{Error, Result};
+use super::Result;
 
 /// A table's keys in their order, each with its own keys. A plain value has none.
 #[derive(Debug, Default)]
@@ -36,7 +35,15 @@ impl Schema {
         self
     }
 
-    fn get(&self, name: &str) -> Option<&Self> {
+    pub fn names(&self) -> impl Iterator<Item = &'static str> {
+        self.0.iter().map(|(name, _)| *name)
+    }
+
+    pub fn is_plain_value(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn get(&self, name: &str) -> Option<&Self> {
         self.0.iter().find(|(known, _)| *known == name).map(|(_, keys)| keys)
     }
 
@@ -47,26 +54,6 @@ impl Schema {
             false => keys.leaves().iter().map(|leaf| format!("{name}.{leaf}")).collect(),
         };
         self.0.iter().flat_map(of_key).collect()
-    }
-
-    /// Refuses an unknown key, and a plain value where a table belongs. `prefix` goes before the key in the message.
-    pub fn check(&self, prefix: &str, table: &serde_json::Map<String, Value>) -> Result<()> {
-        for (name, value) in table {
-            let key = format!("{prefix}{name}");
-            match (self.get(name), value) {
-                (None, _) => {
-                    let known: Vec<_> = self.0.iter().map(|(known, _)| format!("`{known}`")).collect();
-                    return Err(Error::setting(
-                        &key,
-                        format_args!("unknown key `{name}`, expected one of {}", known.join(", ")),
-                    ));
-                }
-                (Some(keys), _) if keys.0.is_empty() => {}
-                (Some(keys), Value::Object(inner)) => keys.check(&format!("{key}."), inner)?,
-                (Some(_), _) => return Err(Error::setting(&key, "must be a table of settings")),
-            }
-        }
-        Ok(())
     }
 }
 

@@ -1,4 +1,4 @@
-//! The `sink` table. Its `type` picks a sink, which reads its own keys and passes over those of the others.
+//! The `sink` table. Its `type` picks a sink, which reads its own keys. Those of another sink are refused.
 
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -21,6 +21,52 @@ choice! {
         Http = "http", Kcl = "kcl", Lambda = "lambda",
         Archive = "archive",
     }
+}
+
+impl SinkType {
+    const ALL: [Self; 7] = [Self::Stdout, Self::Null, Self::File, Self::Http, Self::Kcl, Self::Lambda, Self::Archive];
+
+    fn schema(self) -> Schema {
+        match self {
+            Self::Stdout | Self::Null => Schema::default(),
+            Self::File => Schema::of::<FileSettings>(),
+            Self::Http => Schema::of::<HttpSettings>(),
+            Self::Kcl => Schema::of::<KclSettings>(),
+            Self::Lambda => Schema::of::<LambdaSettings>(),
+            Self::Archive => Schema::of::<ArchiveSettings>(),
+        }
+    }
+
+    /// The type that the `sink` table names or implies, if any.
+    fn of_table(table: &Value) -> Result<Option<Self>> {
+        let has = |key: &str| table.get(key).is_some();
+        Ok(match read_table::<Chosen>("sink.", table)?.sink_type {
+            Some(named) => Some(named),
+            None if has("endpoint") => Some(Self::Http),
+            None if has("path") && speaks_of_an_archive(table) => Some(Self::Archive),
+            None if has("path") => Some(Self::File),
+            None if has("function") => Some(Self::Lambda),
+            None => None,
+        })
+    }
+}
+
+/// A key that its sink never sees would send the records somewhere else than its author thinks.
+fn refuse_foreign_keys(table: &Value, chosen: Option<SinkType>) -> Result<()> {
+    let own = Schema::of::<Chosen>().and(chosen.unwrap_or_default().schema());
+    let mut keys = table.as_object().into_iter().flat_map(|table| table.keys());
+    let Some(key) = keys.find(|key| own.get(key).is_none()) else { return Ok(()) };
+    let owners = SinkType::ALL.into_iter().filter(|other| other.schema().get(key).is_some());
+    let owners = owners.map(|owner| owner.to_string()).collect::<Vec<_>>().join(" or ");
+    let problem = match chosen {
+        Some(chosen) => {
+            format!("but the sink is {chosen}; remove the key, or the keys of the sink that you do not mean")
+        }
+        None => {
+            "but no sink is chosen, so records would go to stdout; set sink.type, sink.endpoint or sink.path".into()
+        }
+    };
+    Err(Error::setting(&format!("sink.{key}"), format_args!("is a key of the {owners} sink, {problem}")))
 }
 
 #[derive(Deserialize)]
@@ -47,27 +93,21 @@ pub(crate) enum SinkSettings {
 impl SinkSettings {
     /// The keys of all sinks together.
     pub fn schema() -> Schema {
-        Schema::of::<Chosen>()
-            .and(Schema::of::<FileSettings>())
-            .and(Schema::of::<HttpSettings>())
-            .and(Schema::of::<KclSettings>())
-            .and(Schema::of::<LambdaSettings>())
-            .and(Schema::of::<ArchiveSettings>())
+        SinkType::ALL.into_iter().map(SinkType::schema).fold(Schema::of::<Chosen>(), Schema::and)
+    }
+
+    /// Whether `table` describes a sink of another type than the one that is named by `chosen`.
+    pub fn names_another_type(table: &Value, chosen: &Value) -> Result<bool> {
+        Ok(SinkType::of_table(table)?.is_some_and(|named| *chosen != named.to_string()))
     }
 
     pub fn read(table: &Value) -> Result<Self> {
-        let signs = [("endpoint", SinkType::Http), ("path", SinkType::File), ("function", SinkType::Lambda)];
-
-        let implied = || {
-            signs.into_iter().find(|(key, _)| table.get(key).is_some()).map(|(_, sink_type)| match sink_type {
-                SinkType::File if speaks_of_an_archive(table) => SinkType::Archive,
-                _ => sink_type,
-            })
-        };
-        Ok(match read_table::<Chosen>("sink.", table)?.sink_type.or_else(implied) {
-            None if table.get("command").is_some() => {
-                return Err(Error::setting("sink.type", "must say whether sink.command is \"kcl\" or \"lambda\""));
-            }
+        let chosen = SinkType::of_table(table)?;
+        if chosen.is_none() && table.get("command").is_some() {
+            return Err(Error::setting("sink.type", "must say whether sink.command is \"kcl\" or \"lambda\""));
+        }
+        refuse_foreign_keys(table, chosen)?;
+        Ok(match chosen {
             None => Self::Unset,
             Some(SinkType::Stdout) => Self::Stdout,
             Some(SinkType::Null) => Self::Null,

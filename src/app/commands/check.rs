@@ -34,6 +34,7 @@ pub(super) async fn check(context: &Context) -> anyhow::Result<()> {
     let settings = &context.settings;
     settings.require_streams()?;
     settings.given_role().and(settings.admin_address()).and(settings.admin_token())?;
+    settings.source.filter_for(context.stream_names()?.iter().map(String::as_str))?;
     let store = context.store().await?;
     let mut findings = Findings::default();
     say("ok    settings")?;

@@ -1,13 +1,13 @@
 //! Lays the variables over the file, and the flags over both.
 
-use std::env::VarError;
-
 use config::{Config, ConfigError};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
+use super::keys;
 use crate::model::schema::Schema;
 use crate::model::{Error, ErrorKind, Result};
+use crate::sinks::SinkSettings;
 
 #[derive(Debug, Default)]
 pub(in crate::app) struct Flags(Vec<(&'static str, Value)>);
@@ -48,10 +48,18 @@ impl Flags {
 }
 
 pub(super) fn layered(schema: &Schema, file: Map<String, Value>, flags: Flags) -> Result<Map<String, Value>> {
-    schema.check("", &file)?;
-    let flags = flags.0.into_iter().map(|(key, value)| (key.to_owned(), value));
-    let overrides = variables(schema)?.into_iter().chain(flags);
-    merge(file, overrides).map_err(|cause| Error::new(ErrorKind::Settings, cause))
+    let merged = |lower, overrides: Vec<(String, Value)>| {
+        merge(lower, overrides.into_iter()).map_err(|cause| Error::new(ErrorKind::Settings, cause))
+    };
+    let mut lower = merged(keys::normalize(schema, "", file)?, keys::from_variables(schema)?.into_iter().collect())?;
+    // The keys of a sink that `--sink` replaces must not be taken for slips.
+    if let Some((_, chosen)) = flags.0.iter().find(|(key, _)| *key == "sink.type")
+        && let Some(sink) = lower.get("sink")
+        && SinkSettings::names_another_type(sink, chosen)?
+    {
+        lower.remove("sink");
+    }
+    merged(lower, flags.0.into_iter().map(|(key, value)| (key.to_owned(), value)).collect())
 }
 
 fn merge(
@@ -67,18 +75,4 @@ fn merge(
         layers = layers.set_override(key, convert(value)?)?;
     }
     layers.build()?.try_deserialize()
-}
-
-/// Only the variables of known keys are looked up, so another, such as Kubernetes' `SHARDMUX_PORT`, is no error.
-fn variables(schema: &Schema) -> Result<Vec<(String, Value)>> {
-    let mut given = Vec::new();
-    for key in schema.leaves() {
-        let name = format!("SHARDMUX_{}", key.replace('.', "__").to_uppercase());
-        match std::env::var(&name) {
-            Ok(text) if !text.is_empty() => given.push((key, text.into())),
-            Err(VarError::NotUnicode(_)) => return Err(Error::setting(&key, format_args!("{name} is not UTF-8 text"))),
-            Ok(_) | Err(VarError::NotPresent) => {}
-        }
-    }
-    Ok(given)
 }

@@ -1,6 +1,7 @@
 //! The settings of the binary: a file, then variables, then flags.
 
 mod file;
+mod keys;
 mod layers;
 mod properties;
 

@@ -26,6 +26,8 @@ pub(super) enum Field<'a> {
     Unchecked(&'a str),
     /// It fails every condition, even that of being absent.
     NotJson,
+    /// Data that could not be decoded. It meets every condition, since dropping it might lose a wanted record.
+    Unknown,
 }
 
 /// The text of a JSON string. JavaScript escapes half an emoji where it cuts one, which no `str` can hold.
@@ -103,6 +105,7 @@ impl Pattern {
                 is_any || (is_empty && lacks_all())
             }
             Field::NotJson => false,
+            Field::Unknown => true,
             _ => lacks_all(),
         }
     }
@@ -129,6 +132,7 @@ fn any_leaf(value: Field<'_>, depth: usize, test: &dyn Fn(&Leaf<'_>) -> bool) ->
         Field::Text(text) => return test(&Leaf::Text(text.into())),
         Field::Number(number) => return test(&Leaf::Number(number)),
         Field::Json(json) => json,
+        Field::Unknown => return true,
         Field::Absent | Field::Unchecked(_) | Field::NotJson => return false,
     };
     match json.as_bytes()[0] {

@@ -5,15 +5,14 @@
 mod matching;
 mod operators;
 mod pattern;
+mod shape;
 
 use serde_json::Value;
 
 use self::matching::Field;
 use self::pattern::Pattern;
+use self::shape::{KINESIS_RECORD, Shape, TABLE_RECORD};
 use crate::model::{Error, RawRecord, Result};
-
-const KINESIS_FIELDS: [&str; 5] =
-    ["data", "partitionKey", "sequenceNumber", "approximateArrivalTimestamp", "kinesisSchemaVersion"];
 
 /// What a record is to a pattern.
 #[derive(Clone, Debug)]
@@ -22,6 +21,18 @@ pub(crate) enum Subject {
     Kinesis,
     /// The change record of a table's stream with this ARN.
     Table(String),
+}
+
+impl Subject {
+    /// Why no record can match `pattern`, if none can.
+    fn contradiction(&self, pattern: &Pattern, is_decoded: bool) -> Option<String> {
+        let (shape, advice) = match self {
+            Self::Kinesis => (KINESIS_RECORD, "on Kinesis, the payload's fields go under \"data\""),
+            Self::Table(_) if is_decoded => (Shape::Anything, ""),
+            Self::Table(_) => (TABLE_RECORD, "on DynamoDB, an item's fields go under \"dynamodb\" and \"NewImage\""),
+        };
+        pattern.contradiction(shape, "").map(|cause| format!("{cause}; {advice}"))
+    }
 }
 
 /// A record passes if it matches any pattern.
@@ -39,9 +50,28 @@ impl Filter {
         Ok((!patterns.is_empty()).then_some(Self(patterns)))
     }
 
-    /// A field at the top of a pattern that no Kinesis record has. Its author has most likely left `data` out.
-    pub fn stranger_to_kinesis(&self) -> Option<&str> {
-        self.0.iter().flat_map(Pattern::names).find(|name| !KINESIS_FIELDS.contains(name))
+    /// Refuses a stream of which no record can pass, and a pattern that fits none of the `streams`.
+    pub fn check(&self, streams: &[(&str, Subject)], is_decoded: bool) -> Result<()> {
+        let refuse = |what: &str, cause| Error::setting("source.filter", format_args!("{what}, since {cause}"));
+        for (name, subject) in streams {
+            if let Some(cause) = first_if_all(self.0.iter().map(|pattern| subject.contradiction(pattern, is_decoded))) {
+                return Err(refuse(&format!("no record of stream {name:?} can match"), cause));
+            }
+        }
+        for (pattern, number) in self.0.iter().zip(1..) {
+            let causes = streams.iter().map(|(_, subject)| subject.contradiction(pattern, is_decoded));
+            if let Some(cause) = first_if_all(causes) {
+                return Err(refuse(&format!("no record can match pattern {number}"), cause));
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether a pattern looks into `record`'s data, and finds no JSON there.
+    pub fn misses_json_in(&self, record: RawRecord<'_>) -> bool {
+        let names_data = |name: &str| name.split('.').next() == Some("data");
+        self.0.iter().flat_map(Pattern::names).any(names_data)
+            && serde_json::from_slice::<serde::de::IgnoredAny>(record.data()).is_err()
     }
 
     pub fn passes(&self, record: RawRecord<'_>, subject: &Subject) -> bool {
@@ -49,6 +79,7 @@ impl Filter {
         match subject {
             Subject::Kinesis => {
                 let field = |name: &str| match name {
+                    "data" if record.entry().is_undecoded => Field::Unknown,
                     "data" => data().map_or(Field::NotJson, Field::Unchecked),
                     "partitionKey" => record.key().map_or(Field::Absent, Field::Text),
                     "sequenceNumber" => Field::Text(record.sequence()),
@@ -64,6 +95,10 @@ impl Filter {
             }
         }
     }
+}
+
+fn first_if_all(causes: impl Iterator<Item = Option<String>>) -> Option<String> {
+    causes.collect::<Option<Vec<_>>>()?.into_iter().next()
 }
 
 fn parse_json(text: &str) -> Result<Value, String> {

@@ -41,6 +41,7 @@ impl Pattern {
         Ok(pattern)
     }
 
+    /// The fields that it names at its top.
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.fields.iter().map(|field| field.name.as_str())
     }

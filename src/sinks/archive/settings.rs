@@ -97,11 +97,12 @@ impl ArchiveSettings {
         if self.format != Format::Parquet && !self.columns.is_empty() {
             return Err(Error::setting("sink.columns", "needs sink.format = \"parquet\""));
         }
-        let is_column = |name: &&str| OWN_COLUMNS.iter().any(|own| own.eq_ignore_ascii_case(name));
+        let columns = || OWN_COLUMNS.into_iter().chain(self.columns.iter().map(|column| column.name.as_str()));
+        let is_column = |name: &&str| columns().any(|column| column.to_lowercase() == name.to_lowercase());
         if let Some(name) = self.partition.hive_keys().find(is_column).filter(|_| self.format == Format::Parquet) {
             return Err(Error::setting(
                 "sink.partition",
-                format_args!("{name}= would hide the column of that name; choose another"),
+                format_args!("{name}= would hide the column of that name; rename one, or leave the column out"),
             ));
         }
         if self.format == Format::Parquet && !cfg!(feature = "parquet") {

@@ -32,7 +32,8 @@ pub(crate) struct HttpSettings {
     retry_backoff: RetryBackoff,
     /// Read by hand, since serde's errors would quote a misplaced secret.
     headers: serde_json::Value,
-    #[serde(rename = "nonRetriableHttpStatusCodes", deserialize_with = "lenient::status_codes")]
+    #[serde(rename = "non_retriable_http_status_codes", alias = "nonRetriableHttpStatusCodes")]
+    #[serde(deserialize_with = "lenient::status_codes")]
     pub non_retriable: Vec<u16>,
     pub format: SinkFormat,
     pub token_file: Option<PathBuf>,
@@ -108,7 +109,23 @@ impl HttpSettings {
         self.headers()?;
         self.proxy()?;
         self.check_authorization()?;
+        self.check_encryption()?;
         Ok(self)
+    }
+
+    /// Whoever sets `sink.tls` believes that records and tokens are encrypted.
+    fn check_encryption(&self) -> Result<()> {
+        let TlsSettings { ca, cert, key } = &self.tls;
+        let plain = match self.events_endpoint()? {
+            _ if !self.endpoint()?.is_https() => "sink.endpoint",
+            Some(events) if !events.is_https() => "sink.events_endpoint",
+            _ => return Ok(()),
+        };
+        if ca.is_none() && cert.is_none() && key.is_none() {
+            return Ok(());
+        }
+        let problem = format!("is set, but {plain} begins with http://, so nothing would be encrypted");
+        Err(Error::setting("sink.tls", format_args!("{problem}; write https://, or remove sink.tls")))
     }
 
     fn check_authorization(&self) -> Result<()> {

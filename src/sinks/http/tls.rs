@@ -25,9 +25,6 @@ impl TlsSettings {
             }
             (None, Some(_)) => return Err(Error::setting("sink.tls.cert", "is needed with sink.tls.key")),
         };
-        if !is_https {
-            tracing::warn!("sink.tls is set, but sink.endpoint does not begin with https://, so nothing is encrypted");
-        }
         let builder = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()));
         let builder = builder.with_safe_default_protocol_versions().expect("the provider has the default versions");
         let builder = builder.with_root_certificates(self.roots()?);
