@@ -50,6 +50,8 @@ pub mod dmux;
 pub mod emulator;
 mod fetcher;
 mod fleet;
+#[cfg(feature = "cli")]
+mod loopback;
 mod model;
 mod rules;
 mod sideline;

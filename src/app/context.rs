@@ -40,7 +40,7 @@ impl Context {
     pub async fn aws(&self) -> Result<&SdkConfig> {
         let load = || async {
             let Common { region, profile, endpoint_url, .. } = &self.common;
-            let region = region.clone().or_else(|| self.settings.application.as_ref()?.region());
+            let region = region.clone().or_else(|| self.settings.application.as_ref()?.own_region());
             let config = Chain::new(region.map(Region::new), profile.clone(), endpoint_url.clone()).load().await?;
             config
                 .endpoint_url()
@@ -58,13 +58,18 @@ impl Context {
         }
     }
 
-    /// As [`aws`](Self::aws), with the endpoint that a KCL properties file gives for Kinesis alone.
+    /// As [`aws`](Self::aws), with the region and endpoint that a KCL properties file gives for Kinesis alone.
     pub async fn aws_for_streams(&self) -> Result<SdkConfig> {
         let aws = self.aws().await?;
-        let own_endpoint =
-            self.settings.application.as_ref().and_then(|application| application.kinesis_endpoint.clone());
+        let Some(application) = &self.settings.application else { return Ok(aws.clone()) };
+        if self.common.profile.is_none() && self.settings.source.role_arn.is_none() {
+            application.require_default_credentials()?;
+        }
         let mut builder = aws.to_builder();
-        builder.set_endpoint_url(aws.endpoint_url().map(str::to_owned).or(own_endpoint));
+        if let Some(region) = self.common.region.as_ref().or(application.region.as_ref()) {
+            builder.set_region(Region::new(region.clone()));
+        }
+        builder.set_endpoint_url(aws.endpoint_url().map(str::to_owned).or(application.kinesis_endpoint.clone()));
         Ok(builder.build())
     }
 

@@ -1,23 +1,26 @@
 //! The HTTP server under the admin routes and the page. It bounds what clients can take of the process.
 
-use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::net::{SocketAddr, ToSocketAddrs};
 use std::time::Duration;
 
 use anyhow::Context;
+use axum::extract::Request;
+use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::{Json, Router};
-use http::header::{HOST, WWW_AUTHENTICATE};
-use http::uri::Authority;
+use http::header::{AUTHORIZATION, WWW_AUTHENTICATE};
 use http::{HeaderMap, StatusCode};
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
+use subtle::ConstantTimeEq;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::handles;
+use crate::loopback::has_foreign_host;
 use crate::model::{Error, ErrorKind, Result};
 
 const LARGEST_HEAD: usize = 16 << 10;
@@ -41,6 +44,8 @@ impl Server {
     pub async fn start(key: &str, address: SocketAddr, router: Router) -> anyhow::Result<Self> {
         let listener =
             TcpListener::bind(address).await.with_context(|| format!("{key}: cannot listen on {address}"))?;
+        let is_loopback = address.ip().is_loopback();
+        let router = if is_loopback { router.layer(middleware::from_fn(refuse_foreign_host)) } else { router };
         Ok(Self {
             address: listener.local_addr()?,
             _task: AbortOnDropHandle::new(tokio::spawn(serve(listener, router))),
@@ -70,13 +75,35 @@ async fn serve(listener: TcpListener, router: Router) {
     }
 }
 
-/// A foreign name that resolves to loopback is how a web page gets around its origin.
-pub(super) fn names_loopback(headers: &HeaderMap) -> bool {
-    let authority = headers.get(HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
-    authority.as_ref().map(Authority::host).is_some_and(|host| {
-        host.eq_ignore_ascii_case("localhost")
-            || host.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
-    })
+async fn refuse_foreign_host(request: Request, next: Next) -> Result<Response, Refusal> {
+    if has_foreign_host(request.headers()) {
+        return Err(Refusal::new(StatusCode::FORBIDDEN, "reach this server as localhost or 127.0.0.1"));
+    }
+    Ok(next.run(request).await)
+}
+
+/// `admin.token`, if it is set.
+#[derive(Clone, Default)]
+pub(super) struct Token(pub Option<String>);
+
+/// Who a reply is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Audience {
+    /// It may see keys, payloads and the sink's replies.
+    Trusted,
+    /// A token is set, and the request lacks it.
+    Public,
+}
+
+impl Token {
+    pub fn audience(&self, headers: &HeaderMap) -> Audience {
+        let Some(token) = &self.0 else { return Audience::Trusted };
+        let authorization = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+        let is_given = authorization.is_some_and(|(scheme, given)| {
+            scheme.eq_ignore_ascii_case("bearer") && bool::from(given.trim().as_bytes().ct_eq(token.as_bytes()))
+        });
+        if is_given { Audience::Trusted } else { Audience::Public }
+    }
 }
 
 pub(super) struct Refusal {

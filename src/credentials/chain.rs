@@ -1,7 +1,4 @@
-//! The standard AWS chain, with two differences: it reads its files anew, and a chosen profile comes first.
-
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+//! The standard AWS chain, with two differences: it reads its files anew, and a chosen profile is the only source.
 
 use aws_config::profile::ProfileFileCredentialsProvider;
 use aws_config::provider_config::ProviderConfig;
@@ -19,20 +16,25 @@ pub(crate) struct Chain {
     region: Option<Region>,
     profile: Option<String>,
     endpoint_url: Option<String>,
-    /// From then on a profile without keys is a file in mid-rotation, and no reason to use another account's.
-    has_profile_given_keys: Arc<AtomicBool>,
 }
 
 impl Chain {
     pub fn new(region: Option<Region>, profile: Option<String>, endpoint_url: Option<String>) -> Self {
-        Self { region, profile, endpoint_url, has_profile_given_keys: Arc::default() }
+        Self { region, profile, endpoint_url }
     }
 
     pub async fn load(self) -> Result<SdkConfig> {
         self.require_profile().await?;
         let config = self.loader().load().await;
-        let provider = SharedCredentialsProvider::new(Self { region: config.region().cloned(), ..self });
-        Ok(config.into_builder().credentials_provider(provider).build())
+        let chain = Self { region: config.region().cloned(), ..self };
+        if let Some(name) = &chain.profile
+            && let Err(CredentialsError::CredentialsNotLoaded(_)) = chain.look_up().await
+        {
+            let problem = format!("{name:?} gives no credentials, and those of another identity are never used for it");
+            let advice = "add keys, a role or a login to the profile, or pass --region in its place";
+            return Err(Error::setting("--profile", format_args!("{problem}; {advice}")));
+        }
+        Ok(config.into_builder().credentials_provider(SharedCredentialsProvider::new(chain)).build())
     }
 
     fn loader(&self) -> ConfigLoader {
@@ -65,17 +67,14 @@ impl Chain {
 
     /// The SDK keeps a parsed file for as long as its provider lives, so each lookup builds a new provider.
     async fn look_up(&self) -> provider::Result {
-        let config = self.loader().load().await;
-        let standard = config.credentials_provider().ok_or_else(CredentialsError::not_loaded_no_source)?;
-        let Some(name) = &self.profile else { return standard.provide_credentials().await };
+        let Some(name) = &self.profile else {
+            let config = self.loader().load().await;
+            let standard = config.credentials_provider().ok_or_else(CredentialsError::not_loaded_no_source)?;
+            return standard.provide_credentials().await;
+        };
         let in_region = ProviderConfig::without_region().with_region(self.region.clone());
         let profile = ProfileFileCredentialsProvider::builder().configure(&in_region).profile_name(name).build();
-        match profile.provide_credentials().await {
-            Err(CredentialsError::CredentialsNotLoaded(_)) if !self.has_profile_given_keys.load(Relaxed) => {
-                standard.provide_credentials().await
-            }
-            outcome => outcome.inspect(|_| self.has_profile_given_keys.store(true, Relaxed)),
-        }
+        profile.provide_credentials().await
     }
 }
 

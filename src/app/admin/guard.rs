@@ -1,12 +1,11 @@
-use http::header::{AUTHORIZATION, ORIGIN};
+use http::header::ORIGIN;
 use http::{HeaderMap, StatusCode};
-use subtle::ConstantTimeEq;
 
-use crate::app::server::{Refusal, names_loopback};
+use crate::app::server::{Audience, Refusal, Token};
 
 /// Who may use the POST routes.
 pub(super) struct Guard {
-    pub token: Option<String>,
+    pub token: Token,
     pub is_loopback: bool,
 }
 
@@ -16,21 +15,13 @@ impl Guard {
         if headers.contains_key(ORIGIN) || headers.contains_key("sec-fetch-site") {
             return Err(Refusal::new(StatusCode::FORBIDDEN, "web pages may not use this route"));
         }
-        match &self.token {
-            Some(token) if bears(headers, token) => Ok(()),
-            Some(_) => Err(Refusal::new(StatusCode::UNAUTHORIZED, "send admin.token as Authorization: Bearer TOKEN")),
-            None if self.is_loopback && names_loopback(headers) => Ok(()),
-            None => Err(Refusal::new(
-                StatusCode::FORBIDDEN,
-                "without admin.token this route works only on a loopback address",
-            )),
+        if self.token.audience(headers) == Audience::Public {
+            return Err(Refusal::new(StatusCode::UNAUTHORIZED, "send admin.token as Authorization: Bearer TOKEN"));
         }
+        if self.token.0.is_none() && !self.is_loopback {
+            let why = "without admin.token this route works only on a loopback address";
+            return Err(Refusal::new(StatusCode::FORBIDDEN, why));
+        }
+        Ok(())
     }
-}
-
-fn bears(headers: &HeaderMap, token: &str) -> bool {
-    let authorization = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-    authorization.is_some_and(|(scheme, given)| {
-        scheme.eq_ignore_ascii_case("bearer") && bool::from(given.trim().as_bytes().ct_eq(token.as_bytes()))
-    })
 }

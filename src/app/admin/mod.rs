@@ -11,7 +11,7 @@ use std::sync::{Arc, OnceLock};
 use self::guard::Guard;
 pub(super) use self::running::Running;
 use super::page::{self, JobReplies};
-use super::server::Server;
+use super::server::{Server, Token};
 use super::settings::Settings;
 use super::status::JobView;
 
@@ -26,12 +26,12 @@ pub(super) struct Admin {
 impl Admin {
     pub async fn start(settings: &Settings) -> anyhow::Result<Self> {
         let admin = Self::default();
-        let token = settings.admin_token()?;
+        let token = Token(settings.admin_token()?);
         let Some(address) = settings.admin_address()? else { return Ok(admin) };
         let is_loopback = address.ip().is_loopback();
-        let router = routes::router(admin.running.clone(), Guard { token, is_loopback });
+        let router = routes::router(admin.running.clone(), Guard { token: token.clone(), is_loopback });
         let server =
-            Server::start("admin.listen", address, router.merge(page::router(admin.job.clone(), is_loopback))).await?;
+            Server::start("admin.listen", address, router.merge(page::router(admin.job.clone(), token))).await?;
         tracing::info!("the admin server listens on {}", server.address);
         Ok(Self { _server: Some(server), ..admin })
     }

@@ -7,16 +7,16 @@ use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
-use http::StatusCode;
 use http::header::CONTENT_TYPE;
+use http::{HeaderMap, StatusCode};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::guard::Guard;
 use super::{Running, metrics};
 use crate::app::handles;
-use crate::app::server::Refusal;
-use crate::app::status::ShardStatus;
+use crate::app::server::{Audience, Refusal};
+use crate::app::status::{ShardStatus, WITHHELD};
 use crate::fetcher::SubtaskReport;
 use crate::model::{Error, time};
 
@@ -25,6 +25,7 @@ const LARGEST_BODY: usize = 1024;
 type Subtask = State<Arc<OnceLock<Running>>>;
 
 pub(super) fn router(running: Arc<OnceLock<Running>>, guard: Guard) -> Router {
+    let token = guard.token.clone();
     Router::new()
         .route("/resize", post(resize))
         .route("/pause", post(pause))
@@ -32,7 +33,7 @@ pub(super) fn router(running: Arc<OnceLock<Running>>, guard: Guard) -> Router {
         .route_layer(middleware::from_fn_with_state(Arc::new(guard), guarded))
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(ready))
-        .route("/status", get(status))
+        .route("/status", get(move |subtask, headers: HeaderMap| status(subtask, token.audience(&headers))))
         .route("/metrics", get(metrics))
         .layer(DefaultBodyLimit::max(LARGEST_BODY))
         .with_state(running)
@@ -54,12 +55,13 @@ async fn ready(subtask: Subtask) -> Result<&'static str, Refusal> {
     }
 }
 
-async fn status(subtask: Subtask) -> Result<impl IntoResponse, Refusal> {
+async fn status(subtask: Subtask, audience: Audience) -> Result<impl IntoResponse, Refusal> {
     let running = running(&subtask)?;
-    Ok(([(CONTENT_TYPE, "application/json")], running.status.or_make(render_status(running)).await?))
+    let recent = if audience == Audience::Trusted { &running.status } else { &running.public_status };
+    Ok(([(CONTENT_TYPE, "application/json")], recent.or_make(render_status(running, audience)).await?))
 }
 
-async fn render_status(Running { fetcher, stage, .. }: &Running) -> Result<String, Error> {
+async fn render_status(Running { fetcher, stage, .. }: &Running, audience: Audience) -> Result<String, Error> {
     let process = &fetcher.process;
     let reports = fetcher.reports().await?;
     let fixed = fetcher.fixed_subtask()?;
@@ -74,7 +76,13 @@ async fn render_status(Running { fetcher, stage, .. }: &Running) -> Result<Strin
     let subtasks = || reports.iter().map(|report| &report.subtask);
     ShardStatus::sort(&mut shards);
     let age_ms = |since| time::millis(time::now() - since);
-    let last_error = process.health.last_error.get().max(stage.stats.last_error.get());
+    let mut last_error = process.health.last_error.get().max(stage.stats.last_error.get());
+    if audience == Audience::Public {
+        shards.iter_mut().for_each(ShardStatus::withhold_data);
+        if let Some(last) = &mut last_error {
+            last.message = WITHHELD.into();
+        }
+    }
     Ok(json!({
         "subtask": fixed.map(|fixed| fixed.subtask.index),
         "member": process.member.get(),

@@ -13,6 +13,7 @@ pub(in crate::app) struct Running {
     pub(super) archive: Option<ArchiveSink>,
 
     pub(super) status: RecentReply,
+    pub(super) public_status: RecentReply,
     pub(super) metrics: RecentReply,
 }
 
@@ -31,6 +32,7 @@ impl Running {
             archive,
 
             status: RecentReply::default(),
+            public_status: RecentReply::default(),
             metrics: RecentReply::default(),
         }
     }

@@ -9,6 +9,7 @@ use anyhow::{Context as _, ensure};
 use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout};
 
+use crate::app::server::Token;
 use crate::app::settings::Settings;
 use crate::app::status::JobView;
 use crate::app::tables::table;
@@ -204,7 +205,7 @@ pub(super) async fn serve(port: u16) -> anyhow::Result<()> {
     let mut producer = Producer { kinesis: &kinesis, written: 0 };
     producer.write(200);
     let (_job, view) = start_shown_job(&kinesis).await?;
-    let page = page::serve("the demo's page", (Ipv4Addr::LOCALHOST, 0).into(), view).await?;
+    let page = page::serve("the demo's page", (Ipv4Addr::LOCALHOST, 0).into(), view, Token::default()).await?;
     say(format_args!(
         "Stream {STREAM:?} has 4 shards and gets 10 orders a second, up to {MOST_SERVED_ORDERS}.\n\
          Ctrl-C ends it. In another terminal:\n\n  \

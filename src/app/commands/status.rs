@@ -6,7 +6,7 @@ use tokio::time::sleep;
 
 use crate::app::cli::Status;
 use crate::app::context::Context;
-use crate::app::server::parse_address;
+use crate::app::server::{Token, parse_address};
 use crate::app::status::{JobView, render};
 use crate::app::terminal::say;
 use crate::app::{page, signals};
@@ -19,7 +19,7 @@ pub(super) async fn status(context: &Context, options: &Status) -> anyhow::Resul
     let view = JobView::from_outside(context).await?;
     let stop = signals::stop_requested()?;
     if let Some(address) = address {
-        let server = page::serve("--web", address, view).await?;
+        let server = page::serve("--web", address, view, Token(context.settings.admin_token()?)).await?;
         say(format_args!("The job's page is at http://{}/ until Ctrl-C.", server.address))?;
         stop.cancelled().await;
         return Ok(());

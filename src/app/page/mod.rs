@@ -11,23 +11,23 @@ use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
-use http::{HeaderValue, StatusCode};
+use http::{HeaderMap, HeaderValue};
 
 pub(super) use self::replies::JobReplies;
-use super::server::{Refusal, Server, names_loopback};
+use super::server::{Audience, Refusal, Server, Token};
 use super::status::JobView;
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
     base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
 
 /// A server that has nothing but the page. `key` is the flag that gave `address`.
-pub(super) async fn serve(key: &str, address: SocketAddr, view: JobView) -> anyhow::Result<Server> {
+pub(super) async fn serve(key: &str, address: SocketAddr, view: JobView, token: Token) -> anyhow::Result<Server> {
     let replies = Arc::new(JobReplies::default());
     replies.attach(view);
-    Server::start(key, address, router(replies, address.ip().is_loopback())).await
+    Server::start(key, address, router(replies, token)).await
 }
 
-pub(super) fn router(replies: Arc<JobReplies>, is_loopback: bool) -> Router {
+pub(super) fn router(replies: Arc<JobReplies>, token: Token) -> Router {
     let file = |kind: &'static str, content: &'static str| get(([(CONTENT_TYPE, kind)], content));
     let script = |content| file("text/javascript; charset=utf-8", content);
     Router::new()
@@ -38,21 +38,18 @@ pub(super) fn router(replies: Arc<JobReplies>, is_loopback: bool) -> Router {
         .route("/charts.js", script(include_str!("charts.js")))
         .route("/tables.js", script(include_str!("tables.js")))
         .route("/words.js", script(include_str!("words.js")))
-        .route("/job", get(job))
-        .route_layer(middleware::from_fn_with_state(is_loopback, protect))
+        .route("/job", get(move |replies, headers: HeaderMap| job(replies, token.audience(&headers))))
+        .route_layer(middleware::from_fn(protect))
         .with_state(replies)
 }
 
-async fn job(State(replies): State<Arc<JobReplies>>) -> Result<impl IntoResponse, Refusal> {
-    Ok(([(CONTENT_TYPE, "application/json")], replies.json().await?))
+async fn job(State(replies): State<Arc<JobReplies>>, audience: Audience) -> Result<impl IntoResponse, Refusal> {
+    Ok(([(CONTENT_TYPE, "application/json")], replies.json(audience).await?))
 }
 
-async fn protect(State(is_loopback): State<bool>, request: Request, next: Next) -> Result<Response, Refusal> {
-    if is_loopback && !names_loopback(request.headers()) {
-        return Err(Refusal::new(StatusCode::FORBIDDEN, "open this page as localhost or 127.0.0.1"));
-    }
+async fn protect(request: Request, next: Next) -> Response {
     let mut response = next.run(request).await;
     let headers = [(CONTENT_SECURITY_POLICY, POLICY), (X_CONTENT_TYPE_OPTIONS, "nosniff"), (CACHE_CONTROL, "no-store")];
     response.headers_mut().extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
-    Ok(response)
+    response
 }

@@ -67,9 +67,15 @@ function showJob(job) {
   byId("known").hidden = false;
 }
 
+/** The page's address may end in `#token=…`. A browser sends that part to no server, so it reaches no log. */
+function authorization() {
+  const token = /^#token=(.+)/.exec(location.hash)?.[1];
+  return new Headers(token ? { Authorization: `Bearer ${decodeURIComponent(token)}` } : {});
+}
+
 async function refresh() {
   try {
-    const reply = await fetch("job", { signal: AbortSignal.timeout(PATIENCE_MS) });
+    const reply = await fetch("job", { headers: authorization(), signal: AbortSignal.timeout(PATIENCE_MS) });
     const body = await reply.json();
     failure = reply.ok ? "" : sentence(body.error);
     if (reply.ok) last = { job: body, receivedAt: Date.now() };

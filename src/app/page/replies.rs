@@ -7,7 +7,8 @@ use bytes::Bytes;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, timeout};
 
-use crate::app::status::JobView;
+use crate::app::server::Audience;
+use crate::app::status::{JobStatus, JobView};
 use crate::model::{Error, ErrorKind, Result};
 
 const SHARED_FOR: Duration = Duration::from_secs(1);
@@ -16,7 +17,19 @@ const PATIENCE: Duration = Duration::from_secs(8);
 
 struct Reply {
     made: Instant,
-    json: Result<Bytes>,
+    json: Result<Json>,
+}
+
+struct Json {
+    whole: Bytes,
+    without_data: Bytes,
+}
+
+impl Reply {
+    fn for_audience(&self, audience: Audience) -> Result<Bytes> {
+        let json = self.json.as_ref().map_err(Clone::clone)?;
+        Ok(if audience == Audience::Trusted { json.whole.clone() } else { json.without_data.clone() })
+    }
 }
 
 struct Cache {
@@ -32,17 +45,22 @@ impl JobReplies {
         self.0.get_or_init(|| Mutex::new(Cache { view, last: None }));
     }
 
-    pub async fn json(&self) -> Result<Bytes> {
+    pub async fn json(&self, audience: Audience) -> Result<Bytes> {
         let cache = self.0.get().ok_or_else(|| Error::new(ErrorKind::Stopped, "the subtask is starting"))?;
         let Cache { view, last } = &mut *cache.lock().await;
         if let Some(recent) = last.as_ref().filter(|last| last.made.elapsed() < SHARED_FOR) {
-            return recent.json.clone();
+            return recent.for_audience(audience);
         }
         let status = timeout(PATIENCE, view.look()).await.unwrap_or_else(|_| {
             Err(Error::new(ErrorKind::Store, format_args!("the state store {} is out of reach", view.store)))
         });
-        let json =
-            status.map(|status| serde_json::to_vec(&status).expect("a status holds only text and numbers").into());
-        last.insert(Reply { made: Instant::now(), json }).json.clone()
+        let encode =
+            |status: &JobStatus| serde_json::to_vec(status).expect("a status holds only text and numbers").into();
+        let json = status.map(|mut status| {
+            let whole = encode(&status);
+            status.withhold_data();
+            Json { whole, without_data: encode(&status) }
+        });
+        last.insert(Reply { made: Instant::now(), json }).for_audience(audience)
     }
 }

@@ -13,6 +13,12 @@ use crate::sinks::Endpoint;
 /// With one of these and no `retrievalMode`, KCL polls.
 const POLLING_KEYS: [&str; 4] =
     ["maxRecords", "idleTimeBetweenReadsInMillis", "retryGetRecordsInSeconds", "maxGetRecordsThreadPool"];
+const PROVIDER_KEYS: [&str; 4] = [
+    "kinesisCredentialsProvider.class",
+    "kinesisCredentialsProvider",
+    "AwsCredentialsProvider.class",
+    "AwsCredentialsProvider",
+];
 const USUAL_IDLE_MILLIS: u64 = 1500;
 const SHORTEST_IDLE_MILLIS: u64 = 200;
 
@@ -20,19 +26,26 @@ const SHORTEST_IDLE_MILLIS: u64 = 200;
 pub(in crate::app) struct Application {
     pub name: String,
     lease_table: String,
-    region: Option<String>,
+    /// The stream's.
+    pub region: Option<String>,
     pub kinesis_endpoint: Option<String>,
+    /// The key that names a Java credentials provider other than the default chain.
+    foreign_provider_key: Option<&'static str>,
 }
 
 impl Application {
-    /// The file's region, unless a variable gives one.
-    pub fn region(&self) -> Option<String> {
-        let given =
-            ["AWS_REGION", "AWS_DEFAULT_REGION"].into_iter().flat_map(std::env::var).find(|region| !region.is_empty());
-        if let Some((own, given)) = self.region.as_ref().zip(given.as_ref()).filter(|(own, given)| own != given) {
-            tracing::warn!("regionName is {own:?}, but the environment's {given:?} wins; pass --region to choose");
-        }
-        given.or(self.region.clone())
+    /// The region for all but the stream, such as the state's bucket. The file's serves where no variable gives one.
+    pub fn own_region(&self) -> Option<String> {
+        let mut given = ["AWS_REGION", "AWS_DEFAULT_REGION"].into_iter().flat_map(std::env::var);
+        given.find(|region| !region.is_empty()).or(self.region.clone())
+    }
+
+    /// For a run that names no identity of its own. A provider's arguments may be secrets, so no value is shown.
+    pub fn require_default_credentials(&self) -> Result<()> {
+        let Some(key) = self.foreign_provider_key else { return Ok(()) };
+        let problem = "names a Java provider that shardmux cannot run, and the default chain may be another identity";
+        let advice = "pass --profile, set source.role_arn, or write DefaultCredentialsProvider";
+        Err(Error::setting(key, format_args!("{problem}; {advice}")))
     }
 
     pub fn import_advice(&self) -> String {
@@ -57,10 +70,17 @@ pub(super) fn read(path: &Path, text: &str) -> Result<(Value, Application)> {
     }
     let kinesis_endpoint = properties.get("kinesisEndpoint");
     kinesis_endpoint.map(|url| Endpoint::parse("kinesisEndpoint", url)).transpose()?;
+    let region = properties.get("regionName");
+    let is_region =
+        |name: &str| name.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-');
+    if let Some(name) = region.filter(|name| !is_region(name)) {
+        return Err(properties.refuse("regionName", format_args!("{name:?} is not a region such as eu-west-1")));
+    }
     let application = Application {
         name: name.into(),
         lease_table: properties.get("tableName").unwrap_or(name).into(),
-        region: properties.get("regionName").map(Into::into),
+        region: region.map(Into::into),
+        foreign_provider_key: properties.foreign_provider_key(),
         kinesis_endpoint: kinesis_endpoint.map(Into::into),
     };
     let command: Vec<_> = properties.required("executableName")?.split_whitespace().collect();
@@ -170,18 +190,19 @@ impl<'a> Properties<'a> {
         Ok((!polls).then(|| named.unwrap_or(application)))
     }
 
-    /// A provider's arguments may be secrets, so no value is shown.
-    fn warn_of_differences(&self) {
-        let is_standard = |class: &str| {
+    /// The provider for Kinesis wins over the one for all services.
+    fn foreign_provider_key(&self) -> Option<&'static str> {
+        let is_default = |class: &str| {
             ["DefaultCredentialsProvider", "DefaultAWSCredentialsProviderChain"]
                 .iter()
                 .any(|name| class.ends_with(name))
         };
-        if self.get("AwsCredentialsProvider").is_some_and(|class| !is_standard(class)) {
-            tracing::warn!(
-                "AwsCredentialsProvider is ignored, and the standard AWS chain is used; see --profile and source.role_arn"
-            );
-        }
+        let (key, classes) = PROVIDER_KEYS.into_iter().find_map(|key| Some((key, self.get(key)?)))?;
+        let are_all_default = classes.split(',').all(|class| is_default(class.trim()));
+        (!are_all_default).then_some(key)
+    }
+
+    fn warn_of_differences(&self) {
         if self.get("callProcessRecordsEvenForEmptyRecordList").is_some_and(|value| value.eq_ignore_ascii_case("true"))
         {
             tracing::warn!("callProcessRecordsEvenForEmptyRecordList is ignored: the processor gets no empty batches");

@@ -5,6 +5,8 @@ mod problems;
 mod table;
 mod view;
 
-pub(super) use model::ShardStatus;
+pub(super) use model::{JobStatus, ShardStatus};
 pub(super) use table::render;
 pub(super) use view::JobView;
+
+pub(super) use problems::WITHHELD;

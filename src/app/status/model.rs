@@ -32,6 +32,19 @@ pub(in crate::app) struct JobStatus {
     pub shards: Vec<ShardStatus>,
 }
 
+impl JobStatus {
+    /// Takes out all that comes from records or from the sink.
+    pub fn withhold_data(&mut self) {
+        self.parked.clear();
+        self.shards.iter_mut().for_each(ShardStatus::withhold_data);
+        for problem in &mut self.problems {
+            if let Some(cause) = problem.cause_without_data.take() {
+                problem.cause = cause;
+            }
+        }
+    }
+}
+
 #[derive(Debug, Serialize)]
 pub(in crate::app) struct MemberStatus {
     pub id: String,
@@ -96,6 +109,10 @@ impl ShardStatus {
             expires_in_ms,
             activity,
         }
+    }
+
+    pub fn withhold_data(&mut self) {
+        self.activity.detail = problems::detail_without_data(&self.activity);
     }
 
     /// Problems first, and among equals the one furthest behind.

@@ -4,11 +4,24 @@ use serde::Serialize;
 
 use super::model::ShardStatus;
 use crate::app::terminal::counted;
-use crate::model::{Reason, ReportedProblem, Snapshot};
+use crate::model::{Activity, Reason, ReportedProblem, Snapshot};
+
+/// Stands for words that may hold a key, a payload or a reply.
+pub(in crate::app) const WITHHELD: &str = "the details need admin.token";
+
+pub(super) fn detail_without_data(activity: &Activity) -> String {
+    match activity.reason {
+        Reason::SinkFailing | Reason::Other => format!("{}; {WITHHELD}", activity.reason.name().replace('_', " ")),
+        _ => activity.detail.clone(),
+    }
+}
 
 #[derive(Debug, Serialize)]
 pub(in crate::app) struct Problem {
     pub cause: String,
+    /// Set where `cause` quotes a shard's detail.
+    #[serde(skip)]
+    pub cause_without_data: Option<String>,
     pub remedy: String,
     /// What mends it, or else shows what will. It needs the job's own `--config` or flags too.
     pub command: String,
@@ -39,7 +52,8 @@ fn of_shards(alike: &[ShardStatus], restart: Restart) -> Option<Problem> {
         if alike.len() > 1 { format!(" and {}", counted(alike.len() - 1, "other shard")) } else { String::new() };
     let problem = |remedy: &str, command: &str| {
         let cause = format!("{key}{others}: {}", activity.detail);
-        Some(Problem { cause, remedy: remedy.into(), command: command.into() })
+        let cause_without_data = Some(format!("{key}{others}: {}", detail_without_data(activity)));
+        Some(Problem { cause, cause_without_data, remedy: remedy.into(), command: command.into() })
     };
     match activity.reason {
         Reason::NoLiveOwner if restart.is_fleet => {
@@ -60,7 +74,7 @@ fn of_subtasks(live: &[&Snapshot]) -> Vec<Problem> {
     for reported in live.iter().flat_map(|snapshot| &snapshot.problems) {
         if problems.iter().all(|known| known.remedy != reported.remedy) {
             let ReportedProblem { cause, remedy } = reported.clone();
-            problems.push(Problem { cause, remedy, command: "shardmux check".into() });
+            problems.push(Problem { cause, cause_without_data: None, remedy, command: "shardmux check".into() });
         }
     }
     problems
@@ -70,6 +84,7 @@ fn of_subtasks(live: &[&Snapshot]) -> Vec<Problem> {
 pub(super) fn find(shards: &[ShardStatus], live: &[&Snapshot], parked_keys: usize, restart: Restart) -> Vec<Problem> {
     let parked = (parked_keys > 0).then(|| Problem {
         cause: format!("{} parked", counted(parked_keys, "key")),
+        cause_without_data: None,
         remedy: "mend what made the sink refuse the first record, and then replay".into(),
         command: "shardmux sideline replay --all".into(),
     });

@@ -36,6 +36,10 @@ impl Program {
     pub fn command(&self) -> Command {
         let mut command = Command::new(&self.name);
         command.args(&self.arguments).kill_on_drop(true);
+        // They may hold the admin token, and would steer a shardmux that the child runs.
+        for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"SHARDMUX_")) {
+            command.env_remove(name);
+        }
         command
     }
 

@@ -19,6 +19,7 @@ use tokio::task::JoinSet;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::reply::LARGEST_PAYLOAD;
+use crate::loopback::has_foreign_host;
 
 const PREFIX: &str = "/2018-06-01/runtime/";
 /// Python's client sends an error's cause as a header of up to 1 MiB.
@@ -89,7 +90,10 @@ async fn serve(listener: TcpListener, calls: mpsc::Sender<Call>) {
 
 async fn respond(request: Request<Incoming>, calls: mpsc::Sender<Call>) -> Result<Response<Full<Bytes>>, Infallible> {
     let (head, body) = request.into_parts();
-    if head.headers.contains_key(ORIGIN) || head.headers.contains_key("sec-fetch-site") {
+    if head.headers.contains_key(ORIGIN)
+        || head.headers.contains_key("sec-fetch-site")
+        || has_foreign_host(&head.headers)
+    {
         return Ok(status(StatusCode::FORBIDDEN));
     }
     let path: Vec<_> = head.uri.path().strip_prefix(PREFIX).unwrap_or_default().split('/').collect();
