@@ -75,7 +75,7 @@ impl Context {
 
     /// Opens the sink that the settings name.
     pub async fn destination(&self) -> Result<Destination> {
-        let Settings { sink, dmux, source, drain_timeout, .. } = &self.settings;
+        let Settings { sink, dmux, source, .. } = &self.settings;
         Ok(match sink {
             SinkSettings::Null => Destination::Null,
             SinkSettings::Archive(archive) => {
@@ -89,7 +89,7 @@ impl Context {
                 let aws = if http.sigv4.is_some() { Some(self.aws().await?) } else { None };
                 Destination::Http(HttpSink::new(http, dmux, aws)?)
             }
-            SinkSettings::Kcl(kcl) => Destination::Kcl(KclSink::new(kcl, source.from, *drain_timeout)?),
+            SinkSettings::Kcl(kcl) => Destination::Kcl(KclSink::new(kcl, source.from)?),
             SinkSettings::Lambda(lambda) => {
                 let sources = self.event_sources().await?;
                 let profile = self.common.profile.clone();

@@ -18,7 +18,7 @@ pub struct Dmux {
     distributor: Option<Box<dyn Distributor>>,
     drain_timeout: Duration,
     stats: Arc<Stats>,
-    tells_of_parking: bool,
+    is_replay: bool,
 }
 
 impl Dmux {
@@ -29,13 +29,7 @@ impl Dmux {
             DistributorType::Hash => Some(Box::new(Hash(Fnv1a))),
             DistributorType::RoundRobin => Some(Box::new(RoundRobin::default())),
         };
-        Self {
-            settings,
-            distributor,
-            drain_timeout: Duration::from_secs(25),
-            stats: Arc::default(),
-            tells_of_parking: true,
-        }
+        Self { settings, distributor, drain_timeout: Duration::from_secs(25), stats: Arc::default(), is_replay: false }
     }
 
     /// Replaces the distributor that the settings name.
@@ -50,9 +44,13 @@ impl Dmux {
         Self { drain_timeout, ..self }
     }
 
-    /// For a replay, whose sideline parks nothing, and which tells of a key that fails itself.
-    pub(crate) fn quiet(self) -> Self {
-        Self { tells_of_parking: false, ..self }
+    /// Somebody waits for a replay, and a key that it gives up only stays parked. So it waits out no outage.
+    pub(crate) fn for_replay(self) -> Self {
+        Self { is_replay: true, ..self }
+    }
+
+    pub(crate) fn drain_limit(&self) -> Duration {
+        self.drain_timeout
     }
 
     pub(crate) fn stats(&self) -> Arc<Stats> {
@@ -71,11 +69,14 @@ impl Dmux {
     }
 
     /// Starts the stage on the current tokio runtime, without a sideline.
+    ///
+    /// Keys that are parked in a fetcher's store stay parked, and their later records are parked behind them.
     pub fn connect<S: Source>(self, source: S, sink: impl Sink<S::Item>) -> Result<DmuxHandle> {
         if self.settings.sideline.is_some() {
             return Err(Error::setting("dmux.sideline", "is set, so connect with `connect_with_sideline`"));
         }
-        self.start(source, sink, None)
+        let parked = source.custody().and_then(|custody| custody.0.stored_sideline());
+        self.start(source, sink, parked)
     }
 
     /// Starts the stage, parking items in `sideline` as `settings.sideline` or else its defaults say.
@@ -107,7 +108,7 @@ impl Dmux {
             sideline_settings: settings.sideline.clone(),
             stats: handle.stats.clone(),
             warnings: Warnings::default(),
-            tells_of_parking: self.tells_of_parking,
+            is_replay: self.is_replay,
         };
         let stage = tokio::spawn(Stage::new(settings, self.distributor, self.drain_timeout, wiring).run(inbox));
         let outcome = handle.outcome.clone();

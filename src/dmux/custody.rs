@@ -1,17 +1,19 @@
 //! What the fetcher may still do with records that wait in the stage: call them back, and move them in memory.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use async_trait::async_trait;
 use tokio::sync::oneshot;
 
+use super::sideline::Sideline;
 use crate::model::Life;
 
 /// Asks the stage to drop the items of withdrawn lives. It is dropped once none of them is in flight any more.
 pub(crate) type Recall = oneshot::Sender<()>;
 
 #[async_trait]
-pub(crate) trait Custody<T>: Send + Sync {
+pub(crate) trait Custody<T: Sync>: Send + Sync {
     /// The life that `item`, and with it its whole batch, belongs to.
     fn life_of(&self, item: &T) -> Arc<Life>;
 
@@ -30,6 +32,14 @@ pub(crate) trait Custody<T>: Send + Sync {
     /// Asks for items beyond the byte budget, or with `false` for an end to that. Keys that all fail may fill it.
     fn read_further(&self, _is_needed: bool) {}
 
+    /// The keys that earlier runs have parked, for a stage that parks none itself.
+    fn stored_sideline(&self) -> Option<Arc<dyn Sideline<T>>> {
+        None
+    }
+
+    /// The stage starts no more deliveries, and waits for those in flight until `deadline`.
+    fn begin_stop(&self, deadline: Instant);
+
     /// Whether another process may have the shards by now. It is asked at the last moment before deliveries start.
     fn is_in_doubt(&self) -> bool;
 
@@ -37,4 +47,4 @@ pub(crate) trait Custody<T>: Send + Sync {
 }
 
 /// Keeps [`Custody`] out of the public interface.
-pub struct CustodyHandle<T>(pub(crate) Arc<dyn Custody<T>>);
+pub struct CustodyHandle<T: Sync>(pub(crate) Arc<dyn Custody<T>>);

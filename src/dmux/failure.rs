@@ -8,7 +8,8 @@ use super::item::{Item, describe};
 pub(crate) enum Verdict {
     Retry,
     Outage,
-    Timeout,
+    /// The sink's fault, unless other requests succeed meanwhile.
+    Ambiguous,
     Reject,
     Fatal,
 }
@@ -22,18 +23,26 @@ pub struct Failure {
     pub(crate) wait: Duration,
     /// The items of a batch among which one has failed. Those before them are done.
     pub(crate) suspects: Option<Range<usize>>,
+    /// Set by the stage where so many keys are failing that `retries` does not park this one.
+    pub(super) failing_keys: Option<usize>,
 }
 
 impl Failure {
     fn new(verdict: Verdict, message: impl fmt::Display) -> Self {
-        Self { verdict, message: message.to_string(), wait: Duration::ZERO, suspects: None }
+        Self { verdict, message: message.to_string(), wait: Duration::ZERO, suspects: None, failing_keys: None }
     }
 
     pub(crate) fn on(&self, item: &impl Item) -> String {
-        format!("sink failing with {self} on {}", describe(item))
+        let problem = format!("sink failing with {self} on {}", describe(item));
+        match self.failing_keys {
+            Some(keys) => {
+                format!("{problem}; {keys} keys are failing, so none is parked unless other requests succeed")
+            }
+            None => problem,
+        }
     }
 
-    /// Try again. It counts towards the sideline's `retries`.
+    /// Try again. It counts towards the sideline's `retries`, unless so many keys are failing that it looks like an outage.
     pub fn retry(message: impl fmt::Display) -> Self {
         Self::new(Verdict::Retry, message)
     }
@@ -45,7 +54,12 @@ impl Failure {
 
     /// Try again. It counts only if another delivery has succeeded meanwhile.
     pub fn timeout(message: impl fmt::Display) -> Self {
-        Self::new(Verdict::Timeout, message)
+        Self::ambiguous(message)
+    }
+
+    /// As [`timeout`](Self::timeout), for a refusal that may be of the caller or of this one item.
+    pub(crate) fn ambiguous(message: impl fmt::Display) -> Self {
+        Self::new(Verdict::Ambiguous, message)
     }
 
     /// Park the item now. Without a sideline it is tried again, since nothing may be lost.

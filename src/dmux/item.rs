@@ -10,6 +10,11 @@ pub trait Item: Send + Sync + 'static {
         ""
     }
 
+    /// Items of two generations never share a batch, so that a sink can name the generation once for all of them.
+    fn generation(&self) -> u64 {
+        0
+    }
+
     /// Why the item cannot be given to a sink. It is parked, or stops the stage if there is no sideline.
     fn fault(&self) -> Option<String> {
         None
@@ -47,6 +52,10 @@ impl<T: Send + Sync + 'static> Item for Record<T> {
 
     fn scope(&self) -> &str {
         self.page.life.shard.stream()
+    }
+
+    fn generation(&self) -> u64 {
+        self.page.life.generation
     }
 
     fn fault(&self) -> Option<String> {

@@ -1,17 +1,18 @@
 //! Tells a failing sink from failing keys, and paces the probes while the sink is at fault.
 //!
-//! 1. A delivery that fails again, after another that began since its first failure has succeeded, is at fault itself.
+//! 1. A delivery that keeps failing while others succeed is at fault itself.
 //! 2. The keys of all other failures are counted, until the next success.
-//! 3. From the eighth, the sink is at fault, whatever it answers. Nothing is parked for its `retries`, and only probes
-//!    start, in rounds.
+//! 3. From the eighth, the sink is at fault, whatever it answers. Only probes start, in rounds.
 //! 4. Any success ends that.
+//!
+//! This only paces requests. `retry.rs` decides what is parked.
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use crate::model::time::later;
 
-const KEYS_THAT_BLAME_THE_SINK: usize = 8;
+pub(super) const KEYS_THAT_BLAME_THE_SINK: usize = 8;
 pub(super) const PROBES_PER_ROUND: usize = 4;
 
 /// Invariant: while the sink is down, no round of probes starts within any wait that it has asked for since the last

@@ -1,4 +1,8 @@
 //! What a failure means for a delivery: try again, split it, or park it.
+//!
+//! While few keys are failing, each failure of a record is a *strike* towards `retries`. With many, the sink is the
+//! likelier cause. A try is then a strike only if other requests succeeded both before and after it, so one request
+//! that gets through an outage parks nothing.
 
 use super::gate::Ticket;
 use super::{Failure, Verdict};
@@ -19,8 +23,20 @@ pub(super) struct Delivery {
     strikes: u32,
     /// Successes that started after this start show that the sink works.
     witness_after: Option<u64>,
-    /// The number of starts when these items first failed.
-    first_failed: Option<u64>,
+    /// The last try becomes a strike if another request succeeds before the next.
+    has_pending_strike: bool,
+    /// The tries of these items that failed although another request had succeeded since the try before.
+    failures_amid_successes: u32,
+}
+
+/// What a failure is judged by, beside the delivery's own past.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Situation {
+    /// The sideline's setting, if there is a sideline.
+    pub retries: Option<u32>,
+    pub are_many_keys_failing: bool,
+    /// Only probes are sent.
+    pub is_sink_down: bool,
 }
 
 pub(super) enum Next {
@@ -31,7 +47,16 @@ pub(super) enum Next {
 
 impl Delivery {
     pub fn new(tickets: Vec<Ticket>) -> Self {
-        Self { tickets, start: 0, failures: 0, attempts: 0, strikes: 0, witness_after: None, first_failed: None }
+        Self {
+            tickets,
+            start: 0,
+            failures: 0,
+            attempts: 0,
+            strikes: 0,
+            witness_after: None,
+            has_pending_strike: false,
+            failures_amid_successes: 0,
+        }
     }
 
     /// The search for a record at fault starts over with short waits, but an outage keeps its backoff.
@@ -44,44 +69,48 @@ impl Delivery {
 
     /// A delivery of some of these items, which keeps what is known of them.
     pub fn part(&self, tickets: Vec<Ticket>) -> Self {
-        Self { attempts: self.attempts, first_failed: self.first_failed, failures: self.failures, ..Self::new(tickets) }
+        let Self { attempts, failures, witness_after, failures_amid_successes, .. } = *self;
+        Self { attempts, failures, witness_after, failures_amid_successes, ..Self::new(tickets) }
     }
 
-    /// Whether the sink has taken something else that was sent since these items first failed.
+    /// Whether another request has succeeded that began after the try before this one had failed.
+    fn follows_a_success(&self, history: &History) -> bool {
+        self.witness_after.is_some_and(|last_failed| history.latest_success > last_failed)
+    }
+
+    /// Whether this failure says more about the items than about the sink. One success excuses one failure, and a
+    /// second all later ones.
     pub fn is_at_fault(&self, history: &History) -> bool {
-        self.first_failed.is_some_and(|first_failed| history.latest_success > first_failed)
+        self.follows_a_success(history) || self.failures_amid_successes >= 2
     }
 
-    /// `retries` is the sideline's setting, if there is a sideline.
-    pub fn judge(
-        &mut self,
-        failure: &Failure,
-        retries: Option<u32>,
-        is_sink_down: bool,
-        history: &mut History,
-    ) -> Next {
-        self.first_failed.get_or_insert(history.starts);
+    pub fn judge(&mut self, failure: &Failure, situation: Situation, history: &mut History) -> Next {
         history.fresh_failures += usize::from(self.attempts == 0);
+        let follows_a_success = self.follows_a_success(history);
         let others_succeed = history.latest_success > self.witness_after.unwrap_or(self.start);
         self.witness_after = Some(history.starts);
         self.failures = self.failures.saturating_add(1);
         self.attempts = self.attempts.saturating_add(1);
-        let counts = match failure.verdict {
-            _ if is_sink_down => false,
+        self.failures_amid_successes = self.failures_amid_successes.saturating_add(follows_a_success.into());
+        let may_be_own_fault = match failure.verdict {
             Verdict::Outage => false,
-            Verdict::Timeout => others_succeed,
+            Verdict::Ambiguous => others_succeed,
             Verdict::Retry | Verdict::Reject | Verdict::Fatal => true,
         };
         if self.tickets.len() > 1 {
-            let is_suspect = counts || is_sink_down || (others_succeed && self.failures > 1);
+            let is_suspect = may_be_own_fault || situation.is_sink_down || (others_succeed && self.failures > 1);
             let is_trial = !is_suspect && self.failures >= FAILURES_BEFORE_TRIAL && history.trials < MOST_TRIALS;
             history.trials += u32::from(is_trial);
             return if is_suspect || is_trial { Next::Split } else { Next::Retry };
         }
-        self.strikes = self.strikes.saturating_add(counts.into());
-        match retries {
+        let confirms_last_try = self.has_pending_strike && follows_a_success;
+        let is_strike = may_be_own_fault && !situation.are_many_keys_failing;
+        self.has_pending_strike = may_be_own_fault && !is_strike && follows_a_success;
+        let new_strikes = u32::from(confirms_last_try) + u32::from(is_strike);
+        self.strikes = self.strikes.saturating_add(new_strikes);
+        match situation.retries {
             Some(_) if failure.verdict == Verdict::Reject => Next::Park,
-            Some(retries) if counts && retries > 0 && self.strikes > retries => Next::Park,
+            Some(retries) if new_strikes > 0 && retries > 0 && self.strikes > retries => Next::Park,
             _ => Next::Retry,
         }
     }
@@ -119,5 +148,48 @@ impl History {
     /// Retries wait without a worker, so a sink that is down would be tried with every key at full speed.
     pub fn sink_seems_down(&self, size: usize) -> bool {
         self.fresh_failures > 2 * size + 8
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Plays `tries`, where `x` is a failure of one record and `+` another request's success. Gives whether it is parked.
+    fn is_parked(tries: &str, failure: &Failure, are_many_keys_failing: bool) -> bool {
+        let situation = Situation { retries: Some(2), are_many_keys_failing, is_sink_down: false };
+        let (mut history, mut delivery) = (History::default(), Delivery::new(vec![0]));
+        tries.chars().any(|step| {
+            let start = history.note_start();
+            if step == '+' {
+                history.note_success(start);
+                return false;
+            }
+            delivery.start = start;
+            matches!(delivery.judge(failure, situation, &mut history), Next::Park)
+        })
+    }
+
+    #[test]
+    fn among_few_failing_keys_every_failure_counts() {
+        assert!(!is_parked("xx", &Failure::retry("500"), false));
+        assert!(is_parked("xxx", &Failure::retry("500"), false));
+    }
+
+    #[test]
+    fn among_many_failing_keys_a_try_counts_only_between_two_successes() {
+        let failure = Failure::retry("500");
+        assert!(!is_parked("xxx+xxxxxx", &failure, true));
+        assert!(!is_parked("x+xx+xx+xx+xx+xx", &failure, true));
+        assert!(!is_parked("x+x+x+x", &failure, true));
+        assert!(is_parked("x+x+x+x+x", &failure, true));
+    }
+
+    #[test]
+    fn a_refusal_of_the_caller_counts_only_while_others_succeed() {
+        let failure = Failure::ambiguous("401");
+        assert!(!is_parked("xxxxxx+xxxxxx", &failure, false));
+        assert!(is_parked("x+x+x+x", &failure, false));
+        assert!(!is_parked("x+x+x+x+x+x", &Failure::outage("503"), false));
     }
 }

@@ -9,11 +9,11 @@ use std::time::{Duration, Instant};
 use foldhash::HashSet;
 
 use super::gate::{Gate, Ticket};
-use super::outage::Outage;
+use super::outage::{KEYS_THAT_BLAME_THE_SINK, Outage};
 use super::parking::{Parking, ParkingQueue};
 use super::rate::RateLimit;
 use super::ready::{Ready, Route, Waiting};
-use super::retry::{Delivery, History, Next};
+use super::retry::{Delivery, History, Next, Situation};
 use super::surroundings::{News, Surroundings};
 use super::timers::Timers;
 use super::workers::Workers;
@@ -50,8 +50,10 @@ pub(super) struct Scheduler<T, S> {
     timers: Timers<Timer>,
     parking: ParkingQueue,
     history: History,
-    /// None for a sink that has not asked for outages to be judged.
+    /// None where [`Surroundings::has_outages`] denies.
     outage: Option<Outage>,
+    /// The lanes of the keys that have failed, and have neither succeeded nor been parked since.
+    failing_keys: HashSet<u64>,
     /// Whose own route is served first, so that all have their turn.
     next_worker: usize,
     rate: Option<RateLimit>,
@@ -62,7 +64,8 @@ pub(super) struct Scheduler<T, S> {
 impl<T: Item, S: Surroundings<T>> Scheduler<T, S> {
     pub fn new(settings: DmuxSettings, distributor: Option<Box<dyn Distributor>>, surroundings: S) -> Self {
         Self {
-            outage: surroundings.judges_outages().then(Outage::default),
+            outage: surroundings.has_outages().then(Outage::default),
+            failing_keys: HashSet::default(),
             next_worker: 0,
             rate: settings
                 .rate_limit
@@ -229,7 +232,7 @@ impl<T: Item, S: Surroundings<T>> Scheduler<T, S> {
         }
         self.give_back(&delivery.tickets[suspects.end..]);
         delivery.tickets = delivery.tickets[suspects].to_vec();
-        self.fail(delivery, &failure, now);
+        self.fail(delivery, failure, now);
         if !self.is_sink_down() && self.history.sink_seems_down(self.workers.size()) {
             self.timers.set(now + REST, Timer::Rested { worker });
         } else {
@@ -258,18 +261,32 @@ impl<T: Item, S: Surroundings<T>> Scheduler<T, S> {
     }
 
     fn remove(&mut self, ticket: Ticket) {
+        if !self.failing_keys.is_empty() {
+            self.failing_keys.remove(&self.gate.lane(ticket));
+        }
         if let Some(id) = self.gate.settle(ticket) {
             self.surroundings.report(News::BatchDone(id));
         }
     }
 
-    fn fail(&mut self, mut delivery: Delivery, failure: &Failure, now: Instant) {
+    fn fail(&mut self, mut delivery: Delivery, mut failure: Failure, now: Instant) {
         if has_withdrawn(&self.gate, &delivery) {
             return self.give_back(&delivery.tickets);
         }
-        let retries = self.settings.sideline.as_ref().map(|sideline| sideline.retries);
-        self.weigh_for_outage(&delivery, failure, now);
-        match delivery.judge(failure, retries, self.is_sink_down(), &mut self.history) {
+        if self.outage.is_some() {
+            self.failing_keys.extend(delivery.tickets.iter().map(|ticket| self.gate.lane(*ticket)));
+        }
+        self.weigh_for_outage(&delivery, &failure, now);
+        let situation = Situation {
+            retries: self.settings.sideline.as_ref().map(|sideline| sideline.retries),
+            are_many_keys_failing: self.failing_keys.len() >= KEYS_THAT_BLAME_THE_SINK,
+            is_sink_down: self.is_sink_down(),
+        };
+        if situation.are_many_keys_failing && situation.retries.is_some_and(|retries| retries > 0) {
+            failure.failing_keys = Some(self.failing_keys.len());
+        }
+        let failure = &failure;
+        match delivery.judge(failure, situation, &mut self.history) {
             Next::Park => self.park(delivery, failure, now),
             Next::Retry => self.retry(delivery, failure, now),
             Next::Split => {
@@ -304,6 +321,7 @@ impl<T: Item, S: Surroundings<T>> Scheduler<T, S> {
         let ticket = delivery.tickets[0];
         self.surroundings.report(News::Parking { item: self.gate.item(ticket), failure });
         self.history.note_parking();
+        self.failing_keys.remove(&self.gate.lane(ticket));
         let holds_key = self.gate.is_ordered(ticket);
         self.parking.push(ticket, Some(Cause { error: failure.to_string(), attempts: delivery.attempts, holds_key }));
     }

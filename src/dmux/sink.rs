@@ -30,7 +30,7 @@ pub trait Sink<T: Sync>: Clone + Send + 'static {
         async { Ok(()) }
     }
 
-    /// Only items of the same group share a batch.
+    /// Only items of the same group, and of the same [generation](super::Item::generation), share a batch.
     fn batch_group(&self, _item: &T) -> u64 {
         0
     }
@@ -38,14 +38,6 @@ pub trait Sink<T: Sync>: Clone + Send + 'static {
     /// The part of one batch that the item fills, such as its size over the largest body. One item always fits.
     fn batch_share(&self, _item: &T) -> f32 {
         0.0
-    }
-
-    /// Whether the stage should tell an outage of this sink from failing keys. The default is no.
-    ///
-    /// Once eight keys have failed since the last success, no item is then parked for its `retries`, and only a few
-    /// probes are sent, until one succeeds. A [`Failure::after`] holds them all.
-    fn judges_outages(&self) -> bool {
-        false
     }
 
     /// The wait after this many failures in a row. By default it doubles, with jitter, from 100 ms to 5 s.

@@ -23,6 +23,8 @@ use crate::model::{Error, ErrorKind, Result, duration, time};
 const LAST_EVENTS: Duration = Duration::from_secs(2);
 /// Items that are still here this long after their batch came count as stragglers, and are offered for repacking.
 const STRAGGLING: Duration = Duration::from_millis(100);
+/// A call that blocks its thread cannot be aborted, so it is not waited for any longer.
+const ABORTING: Duration = Duration::from_secs(1);
 const DOUBT_RECHECK: Duration = Duration::from_millis(50);
 
 #[derive(Debug)]
@@ -109,7 +111,8 @@ impl<S: Source, K: Sink<S::Item>> Stage<S, K> {
         // A replaced process can store nothing more, so there is nothing to wait for.
         let is_replaced = delivered.as_ref().is_err_and(|error| error.kind() == ErrorKind::Replaced);
         let drained = if is_replaced { Ok(()) } else { self.drain().await };
-        self.tasks.abort_all();
+        // Dropping a call ends its child, which must come before another process may take the shards.
+        timeout(ABORTING, self.tasks.shutdown()).await.ok();
         self.recalls.clear();
         let closed = source.close().await;
         let forwarded = match timeout(LAST_EVENTS, events.join_next()).await {
@@ -131,8 +134,9 @@ impl<S: Source, K: Sink<S::Item>> Stage<S, K> {
         let mut pump = JoinSet::new();
         pump.spawn(side_tasks::pump(source.clone(), sideline.clone(), sender, pending_room.clone()));
         let mut watcher = JoinSet::new();
-        if let Some((sideline, settings)) = sideline.clone().zip(self.settings.sideline.as_ref()) {
-            watcher.spawn(side_tasks::watch_parked(sideline, settings.max_keys));
+        if let Some(sideline) = sideline.clone() {
+            let max_keys = self.settings.sideline.as_ref().map_or(usize::MAX, |settings| settings.max_keys);
+            watcher.spawn(side_tasks::watch_parked(sideline, max_keys));
         }
         let mut flow = Flow::Run;
         let mut next_flow = pin!(source.next_flow(flow));
@@ -305,6 +309,9 @@ impl<S: Source, K: Sink<S::Item>> Stage<S, K> {
     /// The queues can hold minutes of a slow sink's work, so a stop finishes only what is in flight.
     async fn drain(&mut self) -> Result<()> {
         let deadline = time::after(self.drain_timeout);
+        if let Some(custody) = &self.custody {
+            custody.begin_stop(deadline.into_std());
+        }
         let mut outcome = Ok(());
         while let Ok(done) = timeout_at(deadline, self.tasks.join_next()).await {
             let Some(done) = done else { return outcome };
@@ -317,7 +324,7 @@ impl<S: Source, K: Sink<S::Item>> Stage<S, K> {
     }
 }
 
-async fn next_recall<T>(custody: Option<Arc<dyn Custody<T>>>) -> Recall {
+async fn next_recall<T: Sync>(custody: Option<Arc<dyn Custody<T>>>) -> Recall {
     match custody {
         Some(custody) => custody.next_recall().await,
         None => std::future::pending().await,

@@ -9,7 +9,8 @@ pub(super) trait Surroundings<T> {
     fn batch_group(&self, item: &T) -> u64;
     fn batch_share(&self, item: &T) -> f32;
     fn retry_delay(&self, failures: u32) -> Duration;
-    fn judges_outages(&self) -> bool;
+    /// False where every failure stands for itself: in a replay, and for a sink whose keys are whole shards.
+    fn has_outages(&self) -> bool;
     /// For the rate limit. An item is one record, unless it is a slice of a shard.
     fn records_in(&self, item: &T) -> usize;
     /// The most that `records_in` can give.

@@ -10,7 +10,7 @@ use super::custody::Custody;
 use super::item::describe;
 use super::sideline::SharedSideline;
 use super::surroundings::{News, Surroundings};
-use super::{Failure, SidelineSettings, Sink, Source, Stats, Verdict};
+use super::{Failure, Item, SidelineSettings, Sink, Source, Stats, Verdict};
 use crate::model::WarningLimit;
 
 pub(super) struct Wiring<S: Source, K> {
@@ -24,7 +24,8 @@ pub(super) struct Wiring<S: Source, K> {
     pub pending_room: Arc<Semaphore>,
     pub stats: Arc<Stats>,
     pub warnings: Warnings,
-    pub tells_of_parking: bool,
+    /// A replay's sideline only stops a key, which the replay reports itself.
+    pub is_replay: bool,
 }
 
 #[derive(Default)]
@@ -37,7 +38,8 @@ pub(super) struct Warnings {
 
 impl<S: Source, K: Sink<S::Item>> Surroundings<S::Item> for Wiring<S, K> {
     fn batch_group(&self, item: &S::Item) -> u64 {
-        self.sink.batch_group(item)
+        // The factor is odd and large, so the small numbers that sinks use for groups stay apart.
+        self.sink.batch_group(item).wrapping_add(item.generation().wrapping_mul(0x9e37_79b9_7f4a_7c15))
     }
 
     fn batch_share(&self, item: &S::Item) -> f32 {
@@ -48,8 +50,8 @@ impl<S: Source, K: Sink<S::Item>> Surroundings<S::Item> for Wiring<S, K> {
         self.sink.retry_delay(failures)
     }
 
-    fn judges_outages(&self) -> bool {
-        self.sink.judges_outages()
+    fn has_outages(&self) -> bool {
+        !self.is_replay && !self.custody.as_ref().is_some_and(|custody| custody.emits_slices())
     }
 
     fn records_in(&self, item: &S::Item) -> usize {
@@ -76,7 +78,7 @@ impl<S: Source, K: Sink<S::Item>> Surroundings<S::Item> for Wiring<S, K> {
                 self.pending_room.add_permits(1);
             }
             News::Retrying { first, failure } => self.report_retry(first, failure),
-            News::Parking { .. } | News::Followed(_) if !self.tells_of_parking => {}
+            News::Parking { .. } | News::Followed(_) if self.is_replay => {}
             News::Parking { item, failure } => {
                 let key = describe(item);
                 self.warnings.parking.warn(format_args!("parking {key} after {failure}; {SEE_SIDELINE}"));
@@ -107,7 +109,7 @@ impl<S: Source, K: Sink<S::Item>> Surroundings<S::Item> for Wiring<S, K> {
 
 const SEE_SIDELINE: &str = "see `shardmux sideline list`";
 
-pub(crate) fn warn_of_followers(limit: &WarningLimit, items: &[impl super::Item]) {
+pub(crate) fn warn_of_followers(limit: &WarningLimit, items: &[impl Item]) {
     limit.warn(format_args!("{} is parked, and {} more follow it; {SEE_SIDELINE}", describe(&items[0]), items.len()));
 }
 

@@ -3,9 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
+use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use super::control::Control;
@@ -16,10 +18,11 @@ use super::shard_state::Setback;
 use super::shard_table::ShardTable;
 use super::source::Fetcher;
 use crate::dmux::{
-    BatchId, Custody, CustodyHandle, Dmux, DmuxHandle, Failure, Flow, Item, Recall, Sideline, Sink, Source, Stats,
+    BatchId, Custody, CustodyHandle, Dmux, DmuxHandle, Failure, Flow, Item, Recall, Sink, Source, Stats,
 };
 use crate::model::time::Moment;
-use crate::model::{Closing, Error, ErrorKind, Event, Life, Record, Result};
+use crate::model::{Closing, Error, ErrorKind, Event, Life, Result, duration};
+use crate::sideline::StoreSideline;
 
 /// What a record's line takes beside its data.
 const LINE_BYTES: usize = 200;
@@ -62,13 +65,17 @@ impl Fetcher {
         self,
         dmux: Dmux,
         sink: K,
-        sideline: Option<impl Sideline<Record>>,
+        sideline: Option<StoreSideline>,
     ) -> Result<DmuxHandle> {
-        let shards = Arc::new(OpenShards { sink: sink.clone(), open: Mutex::default() });
+        let shards = Arc::new(OpenShards {
+            sink: sink.clone(),
+            open: Mutex::default(),
+            table: self.process().shards.clone(),
+            control: self.process().control.clone(),
+            drain_timeout: dmux.drain_limit(),
+        });
         self.process().shard_sink.get_or_init(|| shards.clone());
-        let table = self.process().shards.clone();
-        let control = self.process().control.clone();
-        let diversion = sideline.map(|sideline| Arc::new(Diversion::new(Arc::new(sideline), dmux.stats())));
+        let diversion = sideline.map(|sideline| Arc::new(Diversion::new(sideline, dmux.stats())));
         let steps = Steps {
             fetcher: self,
             slice_bytes: sink.slice_bytes(),
@@ -76,7 +83,7 @@ impl Fetcher {
             stats: dmux.stats(),
             has_independent_shards: K::HAS_INDEPENDENT_SHARDS,
         };
-        dmux.one_by_one().connect(steps, Worker { sink, shards, table, control, diversion })
+        dmux.one_by_one().connect(steps, Worker { sink, shards, diversion })
     }
 }
 
@@ -187,6 +194,10 @@ impl Custody<Step> for Control {
         true
     }
 
+    fn begin_stop(&self, deadline: Instant) {
+        Control::begin_stop(self, deadline);
+    }
+
     fn is_in_doubt(&self) -> bool {
         Control::is_in_doubt(self)
     }
@@ -200,11 +211,32 @@ impl Custody<Step> for Control {
 struct OpenShards<K: ShardSink> {
     sink: K,
     open: Mutex<BTreeMap<Moment, Arc<Opened<K::Shard>>>>,
+    table: Arc<ShardTable>,
+    control: Control,
+    drain_timeout: Duration,
 }
 
 struct Opened<S> {
-    state: tokio::sync::Mutex<S>,
+    /// None once it is closed.
+    state: tokio::sync::Mutex<Option<S>>,
     broken_off: CancellationToken,
+}
+
+impl<K: ShardSink> OpenShards<K> {
+    async fn close(&self, shard: &Opened<K::Shard>, why: Closing) -> Result<()> {
+        let Some(mut state) = shard.state.lock().await.take() else { return Ok(()) };
+        let closed = self.sink.clone().close(&mut state, why).await;
+        closed.map_err(|failure| Error::new(ErrorKind::Sink, failure))
+    }
+
+    /// A handover has no deadline of its own, since the next member would run beside a call that is still in flight.
+    async fn deadline(&self, is_handover: bool) {
+        tokio::select! {
+            biased;
+            () = self.control.stop_deadline_passed() => {}
+            () = sleep(self.drain_timeout), if !is_handover || K::ENDS_CALLS_ON_DROP => {}
+        }
+    }
 }
 
 #[async_trait]
@@ -213,11 +245,28 @@ impl<K: ShardSink> ShardOutlet for OpenShards<K> {
         self.sink.make_durable().await
     }
 
-    async fn break_off(&self, life: &Life, why: Closing) -> Result<()> {
+    async fn stop(&self, life: &Life, is_handover: bool) -> Result<()> {
+        let Some(shard) = self.open.lock().remove(&life.opened) else { return Ok(()) };
+        tokio::select! {
+            biased;
+            closed = self.close(&shard, Closing::Stopped) => return closed,
+            () = self.deadline(is_handover) => shard.broken_off.cancel(),
+        }
+        drop(shard.state.lock().await.take());
+        let waited = duration::format(self.drain_timeout);
+        let problem = format!("drain_timeout ({waited}) passed before the sink had finished {}", life.shard.key);
+        if self.table.read(life, |state| state.ledger.is_empty()) == Some(false) {
+            let problem = format!("{problem}; its unsettled records are sent again");
+            return Err(Error::new(ErrorKind::DrainTimeout, problem));
+        }
+        tracing::warn!("{problem}; all its records are settled");
+        Ok(())
+    }
+
+    async fn revoke(&self, life: &Life) -> Result<()> {
         let Some(shard) = self.open.lock().remove(&life.opened) else { return Ok(()) };
         shard.broken_off.cancel();
-        let closed = self.sink.clone().close(&mut *shard.state.lock().await, why).await;
-        closed.map_err(|failure| Error::new(ErrorKind::Sink, failure))
+        self.close(&shard, Closing::Revoked).await
     }
 
     fn forget(&self, life: &Life) {
@@ -230,8 +279,6 @@ impl<K: ShardSink> ShardOutlet for OpenShards<K> {
 struct Worker<K: ShardSink> {
     sink: K,
     shards: Arc<OpenShards<K>>,
-    table: Arc<ShardTable>,
-    control: Control,
     diversion: Option<Arc<Diversion>>,
 }
 
@@ -240,13 +287,14 @@ impl<K: ShardSink> Sink<Step> for Worker<K> {
         let shard = self.shards.open.lock().get(&life.opened).cloned();
         match (call, shard) {
             (Call::Open, _) => {
-                let shard = OpenShard { life: life.clone(), table: self.table.clone(), control: self.control.clone() };
+                let OpenShards { table, control, .. } = &*self.shards;
+                let shard = OpenShard { life: life.clone(), table: table.clone(), control: control.clone() };
                 let shard = self.sink.open(shard).await?;
                 let mut open = self.shards.open.lock();
                 if !life.is_withdrawn() {
                     open.insert(
                         life.opened,
-                        Arc::new(Opened { state: shard.into(), broken_off: CancellationToken::new() }),
+                        Arc::new(Opened { state: Some(shard).into(), broken_off: CancellationToken::new() }),
                     );
                 }
             }
@@ -255,11 +303,19 @@ impl<K: ShardSink> Sink<Step> for Worker<K> {
                 if let Some(diversion) = &self.diversion {
                     slice.parked = diversion.park_followers(&slice).await.map_err(Failure::fatal)?;
                 }
-                let take = async { self.sink.take(&mut *shard.state.lock().await, &slice).await };
+                let take = async {
+                    let mut state = shard.state.lock().await;
+                    self.sink.take(state.as_mut().ok_or_else(life_is_over)?, &slice).await
+                };
                 shard.broken_off.run_until_cancelled(take).await.ok_or_else(life_is_over)??;
             }
             (Call::End, Some(shard)) => {
-                let close = async { self.sink.close(&mut *shard.state.lock().await, Closing::Ended).await };
+                let close = async {
+                    let mut state = shard.state.lock().await;
+                    self.sink.close(state.as_mut().ok_or_else(life_is_over)?, Closing::Ended).await?;
+                    *state = None;
+                    Ok(())
+                };
                 shard.broken_off.run_until_cancelled(close).await.ok_or_else(life_is_over)??;
                 self.shards.open.lock().remove(&life.opened);
             }

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Instant;
 
 use tokio::sync::oneshot;
 use tokio_util::task::AbortOnDropHandle;
@@ -25,6 +26,8 @@ pub(crate) enum Phase {
 #[derive(Debug, Default)]
 struct State {
     phase: Phase,
+    /// When a stop gives up on all that is unfinished. The stage sets it.
+    stop_deadline: Option<Instant>,
     first_error: Option<Error>,
     holds: usize,
     is_paused: bool,
@@ -64,6 +67,19 @@ impl Control {
 
     pub async fn reached(&self, phase: Phase) {
         self.0.until(|state| (state.phase >= phase).then_some(())).await;
+    }
+
+    pub fn begin_stop(&self, deadline: Instant) {
+        self.0.update(|state| {
+            state.stop_deadline.get_or_insert(deadline);
+            state.phase = state.phase.max(Phase::Stopping);
+        });
+    }
+
+    /// Waits until the process stops and its `drain_timeout` has passed. Without a stage, until the consumer is done.
+    pub async fn stop_deadline_passed(&self) {
+        let known = |state: &mut State| state.stop_deadline.or_else(|| (state.phase >= Phase::Closing).then(time::now));
+        time::reached(Some(self.0.until(known).await)).await;
     }
 
     /// The first error stops everything, and is the one reported.

@@ -9,22 +9,24 @@ use tokio::time::{sleep, timeout};
 
 use super::control::Phase;
 use super::process::Process;
-use super::readers::Readers;
+use super::readers::{CloseReason, Readers};
 use super::saver::Saver;
 use super::shard_state::{Milestone, ShardReport, ShardState, Totals};
 use super::subtask::Message;
 use super::timekeeper::Timekeeper;
 use super::viewer::Viewer;
 use crate::model::time::{Moment, reached};
-use crate::model::{Activity, Checkpoint, Closing, Error, ErrorKind, Progress, Reason, Result, ShardEntry, ShardKey};
+use crate::model::{Activity, Checkpoint, Error, ErrorKind, Progress, Reason, Result, ShardEntry, ShardKey};
 use crate::rules::{Action, Listed, Loss, Ownership, View, Write};
 
+/// The least time that the last snapshot gets, also where deliveries have used up `drain_timeout`.
 const LAST_SNAPSHOT: Duration = Duration::from_secs(10);
 const LAST_SNAPSHOT_RETRY: Duration = Duration::from_millis(500);
 /// A revoked shard's sink can settle nothing more, so it gets this long to finish its calls, and as long to close.
 const REVOCATION: Duration = Duration::from_secs(2);
 
 /// Why a subtask stops reading.
+#[derive(Clone, Copy)]
 enum Stop {
     ProcessStops,
     /// The subtask is let go while its process goes on, so this subtask's records are called back from the stage.
@@ -61,6 +63,8 @@ pub(super) struct Coordinator<T> {
     pub is_reading: bool,
     /// The goal that the last snapshot reports as reached.
     pub reached: Option<i64>,
+    /// When a close was given up, and may have left a write of the sink on its way.
+    pub abandoned_at: Option<i64>,
 }
 
 impl<T: Send + 'static> Coordinator<T> {
@@ -72,7 +76,7 @@ impl<T: Send + 'static> Coordinator<T> {
         if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Replaced) {
             self.readers.revoke();
             timeout(REVOCATION, self.process.control.recall()).await.ok();
-            timeout(REVOCATION, self.readers.break_off(Closing::Revoked).await).await.ok();
+            timeout(REVOCATION, self.readers.close(CloseReason::Revocation).await).await.ok();
         }
         outcome
     }
@@ -90,36 +94,78 @@ impl<T: Send + 'static> Coordinator<T> {
         };
         let stop = self.work_until(stop).await?;
         self.stop_reading();
-        match stop {
-            Some(Stop::ProcessStops) => drop(self.work_until(control.reached(Phase::Closing)).await?),
-            Some(Stop::Released { drain_timeout }) => {
-                self.readers.withdraw();
-                if let Some(Err(_)) = self.work_until(timeout(drain_timeout, control.recall())).await? {
-                    tracing::warn!(
-                        "a handover has waited for drain_timeout, so the next member repeats the deliveries that \
-                         are still in flight here; raise drain_timeout above the sink's longest call"
-                    );
-                }
-            }
-            None => {
-                self.reached = self.process.settings.goal();
-                // All is taken, but a shard sink may have settled its last records from inside a call that still runs.
-                if self.process.shard_sink.get().is_some() {
-                    self.readers.withdraw();
-                    tokio::select! {
-                        biased;
-                        _ = control.recall() => {}
-                        () = control.reached(Phase::Closing) => {}
-                    }
-                }
-            }
+        if stop.is_none() {
+            self.reached = self.process.settings.goal();
         }
         // A sink may take long to close, and without snapshots meanwhile a peer would take this subtask for dead.
-        let closings = self.readers.break_off(Closing::Stopped).await;
-        let closed = self.work_until(closings).await?;
-        self.go_on_after(closed.unwrap_or(Ok(())))?;
+        let finishing = self.finish_deliveries(stop).await;
+        if let Some(Err(error)) = self.work_until(finishing).await? {
+            self.reached = None;
+            self.abandoned_at = Some(self.process.streams.clock.now());
+            // The next member reads those records again, which is no reason for this one to stop.
+            if error.kind() == ErrorKind::DrainTimeout && matches!(stop, Some(Stop::Released { .. })) {
+                tracing::warn!("{error}");
+            } else {
+                self.go_on_after(Err(error))?;
+            }
+        }
         self.timekeeper.advance_watermark(&self.readers, &self.ownership);
-        timeout(LAST_SNAPSHOT, self.store_last_snapshot()).await.unwrap_or_else(|_| Err(self.last_snapshot_missing()))
+        // After a handover the process goes on, so it waits for the store rather than have the next member repeat.
+        let goes_on = matches!(stop, Some(Stop::Released { .. })) || self.process.member.get().is_some();
+        let patience = async {
+            sleep(LAST_SNAPSHOT).await;
+            if goes_on || stop.is_some() {
+                control.stop_deadline_passed().await;
+            }
+        };
+        tokio::select! {
+            biased;
+            stored = self.store_last_snapshot() => stored,
+            () = patience => Err(self.last_snapshot_missing()),
+        }
+    }
+
+    /// Gives the work of waiting for the calls in flight, and of closing each shard in a shard sink. None is the goal.
+    async fn finish_deliveries(&mut self, stop: Option<Stop>) -> impl Future<Output = Result<()>> + use<T> {
+        let control = self.process.control.clone();
+        let has_shard_sink = self.process.shard_sink.get().is_some();
+        let handover_patience = match stop {
+            Some(Stop::Released { drain_timeout }) => Some(drain_timeout),
+            Some(Stop::ProcessStops) | None => None,
+        };
+        // At the goal all is taken, but a shard sink may have settled its last records inside a call that still runs.
+        let must_recall = handover_patience.is_some() || has_shard_sink;
+        if must_recall {
+            self.readers.withdraw();
+        }
+        let recall = must_recall.then(|| control.recall());
+        let reason = if handover_patience.is_some() { CloseReason::Handover } else { CloseReason::Stop };
+        let closings = self.readers.close(reason).await;
+        let calls_end = async move {
+            let recalled = async {
+                match (recall, stop) {
+                    (_, Some(Stop::ProcessStops)) => std::future::pending().await,
+                    (Some(recall), _) => drop(recall.await),
+                    (None, _) => {}
+                }
+            };
+            tokio::select! {
+                biased;
+                () = recalled => {}
+                () = control.reached(Phase::Closing) => {}
+            }
+        };
+        async move {
+            let mut work = pin!(async { tokio::join!(closings, calls_end).0 });
+            let Some(patience) = handover_patience else { return work.await };
+            if let Ok(outcome) = timeout(patience, &mut work).await {
+                return outcome;
+            }
+            tracing::warn!(
+                "a handover has waited for drain_timeout, and waits on until the sink has finished its calls"
+            );
+            work.await
+        }
     }
 
     /// Handles what comes until `done` gives something. None if the goal is reached first.
@@ -316,7 +362,8 @@ impl<T: Send + 'static> Coordinator<T> {
         snapshot.stopped = is_last;
         snapshot.problems.extend(self.process.health.filter_problem());
         snapshot.problems.extend(self.process.store.delete_problem());
-        snapshot.reached = self.reached.filter(|_| is_last && snapshot.member.is_some());
+        snapshot.reached = self.reached.filter(|_| is_last);
+        snapshot.abandoned_at = snapshot.abandoned_at.max(self.abandoned_at);
         snapshot.watermark = self.timekeeper.timeline.watermark;
         snapshot.idle = self.timekeeper.timeline.is_idle;
         snapshot.alignment = if is_last { Progress::Idle } else { self.timekeeper.alignment(&self.readers) };

@@ -7,15 +7,16 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::shard_sink::Slice;
 use crate::dmux::{Sideline, Stats, persist, warn_of_followers};
 use crate::model::{Record, Result, WarningLimit};
+use crate::sideline::StoreSideline;
 
 pub(super) struct Diversion {
-    sideline: Arc<dyn Sideline<Record>>,
+    sideline: StoreSideline,
     stats: Arc<Stats>,
     warnings: WarningLimit,
 }
 
 impl Diversion {
-    pub fn new(sideline: Arc<dyn Sideline<Record>>, stats: Arc<Stats>) -> Self {
+    pub fn new(sideline: StoreSideline, stats: Arc<Stats>) -> Self {
         Self { sideline, stats, warnings: WarningLimit::default() }
     }
 
@@ -23,6 +24,9 @@ impl Diversion {
     pub async fn park_followers(&self, slice: &Slice) -> Result<Vec<usize>> {
         let mut probe = Record { page: slice.page.clone(), index: slice.indexes.start, value: Ok(()) };
         persist(|| self.sideline.refresh(std::slice::from_ref(&probe))).await?;
+        if self.sideline.is_empty() {
+            return Ok(Vec::new());
+        }
         // Once a key has a parked record here, all its later ones are asked about again, in order.
         let mut by_key = BTreeMap::<&str, Vec<Record>>::new();
         for record in slice.records() {
@@ -37,7 +41,7 @@ impl Diversion {
             parked.extend(records[..count].iter().map(|record| record.index));
         }
         parked.sort_unstable();
-        self.stats.parked_keys.store(self.sideline.parked_keys() as u64, Relaxed);
+        self.stats.parked_keys.store(Sideline::<Record>::parked_keys(&self.sideline) as u64, Relaxed);
         Ok(parked)
     }
 

@@ -167,6 +167,7 @@ impl<T: Send + 'static> Launcher<T> {
             process: process.clone(),
             is_reading: true,
             reached: None,
+            abandoned_at: None,
             messages,
             listings,
         };

@@ -17,7 +17,7 @@ use super::stamper::Hooks;
 use super::subtask::SubtaskHandle;
 use super::waits::Seat;
 use crate::model::time::Moment;
-use crate::model::{Closing, Decoding, Error, Life, Result, ShardKey, backoff, time};
+use crate::model::{Decoding, Error, Life, Result, ShardKey, backoff, time};
 use crate::rules::{Listed, Opening, first_delay};
 
 /// A life that has lasted this long was no part of a crash loop, so the wait before the next is short again.
@@ -191,15 +191,28 @@ impl<T> Readers<T> {
     }
 
     /// Ends the tasks, and gives the work of telling a shard sink that the lives of these shards are over.
-    pub async fn break_off(&mut self, why: Closing) -> Closings {
+    pub async fn close(&mut self, reason: CloseReason) -> Closings {
         self.tasks.shutdown().await;
         let outlet = self.process.shard_sink.get().cloned();
         let lives: Vec<_> = self.open.values().map(|reader| reader.seat.life.clone()).collect();
         Box::pin(async move {
             let Some(outlet) = outlet else { return Ok(()) };
-            join_all(lives.iter().map(|life| outlet.break_off(life, why))).await.into_iter().collect()
+            let closings = lives.iter().map(|life| match reason {
+                CloseReason::Stop => outlet.stop(life, false),
+                CloseReason::Handover => outlet.stop(life, true),
+                CloseReason::Revocation => outlet.revoke(life),
+            });
+            join_all(closings).await.into_iter().collect()
         })
     }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum CloseReason {
+    /// The process stops, or the subtask has reached its goal.
+    Stop,
+    Handover,
+    Revocation,
 }
 
 pub(super) type Closings = BoxFuture<'static, Result<()>>;

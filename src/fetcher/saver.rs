@@ -183,7 +183,7 @@ async fn save(process: &Process, writer: &mut Writer, snapshot: Snapshot, cleanu
     make_durable(process).await?;
     let saved = writer.save(snapshot).await?;
     for last in cleanup.retired {
-        if let Err(error) = process.store.retire(&last).await {
+        if let Err(error) = process.store.retire(&last, process.streams.clock.now()).await {
             tracing::debug!("subtask {} stays in the state for now: {error}", last.subtask.index);
         }
     }

@@ -23,6 +23,10 @@ pub(crate) trait ShardSink: Clone + Send + Sync + 'static {
     /// Whether one shard can be stuck while the others go on. Then each reads only a little ahead of its own sink.
     const HAS_INDEPENDENT_SHARDS: bool = false;
 
+    /// Whether dropping a shard ends all that the sink does with it, as killing a child does. Only then may a handover
+    /// cut a call short.
+    const ENDS_CALLS_ON_DROP: bool = false;
+
     /// About how much one `take` is given, counted as lines. A stop waits for the calls in flight.
     fn slice_bytes(&self) -> usize;
 
@@ -32,6 +36,8 @@ pub(crate) trait ShardSink: Clone + Send + Sync + 'static {
     fn take(&mut self, shard: &mut Self::Shard, slice: &Slice) -> impl Future<Output = Result<(), Failure>> + Send;
 
     /// The last chance to settle. A shard ends, and its children start, only once all of it is settled and this is done.
+    ///
+    /// At a stop it is dropped once `drain_timeout` has passed, so it needs no time limit of its own.
     fn close(&mut self, _shard: &mut Self::Shard, _why: Closing) -> impl Future<Output = Result<(), Failure>> + Send {
         async { Ok(()) }
     }
@@ -141,8 +147,12 @@ impl Slice {
 pub(super) trait ShardOutlet: Send + Sync {
     async fn make_durable(&self) -> Result<()>;
 
-    /// Closes a shard whose life breaks off. A call for it that still runs is cancelled.
-    async fn break_off(&self, life: &Life, why: Closing) -> Result<()>;
+    /// Closes the shard of a withdrawn life, once its call in flight has ended. It fails with `DrainTimeout` if that
+    /// leaves records unsettled.
+    async fn stop(&self, life: &Life, is_handover: bool) -> Result<()>;
+
+    /// Closes a shard that another process has. A call for it that still runs is cancelled.
+    async fn revoke(&self, life: &Life) -> Result<()>;
 
     /// Drops what the sink keeps for a life that the sink itself has ended.
     fn forget(&self, life: &Life);

@@ -174,9 +174,11 @@ impl ShardState {
     }
 
     pub fn alignment(&self, idle_after: Option<Duration>) -> Progress {
+        // A sink that cannot be asked to settle, such as a KCL processor, may need more records before it does.
+        let watermark = if self.is_held_to_settling { self.ledger.watermark() } else { self.ledger.taken_watermark() };
         match self.milestone() {
             Some(_) => Progress::Idle,
-            None => self.time.alignment(&self.ledger, self.obstacle.is_none(), idle_after),
+            None => self.time.alignment(&self.ledger, watermark, self.obstacle.is_none(), idle_after),
         }
     }
 

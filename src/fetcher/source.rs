@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Instant;
 
 use async_trait::async_trait;
 
@@ -9,8 +10,9 @@ use super::FetcherHandle;
 use super::control::Phase;
 use super::feed::Feed;
 use super::process::Process;
-use crate::dmux::{BatchId, Custody, CustodyHandle, Failure, Flow, Item, Recall, Source};
+use crate::dmux::{BatchId, Custody, CustodyHandle, Failure, Flow, Item, Recall, Sideline, Source};
 use crate::model::{Error, ErrorKind, Event, Life, Record, Result};
+use crate::sideline::StoreSideline;
 
 /// What [`Fetcher::next`] gives.
 #[derive(Debug)]
@@ -152,7 +154,7 @@ impl<T: Send + Sync + 'static> Source for Fetcher<T> {
 }
 
 #[async_trait]
-impl<T> Custody<Record<T>> for Process {
+impl<T: Send + Sync + 'static> Custody<Record<T>> for Process {
     fn life_of(&self, record: &Record<T>) -> Arc<Life> {
         record.page.life.clone()
     }
@@ -163,6 +165,14 @@ impl<T> Custody<Record<T>> for Process {
 
     fn read_further(&self, is_needed: bool) {
         self.budget.stretch(is_needed);
+    }
+
+    fn stored_sideline(&self) -> Option<Arc<dyn Sideline<Record<T>>>> {
+        Some(Arc::new(StoreSideline::new(self.store.clone(), &Default::default())))
+    }
+
+    fn begin_stop(&self, deadline: Instant) {
+        self.control.begin_stop(deadline);
     }
 
     fn is_in_doubt(&self) -> bool {

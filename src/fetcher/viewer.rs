@@ -32,7 +32,7 @@ impl Viewer {
         let store = self.process.store.clone();
         let asked = self.process.streams.clock.for_rules();
         self.lane.start(|mut loader| async move {
-            let state = fence_and_load(&store, &silent, &mut loader).await;
+            let state = fence_and_load(&store, &silent, asked.service, &mut loader).await;
             (loader, state.map(|state| View { state, asked, steadiness }))
         });
     }
@@ -56,10 +56,15 @@ impl Viewer {
     }
 }
 
-async fn fence_and_load(store: &StateStore, silent: &[Arc<Snapshot>], loader: &mut Loader) -> Result<JobState> {
+async fn fence_and_load(
+    store: &StateStore,
+    silent: &[Arc<Snapshot>],
+    now: i64,
+    loader: &mut Loader,
+) -> Result<JobState> {
     for peer in silent {
         tracing::info!("subtask {} is silent, so it is fenced before its shards are taken over", peer.subtask.index);
-        store.fence(peer).await?;
+        store.fence(peer, now).await?;
     }
     loader.load().await
 }

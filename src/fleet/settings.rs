@@ -16,7 +16,7 @@ pub struct FleetSettings {
     /// The least time between two moves for load.
     #[serde(deserialize_with = "duration::deserialize")]
     pub rebalance_interval: Duration,
-    /// How long a handover waits for the deliveries in flight.
+    /// A handover waits for the deliveries in flight however long they take, and warns after this time.
     #[serde(skip)]
     pub drain_timeout: Duration,
 }

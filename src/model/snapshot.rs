@@ -24,9 +24,13 @@ pub struct Snapshot {
     /// The member of a fleet that wrote it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) member: Option<String>,
-    /// In a fleet's bounded run: the goal at which the subtask stopped.
+    /// In a bounded run: the goal at which the subtask stopped.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) reached: Option<i64>,
+    /// When a process of this index was last replaced without a stop, or gave a close up. A write of its sink may yet
+    /// land, with records that arrived before this time.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) abandoned_at: Option<i64>,
     /// What `status` must show that belongs to no single shard.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) problems: Vec<ReportedProblem>,
@@ -92,6 +96,7 @@ impl Snapshot {
             alignment: Progress::Unknown,
             member: None,
             reached: None,
+            abandoned_at: None,
             problems: Vec::new(),
             shards: Vec::new(),
         }

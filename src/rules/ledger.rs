@@ -346,6 +346,11 @@ impl<M: Memory> Ledger<M> {
         self.base.watermark.max(self.last_settled_in_page().and_then(|record| record.entry().watermark))
     }
 
+    /// The watermark that holds once all that a shard sink has taken is settled.
+    pub fn taken_watermark(&self) -> Option<i64> {
+        self.watermark().max(self.taken.as_ref().and_then(|taken| taken.end.watermark))
+    }
+
     pub fn checkpoint(&self) -> Checkpoint {
         let mut checkpoint = self.base.clone();
         checkpoint.ended = self.is_ended();

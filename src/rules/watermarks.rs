@@ -55,10 +55,16 @@ impl ShardTime {
     }
 
     /// What the shard holds others to. One that cannot move by being waited for holds nobody.
-    pub fn alignment(&self, ledger: &Ledger<impl Memory>, is_reading: bool, idle_after: Option<Duration>) -> Progress {
+    pub fn alignment(
+        &self,
+        ledger: &Ledger<impl Memory>,
+        watermark: Option<i64>,
+        is_reading: bool,
+        idle_after: Option<Duration>,
+    ) -> Progress {
         let is_timeless =
             self.timeless.is_some_and(|spell| spell.length() >= idle_after.unwrap_or(QUIET_FOR_ALIGNMENT));
-        match Progress::at(ledger.watermark()) {
+        match Progress::at(watermark) {
             _ if is_timeless => Progress::Idle,
             Progress::Unknown if self.quiet_for(ledger, is_reading).is_some() || ledger.has_position() => {
                 Progress::Idle

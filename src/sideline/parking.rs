@@ -77,6 +77,11 @@ impl StoreSideline {
         }
     }
 
+    /// Whether no key was parked, or lately handed back, as of the last refresh.
+    pub(crate) fn is_empty(&self) -> bool {
+        self.known_logs.load(Ordering::SeqCst) == 0
+    }
+
     fn known(&self, log: &Log) -> Option<Arc<Head>> {
         self.index.read().logs.get(&log.folder)?.1.clone()
     }
@@ -152,7 +157,7 @@ impl StoreSideline {
 #[async_trait]
 impl<T: Send + Sync + 'static> Sideline<Record<T>> for StoreSideline {
     fn is_parked(&self, record: &Record<T>) -> bool {
-        if self.known_logs.load(Ordering::SeqCst) == 0 {
+        if self.is_empty() {
             return false;
         }
         let index = self.index.read();

@@ -75,7 +75,7 @@ impl ReplayStage {
         let logs = Logs { done, ..Logs::default() };
         let (feed, records) = mpsc::unbounded_channel();
         let source = Feed { records: records.into(), logs: logs.clone(), stop };
-        let stage = Dmux::new(settings).quiet().connect_with_sideline(source, Impatient(sink), logs.clone())?;
+        let stage = Dmux::new(settings).for_replay().connect_with_sideline(source, Impatient(sink), logs.clone())?;
         let ended = CancellationToken::new();
         let on_end = ended.clone().drop_guard();
         let outcome = AbortOnDropHandle::new(tokio::spawn(async move {

@@ -30,17 +30,20 @@ impl Destination {
         }
     }
 
+    /// Without `sideline` no key is parked anew. Those that are parked still hold their later records back.
     pub fn connect(&self, dmux: Dmux, fetcher: Fetcher, sideline: Option<StoreSideline>) -> Result<DmuxHandle> {
+        let store = fetcher.process().store.clone();
+        let parked = Some(sideline.clone().unwrap_or_else(|| StoreSideline::new(store, &Default::default())));
         match self {
-            Self::Null => fetcher.connect_by_shard(dmux, NullSink, sideline),
-            Self::Lines(output) => fetcher.connect_by_shard(dmux, LineSink::new(output.clone()), sideline),
+            Self::Null => fetcher.connect_by_shard(dmux, NullSink, parked),
+            Self::Lines(output) => fetcher.connect_by_shard(dmux, LineSink::new(output.clone()), parked),
             Self::Http(sink) => {
                 let mut sink = sink.clone();
                 sink.generation = fetcher.process().generation.clone();
                 connect_by_key(dmux, fetcher, sink, sideline)
             }
             Self::Archive(sink) => sink.connect(dmux, fetcher),
-            Self::Kcl(sink) => fetcher.connect_by_shard(dmux, sink.clone(), sideline),
+            Self::Kcl(sink) => fetcher.connect_by_shard(dmux, sink.clone(), None),
             Self::Lambda(sink) => {
                 let mut sink = LambdaSink::clone(sink);
                 sink.control = fetcher.process().control.clone();

@@ -75,6 +75,7 @@ impl Writer {
             claim.id = previous.id + 1;
             claim.generation = previous.generation;
             claim.watermark = previous.watermark;
+            claim.abandoned_at = if previous.stopped { previous.abandoned_at } else { Some(claim.time) };
             claim.shards = previous.shards.clone();
             claim.shards.iter_mut().for_each(|entry| entry.owned = None);
         }
@@ -140,15 +141,15 @@ impl Writer {
 
 impl StateStore {
     /// Step 6. Whether it held shows in the next load, as a stopped snapshot.
-    pub(crate) async fn fence(&self, last: &Snapshot) -> Result<()> {
-        let mut stopped = successor(last);
+    pub(crate) async fn fence(&self, last: &Snapshot, now: i64) -> Result<()> {
+        let mut stopped = successor(last, now);
         stopped.shards.iter_mut().for_each(|entry| entry.owned = None);
         self.supersede(&stopped).await
     }
 
     /// Empties the snapshot of a subtask that the job no longer has, once its positions are stored elsewhere.
-    pub(crate) async fn retire(&self, last: &Snapshot) -> Result<()> {
-        self.supersede(&Snapshot { shards: Vec::new(), ..successor(last) }).await
+    pub(crate) async fn retire(&self, last: &Snapshot, now: i64) -> Result<()> {
+        self.supersede(&Snapshot { shards: Vec::new(), ..successor(last, now) }).await
     }
 
     async fn supersede(&self, snapshot: &Snapshot) -> Result<()> {
@@ -183,8 +184,9 @@ impl StateStore {
 }
 
 /// A stopped snapshot under the number after `last`.
-fn successor(last: &Snapshot) -> Snapshot {
+fn successor(last: &Snapshot, now: i64) -> Snapshot {
     // A writer that did not stop may only be frozen, and must find that it is replaced.
     let writer = if last.stopped { last.writer.clone() } else { "retired".into() };
-    Snapshot { id: last.id + 1, writer, stopped: true, alignment: Progress::Idle, ..last.clone() }
+    let abandoned_at = if last.stopped { last.abandoned_at } else { Some(now) };
+    Snapshot { id: last.id + 1, writer, abandoned_at, stopped: true, alignment: Progress::Idle, ..last.clone() }
 }

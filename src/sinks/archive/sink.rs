@@ -19,7 +19,6 @@ use super::{ArchiveSettings, Shelf};
 use crate::dmux::{Dmux, DmuxHandle, Failure};
 use crate::fetcher::{Fetcher, FetcherHandle, OpenShard, ShardSink, Slice, SourceSettings, WatermarkSettings};
 use crate::model::{Closing, Error, ErrorKind, Result, WarningLimit, Watched, backoff, time};
-use crate::sideline::StoreSideline;
 use crate::state::StateStore;
 
 const SLICE_BYTES: usize = 1 << 20;
@@ -217,7 +216,7 @@ impl ArchiveSink {
     pub fn connect(&self, dmux: Dmux, fetcher: Fetcher) -> Result<DmuxHandle> {
         let handle = self.archive.fetcher.get_or_init(|| fetcher.handle()).clone();
         let marker = Marker::new(self.archive.clone(), handle);
-        let stage = fetcher.connect_by_shard(dmux, self.clone(), None::<StoreSideline>)?;
+        let stage = fetcher.connect_by_shard(dmux, self.clone(), None)?;
         tokio::spawn(marker.run());
         Ok(stage)
     }
@@ -283,9 +282,6 @@ impl ShardSink for ArchiveSink {
         if why == Closing::Revoked {
             return Ok(());
         }
-        let unstored =
-            "the archive's last files were not stored within drain_timeout; the next run reads their records again";
-        let rolled = timeout(self.archive.drain_timeout, self.archive.roll_patiently(&shard.writer)).await;
-        rolled.map_err(|_| Failure::fatal(unstored))?.map(drop).map_err(Failure::fatal)
+        self.archive.roll_patiently(&shard.writer).await.map(drop).map_err(Failure::fatal)
     }
 }

@@ -135,6 +135,7 @@ impl Client {
         };
         let failure = match status {
             _ if parks => Failure::reject(words),
+            401 | 403 | 407 => Failure::ambiguous(words),
             429 | 502..=504 => Failure::outage(words),
             _ => Failure::retry(words),
         };

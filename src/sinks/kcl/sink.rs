@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use serde::Deserialize;
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::processor::{Order, Processor, Task};
@@ -41,8 +40,6 @@ pub(crate) struct KclSink {
     pub program: Program,
     timeout: Option<Duration>,
     from: StartFrom,
-    /// How long a processor may take over `shutdownRequested` and `leaseLost`.
-    grace: Duration,
 }
 
 /// Dropping it kills the child.
@@ -67,10 +64,10 @@ impl Running {
 }
 
 impl KclSink {
-    pub fn new(settings: &KclSettings, from: StartFrom, grace: Duration) -> Result<Self> {
+    pub fn new(settings: &KclSettings, from: StartFrom) -> Result<Self> {
         let program = settings.program()?.clone();
         program.try_start()?;
-        Ok(Self { program, timeout: settings.timeout, from, grace })
+        Ok(Self { program, timeout: settings.timeout, from })
     }
 }
 
@@ -78,6 +75,7 @@ impl ShardSink for KclSink {
     type Shard = Running;
 
     const HAS_INDEPENDENT_SHARDS: bool = true;
+    const ENDS_CALLS_ON_DROP: bool = true;
 
     fn slice_bytes(&self) -> usize {
         BATCH_BYTES
@@ -118,9 +116,9 @@ impl ShardSink for KclSink {
         if why == Closing::Ended {
             return processor.order(Task::Close(why)).await;
         }
-        // One that is still in a batch has had its time. Its last checkpoint stands either way.
-        if !processor.is_busy && timeout(self.grace, processor.order(Task::Close(why))).await.is_err() {
-            tracing::warn!("a processor did not shut down within drain_timeout, and is killed");
+        // One that was cut off in a batch has had its time. Its last checkpoint stands, whatever comes of this.
+        if !processor.is_busy {
+            processor.order(Task::Close(why)).await.ok();
         }
         Ok(())
     }
