@@ -33,7 +33,7 @@
 //! - `parquet` (default): Parquet files in the binary's archive.
 //! - `emulator`: an embedded Kinesis endpoint for tests.
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 #![warn(missing_docs)]
 // Some of the crate's own plumbing serves only the binary.
 #![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]

@@ -13,6 +13,8 @@ pub(crate) const LINE_STARTS: [&str; 4] = [
     r#"{"type":"idle","subtask":"#,
     r#"{"type":"snapshot","subtask":"#,
 ];
+/// Gives the reader of a pipe something to come back for, which shows that it has worked through the lines before.
+pub(crate) const SYNC_LINE: &str = "{\"type\":\"sync\"}\n";
 const RECORD_START: &str = r#"{"type":"record","stream":"#;
 
 /// A control character becomes `\u0000`.

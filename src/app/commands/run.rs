@@ -55,7 +55,7 @@ pub(super) async fn run(context: &Context, until_caught_up: bool) -> anyhow::Res
     }
     if destination.is_closed() && outcome.as_ref().err().is_none_or(|error| error.kind() == ErrorKind::Sink) {
         tracing::warn!(
-            "the reader of the pipe has gone; the next run repeats all that came after the last stored snapshot"
+            "the reader of the pipe has gone; the next run repeats the lines that it may not have processed"
         );
         return Ok(());
     }

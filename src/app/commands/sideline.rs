@@ -16,7 +16,7 @@ use crate::sideline::{ParkedRecord, Replay, Selection, StoreSideline};
 use crate::sinks::{Destination, ReplayedLines, SinkSettings};
 
 const PREVIEW_CHARS: usize = 68;
-const LINES_AT_ONCE: usize = 100;
+const LINES_AT_ONCE: usize = 1000;
 
 async fn open(context: &Context) -> Result<StoreSideline> {
     Ok(StoreSideline::new(context.store().await?, &Default::default()))
@@ -170,7 +170,9 @@ pub(super) async fn replay(context: &Context, keys: &Keys) -> anyhow::Result<()>
             Destination::Lines(output) => {
                 // Lines are synced after each call, and need no batch to be configured.
                 let dmux = DmuxSettings { batch_size: LINES_AT_ONCE, batch_per_key: 0, ..dmux.clone() };
-                sideline.drain(selection, ReplayedLines(output), &dmux, &replay).await
+                sideline
+                    .drain(selection, ReplayedLines::new(output, context.settings.drain_timeout), &dmux, &replay)
+                    .await
             }
         }
     };

@@ -1,6 +1,7 @@
 //! JSON lines, to stdout or to a file.
 
 mod output;
+mod reader;
 mod settings;
 mod sink;
 mod torn;

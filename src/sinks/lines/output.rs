@@ -16,6 +16,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{FlockOperation, fcntl_lock};
 use rustix::io::ioctl_fionread;
 
+use super::reader::Look;
 use super::torn::{mend, unended_line};
 use crate::codec::lines::{ESCAPED_AT_ONCE, RecordWriter};
 use crate::model::{Error, ErrorKind, RawRecord, Result};
@@ -29,7 +30,7 @@ const PROOF_OF_A_QUICK_READER: u64 = 8 << 20;
 enum Kind {
     /// A regular file that we opened, and therefore mend and sync.
     OwnFile,
-    /// A pipe splits a long write, and so does a socket. Only a pipe tells how much its reader has taken.
+    /// A pipe splits a long write, and so does a socket.
     Pipe,
     Socket,
     Terminal,
@@ -46,6 +47,8 @@ pub(crate) struct Output {
     /// Where our last write ended. If the file is longer, a peer wrote, and may have died within a line.
     end: AtomicU64,
     written: AtomicU64,
+    /// `written`, and the write in flight.
+    begun: AtomicU64,
     /// What a pipe holds, once it was widened. 0 where that failed.
     wide_capacity: OnceLock<usize>,
 }
@@ -66,6 +69,7 @@ impl Output {
             failure: Mutex::default(),
             end: AtomicU64::new(0),
             written: AtomicU64::new(0),
+            begun: AtomicU64::new(0),
             wide_capacity: OnceLock::new(),
         }))
     }
@@ -113,14 +117,27 @@ impl Output {
         self.kind == Kind::Pipe
     }
 
+    pub fn is_pipe_or_socket(&self) -> bool {
+        matches!(self.kind, Kind::Pipe | Kind::Socket)
+    }
+
+    pub fn bytes_begun(&self) -> u64 {
+        self.begun.load(SeqCst)
+    }
+
     pub fn bytes_written(&self) -> u64 {
         self.written.load(SeqCst)
     }
 
-    /// How many of our bytes have surely left a pipe. What others have put into it makes the figure lower.
-    pub fn bytes_taken(&self) -> u64 {
+    /// How far the reader of a pipe or socket has got. What others have put into it makes both figures lower.
+    pub(super) fn look(&self) -> Option<Look> {
         let written = self.bytes_written();
-        written.saturating_sub(ioctl_fionread(&self.file).unwrap_or(0))
+        let unread = if self.is_pipe() { ioctl_fionread(&self.file).ok()? } else { unread_in_socket(&self.file)? };
+        // A socket that is closed throws away what it held, which must not look like a read.
+        if self.kind == Kind::Socket && self.is_closed() {
+            return None;
+        }
+        Some(Look { taken: written.saturating_sub(unread), ceiling: self.bytes_begun().saturating_sub(unread) })
     }
 
     /// Writes `lines` only if that cannot block, which saves waking a thread for it. None if nothing was written.
@@ -142,6 +159,7 @@ impl Output {
     }
 
     fn put(&self, piece: &[u8]) -> io::Result<()> {
+        self.begun.fetch_add(piece.len() as u64, SeqCst);
         Blocking(&self.file).write_all(piece)?;
         self.written.fetch_add(piece.len() as u64, SeqCst);
         Ok(())
@@ -225,11 +243,10 @@ impl Output {
         file.seek(SeekFrom::End(0)).map(|end| self.end.store(end, Relaxed))
     }
 
-    /// Makes what was written outlast a power cut. A reader that has gone may not have used all that it took, so that fails.
+    /// Makes what was written outlast a power cut.
     pub fn sync(&self) -> io::Result<()> {
         match self.kind {
             Kind::OwnFile => self.file.sync_data(),
-            _ if self.is_closed() => Err(io::ErrorKind::BrokenPipe.into()),
             _ => Ok(()),
         }
     }
@@ -237,10 +254,28 @@ impl Output {
     /// The reader has gone, as `head` does.
     pub fn is_closed(&self) -> bool {
         let mut asked = [PollFd::new(&self.file, PollFlags::OUT)];
-        matches!(self.kind, Kind::Pipe | Kind::Socket)
+        self.is_pipe_or_socket()
             && poll(&mut asked, Some(&Timespec::default())).is_ok()
             && asked[0].revents().intersects(PollFlags::ERR | PollFlags::HUP)
     }
+}
+
+/// The memory that a socket's unread bytes take, which is at least their number, and 0 without any.
+#[cfg(target_os = "linux")]
+#[allow(unsafe_code, reason = "no safe wrapper for SIOCOUTQ exists")]
+fn unread_in_socket(socket: &File) -> Option<u64> {
+    use rustix::ioctl::{Getter, Opcode, ioctl};
+
+    const SIOCOUTQ: Opcode = libc::TIOCOUTQ as Opcode;
+    // SAFETY: the kernel answers SIOCOUTQ on any socket with one `int`, or fails.
+    let unread = unsafe { ioctl(socket, Getter::<SIOCOUTQ, std::ffi::c_int>::new()) };
+    unread.ok()?.try_into().ok()
+}
+
+/// Other systems do not tell, so no line in a socket is ever settled.
+#[cfg(not(target_os = "linux"))]
+fn unread_in_socket(_socket: &File) -> Option<u64> {
+    None
 }
 
 /// Gives the new capacity, or 0. Any user may ask for 1 MiB.

@@ -1,8 +1,12 @@
-//! Writes each shard's records in order. A record is settled once its line is written, or has left a pipe. A file is
-//! synced before each snapshot.
+//! Writes each shard's records in order. A record is settled once its line is written to a file, or processed by the
+//! reader of a pipe or socket. A file is synced before each snapshot.
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use tokio::time::timeout;
 
 use super::Output;
 use super::output::WRITE_BYTES;
@@ -20,7 +24,7 @@ const FILE_SLICE_BYTES: usize = 4 << 20;
 #[derive(Debug)]
 pub(crate) struct LineSink {
     output: Arc<Output>,
-    /// Only for a pipe.
+    /// Only for a pipe or a socket.
     unread: Option<Arc<Unread>>,
 
     buffer: Vec<u8>,
@@ -34,7 +38,7 @@ impl Clone for LineSink {
 
 impl LineSink {
     pub fn new(output: Arc<Output>) -> Self {
-        let unread = output.is_pipe().then(|| Unread::watch(output.clone()));
+        let unread = Unread::watch(&output);
         Self { output, unread, buffer: Vec::new() }
     }
 
@@ -92,7 +96,7 @@ impl ShardSink for LineSink {
     async fn take(&mut self, shard: &mut OpenShard, slice: &Slice) -> Result<(), Failure> {
         self.write(slice).await?;
         match &self.unread {
-            Some(unread) => unread.add(shard, slice.end()),
+            Some(unread) => unread.add(Some((shard, slice.end()))),
             None => shard.settle_through(&slice.end()),
         }
         Ok(())
@@ -100,7 +104,8 @@ impl ShardSink for LineSink {
 
     async fn close(&mut self, _shard: &mut OpenShard, why: Closing) -> Result<(), Failure> {
         if let Some(unread) = self.unread.as_ref().filter(|_| why == Closing::Stopped) {
-            unread.settle_at_stop().await;
+            // A reader that has gone leaves its lines unsettled, and the run says so at its end.
+            unread.processed().await;
         }
         Ok(())
     }
@@ -117,7 +122,39 @@ impl ShardSink for LineSink {
 
 /// The same lines for a replay, which has no shards, and no snapshot to sync before.
 #[derive(Clone, Debug)]
-pub(crate) struct ReplayedLines(pub Arc<Output>);
+pub(crate) struct ReplayedLines {
+    output: Arc<Output>,
+    unread: Option<Arc<Unread>>,
+    drain_timeout: Duration,
+    /// The reader has once been waited for in vain, so the other keys do not wait for it again.
+    is_given_up: Arc<AtomicBool>,
+}
+
+impl ReplayedLines {
+    pub fn new(output: Arc<Output>, drain_timeout: Duration) -> Self {
+        Self { unread: Unread::watch(&output), output, drain_timeout, is_given_up: Arc::default() }
+    }
+
+    /// It waits for as long as the reader keeps reading.
+    async fn wait_for_reader(&self, unread: &Unread) -> Result<(), Failure> {
+        unread.add(None);
+        loop {
+            let taken_before = unread.bytes_taken();
+            match timeout(self.drain_timeout, unread.processed()).await {
+                Ok(true) => return Ok(()),
+                Err(_) if unread.bytes_taken() > taken_before => {}
+                Ok(false) | Err(_) => {
+                    self.is_given_up.store(true, Relaxed);
+                    return Err(unconfirmed());
+                }
+            }
+        }
+    }
+}
+
+fn unconfirmed() -> Failure {
+    Failure::fatal("a reader that has gone, or did not come back for more within drain_timeout")
+}
 
 impl Sink<Record> for ReplayedLines {
     async fn consume(&mut self, record: &Record) -> Result<(), Failure> {
@@ -125,12 +162,19 @@ impl Sink<Record> for ReplayedLines {
     }
 
     async fn consume_batch(&mut self, records: &[Record]) -> Result<(), Failure> {
+        if self.is_given_up.load(Relaxed) {
+            return Err(unconfirmed());
+        }
         let records = records.to_vec();
         let write = move |output: &Output| {
             output.write_records(records.iter().map(Record::raw), &mut Vec::new())?;
             output.sync()
         };
-        blocking(&self.0, write).await
+        blocking(&self.output, write).await?;
+        match &self.unread {
+            Some(unread) => self.wait_for_reader(unread).await,
+            None => Ok(()),
+        }
     }
 
     fn batch_share(&self, record: &Record) -> f32 {
