@@ -85,6 +85,7 @@ impl RecordPublisher for TableStream {
                 return Ok(Listing {
                     created,
                     retention: Some(RETENTION),
+                    arn: self.stream.arn.clone(),
                     is_disabled: matches!(page.stream_status, Some(StreamStatus::Disabling | StreamStatus::Disabled)),
                     ..Listing::new(shards, interceptor.service_time())
                 });

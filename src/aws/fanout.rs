@@ -101,9 +101,10 @@ impl Subscriber {
     fn take(&mut self, reply: Reply) -> Reading {
         // LocalStack's lag is always 0 here, and an idle subscription's continuation can be "0".
         let continuation = reply.continuation_sequence_number.as_deref().filter(|number| !number.is_empty());
-        let is_end = continuation.is_none();
+        let may_be_end = continuation.is_none();
+        let is_end = may_be_end && reply.names_children();
         let continuation = continuation.and_then(|number| number.parse().ok());
-        let reading = Reading { lag: lag_of(&reply), records: reply.records, is_end, ..Reading::default() };
+        let reading = Reading { lag: lag_of(&reply), records: reply.records, is_end, may_be_end, ..Reading::default() };
         self.place = reading.next().unwrap_or_else(|| self.place.clone());
         self.continuation = continuation.filter(|number: &SequenceNumber| match &self.place {
             ReadFrom::At(last) | ReadFrom::After(last) => number > last,

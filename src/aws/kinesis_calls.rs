@@ -153,6 +153,8 @@ impl Polls for KinesisCalls {
         let call = GetRecords { shard_iterator: iterator, limit: limit as i32, stream_arn: self.stream.arn.as_deref() };
         let body = self.link.get_records(&call, deadline).await?;
         let reply = decode(&self.intake.receive_all(body, deadline).await?.bytes)?;
-        Ok((Reading { lag: lag_of(&reply), records: reply.records, ..Reading::default() }, reply.next_shard_iterator))
+        let is_end = reply.names_children();
+        let reading = Reading { lag: lag_of(&reply), records: reply.records, is_end, ..Reading::default() };
+        Ok((reading, reply.next_shard_iterator))
     }
 }

@@ -12,7 +12,7 @@ const FAILURES_PER_ITERATOR: u32 = 4;
 pub(super) trait Polls: Send + Sync {
     async fn iterator(&mut self, shard: &str, from: &ReadFrom) -> Result<Option<String>, ReadError>;
 
-    /// The records, and the next iterator unless the shard has ended.
+    /// The records, and the next iterator if there is one. The reading `is_end` if the reply names the shard's children.
     async fn records(&mut self, iterator: &str, limit: usize) -> Result<(Reading, Option<String>), ReadError>;
 }
 
@@ -45,7 +45,8 @@ impl<P: Polls> ShardReader for Poller<P> {
             Ok((reading, next)) => {
                 self.failures = 0;
                 self.held = next.map(|next| (reading.next().unwrap_or_else(|| from.clone()), next));
-                Ok(Reading { is_end: self.held.is_none(), ..reading })
+                let is_last = self.held.is_none();
+                Ok(Reading { is_end: is_last && reading.is_end, may_be_end: is_last, ..reading })
             }
             // The place was accepted, so it is the iterator that is refused.
             Err(error) if error.kind == ReadErrorKind::BadPlace => Err(ReadError::transient(error)),

@@ -17,6 +17,13 @@ pub(crate) struct Reply {
     pub next_shard_iterator: Option<String>,
     pub continuation_sequence_number: Option<String>,
     pub millis_behind_latest: Option<i64>,
+    child_shards: Option<Vec<serde::de::IgnoredAny>>,
+}
+
+impl Reply {
+    pub fn names_children(&self) -> bool {
+        self.child_shards.as_ref().is_some_and(|children| !children.is_empty())
+    }
 }
 
 pub(crate) fn decode(body: &[u8]) -> Result<Reply, serde_json::Error> {

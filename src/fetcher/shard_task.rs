@@ -11,8 +11,10 @@ use super::leases::Lease;
 use super::pager::{Pager, end_shard};
 use super::stamper::Hooks;
 use super::waits::{Seat, Turnstile};
-use crate::model::{Error, ErrorKind, Reason, RecordBuffer, Result, backoff, time};
-use crate::rules::{FirstRecord, Loss, Opening, Pacer, Recovery, Remedy};
+use crate::model::{Error, ErrorKind, Reason, RecordBuffer, Result, Shard, backoff, time};
+use crate::rules::{
+    ARRIVAL_DISORDER_MS, Cut, FirstRecord, Listed, Loss, Opening, Pacer, Recovery, Remedy, UntilCutter,
+};
 use crate::stream::{ReadError, ReadFrom, Reading};
 
 /// How long a suspected loss waits for a listing that may show a longer retention.
@@ -21,6 +23,9 @@ const LISTING_PATIENCE: Duration = Duration::from_secs(5);
 /// A record can be read a moment after the time that it arrived at.
 const ARRIVAL_SLACK_MS: i64 = 500;
 
+/// An end that the listing does not bear out is reported from this many in a row.
+const UNCONFIRMED_ENDS_TO_REPORT: u32 = 3;
+
 pub(super) struct ShardTask<T> {
     seat: Seat,
     feed: FeedSender<T>,
@@ -28,6 +33,9 @@ pub(super) struct ShardTask<T> {
     pager: Pager<T>,
     pacer: Pacer,
     recovery: Recovery,
+    /// None without `source.until`.
+    cutter: Option<UntilCutter>,
+    unconfirmed_ends: u32,
 }
 
 /// What a read says beside its records.
@@ -38,6 +46,8 @@ struct ReadSummary {
     empty_until: i64,
     is_caught_up: bool,
     is_end: bool,
+    /// Children may hold what an empty read does not show.
+    may_be_closed: bool,
     /// The shard has nothing more from before `source.until`.
     is_past_until: bool,
 }
@@ -51,6 +61,8 @@ impl<T: Send + 'static> ShardTask<T> {
             turnstile: Turnstile::new(seat.clone()),
             pager: Pager::new(seat.clone(), feed.clone(), hooks, &opening.checkpoint, from),
             recovery,
+            cutter: seat.process.settings.until.map(UntilCutter::new),
+            unconfirmed_ends: 0,
             seat,
             feed,
         }
@@ -67,12 +79,22 @@ impl<T: Send + 'static> ShardTask<T> {
             let started = if due.elapsed() < self.pacer.slack() { due } else { Instant::now() };
             let asked_at = self.seat.process.streams.clock.now();
             let limit = self.pacer.limit(time::now()).min(lease.affordable(self.pager.last_cost.per_record));
-            match self.turnstile.reader.read(&self.pager.unpacker.from, limit).await {
-                Ok(reading) => {
+            // Records can be added until a shard closes, so only a listing from before the read can confirm its end.
+            let listed_before = self.seat.process.streams.listing(self.seat.stream);
+            let ahead = self.cutter.as_ref().and_then(UntilCutter::look_ahead_from);
+            match self.turnstile.reader.read(ahead.as_ref().unwrap_or(&self.pager.unpacker.from), limit).await {
+                Ok(mut reading) => {
+                    reading.is_end |= reading.may_be_end && shows_closed(&listed_before, &self.seat.life.shard);
+                    drop(listed_before);
+                    let is_end_unconfirmed = reading.may_be_end && !reading.is_end;
                     self.turnstile.wait_for_tenure().await;
                     let is_crossing_gap = reading.is_crossing_gap;
                     if self.accept(reading, lease, asked_at).await?.is_break() {
                         return Ok(());
+                    }
+                    self.unconfirmed_ends = if is_end_unconfirmed { self.unconfirmed_ends + 1 } else { 0 };
+                    if is_end_unconfirmed {
+                        self.wait_for_listing().await;
                     }
                     let gap = match (self.turnstile.reader.is_pushed(), is_crossing_gap) {
                         (true, _) => Duration::ZERO,
@@ -84,6 +106,9 @@ impl<T: Send + 'static> ShardTask<T> {
                 }
                 Err(error) => {
                     drop(lease);
+                    if let Some(cutter) = &mut self.cutter {
+                        cutter.rewind();
+                    }
                     if self.recover(&error).await?.is_break() {
                         return Ok(());
                     }
@@ -93,6 +118,18 @@ impl<T: Send + 'static> ShardTask<T> {
                 }
             }
         }
+    }
+
+    /// After a reply that looks like the shard's end. The next read ends the shard if the listing shows it as closed.
+    async fn wait_for_listing(&mut self) {
+        let Seat { process, life, stream, .. } = &self.seat;
+        if self.unconfirmed_ends >= UNCONFIRMED_ENDS_TO_REPORT {
+            let error = ReadError::transient("replies give no way to read on, although the shard is listed as open");
+            process.health.read_failed(&life.shard.key, &error);
+            self.seat.obstruct(Reason::ReadFailing, format_args!("reads failing: {error}"));
+            sleep(backoff::usual(self.unconfirmed_ends)).await;
+        }
+        timeout(LISTING_PATIENCE, process.streams.refresh(*stream)).await.ok();
     }
 
     async fn wait_for_turn(&mut self) -> Lease {
@@ -133,21 +170,29 @@ impl<T: Send + 'static> ShardTask<T> {
 
     /// Breaks once the shard needs no more reads.
     async fn accept(&mut self, reading: Reading, lease: Lease, asked_at: i64) -> Result<ControlFlow<()>> {
-        let Reading { mut records, lag, is_end, is_crossing_gap } = reading;
-        let until = self.seat.process.settings.until;
-        let cut_at = until.filter(|until| records.cut_from(*until));
-        let is_at_tip = records.is_empty() && lag.is_zero() && !is_end && !self.seat.life.shard.is_closed();
-        let summary = ReadSummary {
-            newest: records.entries.last().map(|last| last.arrival),
-            empty_until: cut_at.unwrap_or(asked_at.saturating_sub(time::millis(lag))),
-            is_caught_up: lag.is_zero() && cut_at.is_none(),
-            is_end: is_end && cut_at.is_none(),
-            is_past_until: cut_at.is_some()
-                || (is_at_tip && until.is_some_and(|until| asked_at - ARRIVAL_SLACK_MS > until)),
-        };
+        let Reading { mut records, lag, is_end, is_crossing_gap, may_be_end } = reading;
         self.pacer.succeeded(records.len(), records.data_bytes(), time::now());
         self.check_first_record(&records)?;
         let empty_lag = (records.is_empty() && !is_crossing_gap).then_some(lag);
+        let until = self.seat.process.settings.until;
+        let may_be_closed = is_end || may_be_end || self.seat.life.shard.is_closed();
+        let is_at_tip = records.is_empty() && lag.is_zero() && !may_be_closed;
+        let is_tip_past_until = is_at_tip && until.is_some_and(|until| asked_at - ARRIVAL_SLACK_MS > until);
+        let cut = match &mut self.cutter {
+            Some(cutter) => cutter.cut(&mut records, is_end || is_tip_past_until),
+            None => Cut::Nothing,
+        };
+        let summary = ReadSummary {
+            newest: records.entries.last().map(|last| last.arrival),
+            empty_until: match until {
+                Some(until) if cut != Cut::Nothing => until,
+                _ => asked_at.saturating_sub(time::millis(lag)),
+            },
+            is_caught_up: lag.is_zero() && cut == Cut::Nothing && (is_end || !may_be_end),
+            is_end: is_end && cut == Cut::Nothing,
+            may_be_closed,
+            is_past_until: cut == Cut::Final || (cut == Cut::Nothing && is_tip_past_until),
+        };
         if self.recovery.is_stuck(empty_lag, self.retention(), &self.pager.unpacker.from) {
             tracing::info!(
                 "the position of {} has expired, so it is read from its oldest record",
@@ -160,10 +205,18 @@ impl<T: Send + 'static> ShardTask<T> {
             state.read_lag = Some(lag);
             state.time.note_read(!records.is_empty(), summary.is_caught_up, time::now());
         });
-        match self.pager.hand_on(records, lease, &mut self.turnstile).await {
-            true => Ok(self.note_progress(&summary)),
-            false => Ok(ControlFlow::Continue(())),
+        if !self.pager.hand_on(records, lease, &mut self.turnstile).await {
+            if let Some(cutter) = &mut self.cutter {
+                cutter.rewind();
+            }
+            return Ok(ControlFlow::Continue(()));
         }
+        // Such a read shows neither how far the shard is fetched nor that it is empty.
+        let is_undecided = cut == Cut::LookingAhead || (may_be_end && !is_end);
+        if is_undecided && summary.newest.is_none() && !summary.is_past_until {
+            return Ok(ControlFlow::Continue(()));
+        }
+        Ok(self.note_progress(&summary))
     }
 
     fn check_first_record(&mut self, records: &RecordBuffer) -> Result<()> {
@@ -191,7 +244,7 @@ impl<T: Send + 'static> ShardTask<T> {
         // A closed shard is read to its end, since its children wait for that.
         let goal = process.settings.caught_up_at.filter(|_| !life.shard.is_closed() && !read.is_end);
         // That a closed shard is empty says nothing of its children, for which it stands until it has ended.
-        let is_closed = read.is_end || life.shard.is_closed() || listed.topology.has_children(life.shard.id());
+        let is_closed = read.may_be_closed || listed.topology.has_children(life.shard.id());
         let proves_emptiness = (read.newest.is_none() && !is_closed) || read.is_past_until;
         let is_at_goal = self.seat.update(|state| {
             let through = state.retention.note_read(read.newest, read.empty_until, now, listed.retention);
@@ -200,6 +253,10 @@ impl<T: Send + 'static> ShardTask<T> {
                 state.ledger.note_quiet(through);
             }
             state.note_fetched(read.newest, proves_emptiness.then_some(read.empty_until));
+            if let Some(until) = process.settings.until.filter(|_| read.is_past_until) {
+                // Markers allow for arrival times that are out of order, and the look ahead has done so already.
+                state.note_fetched(None, Some(until.saturating_add(ARRIVAL_DISORDER_MS)));
+            }
             let is_quiet = read.newest.is_none() && read.is_caught_up;
             state.stopped_at = process.settings.until.filter(|_| read.is_past_until);
             state.is_fetched_to_goal = read.is_past_until || goal.is_some_and(|goal| is_quiet || through > goal);
@@ -254,7 +311,10 @@ impl<T: Send + 'static> ShardTask<T> {
 /// Waits for a new listing, which also shows that the stream itself still exists.
 async fn is_listed_as_closed(seat: &Seat) -> bool {
     seat.process.streams.refresh(seat.stream).await;
-    let topology = &seat.process.streams.listing(seat.stream).topology;
-    let id = seat.life.shard.id();
-    topology.has_children(id) || topology.get(id).is_some_and(|shard| shard.is_closed())
+    shows_closed(&seat.process.streams.listing(seat.stream), &seat.life.shard)
+}
+
+fn shows_closed(listed: &Listed, shard: &Shard) -> bool {
+    let topology = &listed.topology;
+    shard.is_closed() || topology.has_children(shard.id()) || topology.get(shard.id()).is_some_and(Shard::is_closed)
 }

@@ -39,7 +39,7 @@ pub(crate) use job::{EndNotice, Generation, NoticeId, merge_into};
 pub(crate) use life::{Closing, Life};
 pub(crate) use member::{Beat, Held, MISSED_BEATS, Membership, Offer, Presence};
 pub(crate) use page::{Entry, Page, RecordBuffer};
-pub(crate) use position::{Position, is_sequence};
+pub(crate) use position::{Position, compare_sequences, is_sequence};
 pub use position::{SequenceNumber, StartFrom};
 pub use progress::Progress;
 pub(crate) use record::Value;

@@ -129,12 +129,6 @@ impl RecordBuffer {
         &self.data[entry.data.range()]
     }
 
-    /// Drops the first record that arrived at or after `time`, and all that follow it. False if there is none.
-    pub fn cut_from(&mut self, time: i64) -> bool {
-        let first = self.entries.iter().position(|entry| entry.arrival >= time);
-        first.inspect(|first| self.entries.truncate(*first)).is_some()
-    }
-
     pub fn len(&self) -> usize {
         self.entries.len()
     }

@@ -6,10 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Listed;
+use super::until::ARRIVAL_DISORDER_MS;
 use crate::model::{Completion, JobState, ShardEntry, ShardKey, time};
-
-/// Arrival times are approximate, and a record can be read a moment after its own.
-const ARRIVAL_SLACK_MS: i64 = 5000;
 
 /// `out_of_orderness` is given where records have an event time. None if some shard has not told its time.
 ///
@@ -49,7 +47,7 @@ pub(crate) fn on_time_settled_before(
 }
 
 fn time_of(completion: Completion, watermark: Option<i64>, out_of_orderness: Option<Duration>) -> Option<i64> {
-    let by_arrival = completion.settled_before.saturating_sub(ARRIVAL_SLACK_MS);
+    let by_arrival = completion.settled_before.saturating_sub(ARRIVAL_DISORDER_MS);
     let Some(out_of_orderness) = out_of_orderness else { return Some(by_arrival) };
     // Event times may lie far behind arrival, so only an idle shard is judged by the clock alone.
     let by_clock = by_arrival.saturating_sub(time::millis(out_of_orderness));
@@ -111,20 +109,23 @@ mod tests {
         let time = |entries, listings: &[_]| on_time_settled_before(&job(entries), listings, None);
 
         assert_eq!(time(vec![told(&parent, None)], &both), None);
-        assert_eq!(time(vec![told(&parent, Some(HOUR))], &both), Some(HOUR - ARRIVAL_SLACK_MS));
+        assert_eq!(time(vec![told(&parent, Some(HOUR))], &both), Some(HOUR - ARRIVAL_DISORDER_MS));
         assert_eq!(time(vec![ended(&parent), told(&child, None)], &both), None);
         assert_eq!(time(vec![ended(&parent)], &listing(&[&parent])), None, "its children may not be listed yet");
         let mut disabled = listing(&[&parent]);
         Arc::get_mut(&mut disabled[0]).unwrap().is_disabled = true;
-        assert_eq!(time(vec![ended(&parent)], &disabled), Some(disabled[0].time - ARRIVAL_SLACK_MS));
-        assert_eq!(time(vec![ended(&parent), told(&child, Some(2 * HOUR))], &both), Some(2 * HOUR - ARRIVAL_SLACK_MS));
+        assert_eq!(time(vec![ended(&parent)], &disabled), Some(disabled[0].time - ARRIVAL_DISORDER_MS));
+        assert_eq!(
+            time(vec![ended(&parent), told(&child, Some(2 * HOUR))], &both),
+            Some(2 * HOUR - ARRIVAL_DISORDER_MS)
+        );
     }
 
     #[test]
     fn event_time_follows_the_watermark_until_the_shard_is_idle() {
         let time = |watermark, is_idle| {
             time_of(
-                Completion { settled_before: 9 * HOUR + ARRIVAL_SLACK_MS, is_idle },
+                Completion { settled_before: 9 * HOUR + ARRIVAL_DISORDER_MS, is_idle },
                 watermark,
                 Some(Duration::from_hours(1)),
             )

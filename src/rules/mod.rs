@@ -20,6 +20,7 @@ mod recovery;
 mod roster;
 mod tenure;
 mod topology;
+mod until;
 mod watermarks;
 
 pub(crate) use arrivals::Arrivals;
@@ -41,4 +42,5 @@ pub(crate) use recovery::{FirstRecord, Recovery, Remedy};
 pub(crate) use roster::{BeatNumber, Roster, Sighting};
 pub(crate) use tenure::Tenure;
 pub(crate) use topology::{Listed, Topology};
+pub(crate) use until::{ARRIVAL_DISORDER_MS, Cut, UntilCutter};
 pub(crate) use watermarks::{Alignment, ShardTime, Timeline};

@@ -151,6 +151,8 @@ pub struct Reading {
     pub is_end: bool,
     /// An empty page that may precede records, from a service that gives no lag. The next read follows at once.
     pub(crate) is_crossing_gap: bool,
+    /// The reply gave no way to read on, but named no children. It is the end only if the shard is known to be closed.
+    pub(crate) may_be_end: bool,
 }
 
 impl Reading {
