@@ -146,7 +146,7 @@ pub(super) enum Command {
         after_help = "Examples:\n  shardmux status --config job.toml --watch\n  shardmux status --state s3://bucket/job --web 127.0.0.1:9200"
     )]
     Status(Status),
-    /// Show, reset or import the job's positions
+    /// Show, reset or import the job's positions, or switch its sink
     #[command(subcommand)]
     State(StateCommand),
     /// List, replay or drop parked records
@@ -222,6 +222,16 @@ pub(super) enum StateCommand {
         /// Reset this stream only; repeat it for several
         #[arg(long = "stream", value_name = "STREAM")]
         streams: Vec<String>,
+        /// Do not ask
+        #[arg(long, short)]
+        yes: bool,
+    },
+    /// Make the settings' sink the job's destination, from the present positions
+    #[command(after_help = "Example:\n  shardmux state switch-sink --state ./state --sink http://127.0.0.1:8080/in")]
+    SwitchSink {
+        /// stdout, null, file:PATH, archive:FOLDER, s3://bucket/prefix or an HTTP URL [default: the sink in the settings]
+        #[arg(long)]
+        sink: Option<String>,
         /// Do not ask
         #[arg(long, short)]
         yes: bool,

@@ -9,10 +9,12 @@ use tokio::sync::OnceCell;
 use super::cli::Common;
 use super::handles;
 use super::settings::{Flags, Settings};
+use super::terminal::counted;
 use crate::aws::StreamName;
 use crate::credentials::Chain;
-use crate::fetcher::{SourceSettings, first_listings};
-use crate::model::Result;
+use crate::fetcher::{SourceSettings, first_listings, patiently};
+use crate::model::{Error, Result};
+use crate::sideline::StoreSideline;
 use crate::sinks::{
     ArchiveSettings, ArchiveSink, Destination, Endpoint, EventSource, HttpSink, JobSettings, KclSink, LambdaSink,
     Output, Shelf, SinkSettings, encoders,
@@ -71,6 +73,20 @@ impl Context {
         }
         builder.set_endpoint_url(aws.endpoint_url().map(str::to_owned).or(application.kinesis_endpoint.clone()));
         Ok(builder.build())
+    }
+
+    /// A sink that takes no replay could never get the parked records, nor those that follow them.
+    pub async fn refuse_parked_keys_without_replay(&self, store: &StateStore) -> Result<()> {
+        let Some(obstacle) = self.settings.sink.sideline_obstacle() else { return Ok(()) };
+        let sideline = StoreSideline::new(store.clone(), &Default::default());
+        match patiently(|| sideline.count_parked_keys()).await? {
+            0 => Ok(()),
+            keys => {
+                let problem = format!("cannot take the {} in {store}, since {obstacle}", counted(keys, "parked key"));
+                let advice = "first run `shardmux sideline replay --all` with the old sink, or `sideline drop`";
+                Err(Error::setting("sink.type", format_args!("{problem}; {advice}")))
+            }
+        }
     }
 
     /// Opens the sink that the settings name.

@@ -37,7 +37,7 @@ pub async fn archive(
     let running = stage.clone();
     tokio::spawn(async move {
         if running.join().await.is_ok() {
-            sink.finish().await;
+            sink.mark_until_stop_deadline().await;
         }
     });
     Ok(stage)

@@ -6,15 +6,17 @@ use aws_config::SdkConfig;
 
 use super::discovery::Streams;
 use super::feed::Feed;
+use super::health::Health;
 use super::launcher::Launcher;
 use super::leases::SharedBudget;
+use super::preflight::Preflight;
 use super::process::{FetcherSettings, Process};
 use super::stamper::Hooks;
 use super::{
     Deserializer, Fetcher, SnapshotSettings, SourceSettings, WatermarkAssigner, WatermarkSettings, WatermarkTracker,
 };
 use crate::credentials::Chain;
-use crate::model::{Error, RawRecord, Result, Shard, Subtask};
+use crate::model::{Error, RawRecord, Result, RunIdentity, Shard, StreamIdentity, Subtask};
 use crate::rules::{Policy, Pricing, ShardAssigner};
 use crate::state::{Loader, StateStore};
 use crate::stream::RecordPublisher;
@@ -37,6 +39,10 @@ pub struct FetcherBuilder<T = ()> {
     hooks: Hooks<T>,
     until_caught_up: bool,
     pub(crate) pricing: Pricing,
+    /// Its streams are filled in once they are listed.
+    pub(crate) identity: RunIdentity,
+    /// It may run any index of `subtask`'s parallelism.
+    pub(crate) is_member: bool,
 }
 
 impl Fetcher {
@@ -61,6 +67,8 @@ impl Fetcher {
             tracker: None,
             hooks: Hooks { deserializer: Box::new(deserializer), assigners: None, pointer: None, filter: None },
             until_caught_up: false,
+            identity: RunIdentity::default(),
+            is_member: false,
             pricing: Pricing::BY_KEY.with_value::<T>(),
         }
     }
@@ -133,6 +141,11 @@ impl<T: Send + Sync + 'static> FetcherBuilder<T> {
         Ok(fetcher)
     }
 
+    /// For a member of a fleet, in place of [`subtask`](Self::subtask).
+    pub(crate) fn member(self, parallelism: u32) -> Result<Self> {
+        Ok(Self { subtask: Subtask::new(0, parallelism)?, is_member: true, ..self })
+    }
+
     /// Lists the streams and sets up what a process's subtasks share. None runs yet.
     ///
     /// `pricing` says what the consumer makes of a record.
@@ -143,7 +156,15 @@ impl<T: Send + Sync + 'static> FetcherBuilder<T> {
         self.hooks.filter = self.source.filter_for(publishers.iter().map(|publisher| publisher.stream()))?;
         let streams = Streams::open(publishers).await?;
         let caught_up_at = self.until_caught_up.then(|| streams.clock.now() + GOAL_SLACK_MS);
-        let until = self.source.until_at(streams.clock.now())?;
+        let listings = streams.listings();
+        self.identity.streams =
+            listings.iter().map(|listed| StreamIdentity::new(&listed.stream, listed.arn.as_deref())).collect();
+        let health = Health::default();
+        let preflight = Preflight { store: &self.store, source: &self.source, health: &health };
+        preflight.admit(&self.identity, &listings).await?;
+        let Subtask { index, parallelism } = self.subtask;
+        let indexes = if self.is_member { 0..parallelism } else { index..index + 1 };
+        let until = preflight.until(indexes, parallelism, streams.clock.now()).await?;
         let policy = Policy {
             assigner: self.assigner.unwrap_or_else(|| Arc::new(self.source.assigner)),
             lineage: self.source.lineage,
@@ -158,6 +179,7 @@ impl<T: Send + Sync + 'static> FetcherBuilder<T> {
                 watermarks: self.watermarks,
                 snapshots: self.snapshots,
                 pricing,
+                identity: self.identity,
                 caught_up_at,
                 until,
             },
@@ -166,7 +188,7 @@ impl<T: Send + Sync + 'static> FetcherBuilder<T> {
             streams,
             shards: Arc::default(),
             control: Default::default(),
-            health: Default::default(),
+            health,
             generation: Arc::default(),
             member: OnceLock::new(),
             subtasks: Default::default(),

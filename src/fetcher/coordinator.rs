@@ -12,7 +12,7 @@ use super::process::Process;
 use super::readers::{CloseReason, Readers};
 use super::saver::Saver;
 use super::shard_state::{Milestone, ShardReport, ShardState, Totals};
-use super::subtask::Message;
+use super::subtask::{Message, replaced_by_reset};
 use super::timekeeper::Timekeeper;
 use super::viewer::Viewer;
 use crate::model::time::{Moment, reached};
@@ -244,7 +244,7 @@ impl<T: Send + 'static> Coordinator<T> {
                 self.readers.judge_retention(&listed);
                 self.review()?;
             }
-            Wake::Message(message) => self.answer(message),
+            Wake::Message(message) => self.answer(message)?,
             Wake::HoldDue => self.saver.hold_delivery(),
             Wake::WatermarkDue => self.timekeeper.advance_watermark(&self.readers, &self.ownership),
             Wake::AlignmentDue => self.timekeeper.align(&self.readers),
@@ -257,8 +257,9 @@ impl<T: Send + 'static> Coordinator<T> {
         Ok(())
     }
 
-    fn answer(&mut self, message: Message) {
+    fn answer(&mut self, message: Message) -> Result<()> {
         match message {
+            Message::Reset => return Err(replaced_by_reset()),
             Message::Report(reply) => drop(reply.send(self.reports())),
             Message::Snapshot(reply) => self.saver.ask_for_snapshot(reply),
             Message::Reached(key, Milestone::End) => {
@@ -274,6 +275,7 @@ impl<T: Send + 'static> Coordinator<T> {
             // It only wakes the loop, which asks `has_reached_goal`.
             Message::Reached(_, Milestone::Goal) => {}
         }
+        Ok(())
     }
 
     fn review(&mut self) -> Result<()> {

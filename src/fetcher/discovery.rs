@@ -128,7 +128,7 @@ fn digest(publisher: &dyn RecordPublisher, asked: Moment, listing: Listing, befo
     if let Some(warning) = listing.warning(stream).filter(|_| before.is_none_or(|before| !before.is_disabled)) {
         tracing::warn!("{warning}");
     }
-    let Listing { shards, time, created, retention, keeps_keys_together, is_retention_stale, is_disabled, .. } =
+    let Listing { shards, time, created, retention, keeps_keys_together, is_retention_stale, is_disabled, arn } =
         listing;
     if !keeps_keys_together && before.is_none_or(|before| before.keeps_keys_together) {
         tracing::warn!(
@@ -141,6 +141,7 @@ fn digest(publisher: &dyn RecordPublisher, asked: Moment, listing: Listing, befo
         asked,
         time,
         created,
+        arn,
         retention,
         is_retention_stale,
         is_disabled,

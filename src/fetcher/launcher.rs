@@ -5,26 +5,24 @@ use std::time::Duration;
 
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep};
 
 use super::WatermarkTracker;
 use super::control::Phase;
 use super::coordinator::Coordinator;
 use super::feed::FeedSender;
+use super::preflight::{patiently, propose_start};
 use super::process::Process;
 use super::readers::Readers;
+use super::reset_watch::watch_for_reset;
 use super::saver::Saver;
 use super::stamper::Hooks;
 use super::subtask::SubtaskHandle;
 use super::timekeeper::Timekeeper;
 use super::tracker::{SharedTracker, share, track};
 use super::viewer::Viewer;
-use crate::model::{Error, ErrorKind, Generation, Result, Snapshot, StreamStart, Subtask, backoff, time};
+use crate::model::{Generation, Result, Snapshot, StreamStart, Subtask, time};
 use crate::rules::{Listed, Ownership, Policy, Steadiness, View};
 use crate::state::{Members, Writer};
-
-/// A store that fails at the start is more likely mistyped than down.
-const STORE_PATIENCE: Duration = Duration::from_secs(3);
 
 /// While it lives the streams are listed. Dropping it closes the process, so it must outlive its subtasks.
 pub(crate) struct Launcher<T = ()> {
@@ -104,9 +102,8 @@ impl<T: Send + 'static> Launcher<T> {
         }
     }
 
-    /// Comes before the first claim. It refuses a start in the future before anything is written.
+    /// Comes before the first claim.
     pub async fn prepare(&self) -> Result<()> {
-        self.process.streams.listings().iter().try_for_each(|listed| self.propose_start(listed).map(drop))?;
         let steps = self.process.settings.source.decode_names();
         patiently(|| self.process.store.begin_decoding(&steps)).await
     }
@@ -134,16 +131,22 @@ impl<T: Send + 'static> Launcher<T> {
             loader.load().await.map(|state| (loader, state))
         };
         let (loader, state) = patiently(load).await?;
-        if claim.member.is_none()
+        // The sink may have been switched since this process began. A switch that comes after this look fences the claim.
+        let mut admitted = patiently(|| process.store.check_job(&process.settings.identity)).await;
+        if admitted.is_ok()
+            && claim.member.is_none()
             && state.latest.values().any(|peer| peer.running_member().is_some())
-            && let Err(refusal) = patiently(|| process.store.refuse_live_members()).await
         {
+            admitted = patiently(|| process.store.refuse_live_members()).await;
+        }
+        if let Err(refusal) = admitted {
             writer.save(Snapshot { stopped: true, ..claim }).await.ok();
             return Err(refusal);
         }
         if claim.generation != state.generation() {
             claim.generation = state.generation();
             claim.watermark = None;
+            claim.abandoned_at = None;
             claim.shards.clear();
         }
         let mut starts = Vec::new();
@@ -174,18 +177,8 @@ impl<T: Send + 'static> Launcher<T> {
         Ok(Launched { coordinator, handle, tracker: self.tracker.clone() })
     }
 
-    fn propose_start(&self, listed: &Listed) -> Result<StreamStart> {
-        let from = self.process.settings.source.from;
-        let oldest = StreamStart::oldest(&listed.stream, listed.time, listed.created);
-        let start = oldest.moved_to(from, listed.topology.shards());
-        Ok(StreamStart {
-            from: Some(from.to_string()),
-            ..start.map_err(|problem| Error::setting("source.from", problem))?
-        })
-    }
-
     async fn fix_start(&self, origin: &Generation, listed: &Listed) -> Result<StreamStart> {
-        let proposal = self.propose_start(listed)?;
+        let proposal = propose_start(self.process.settings.source.from, listed)?.start;
         let start = patiently(|| self.process.store.fix_start(origin, &proposal)).await?;
         if let Some(fixed) = start.from.as_ref().filter(|_| start.from != proposal.from) {
             let from = self.process.settings.source.from;
@@ -212,28 +205,15 @@ impl<T: Send + 'static> Launched<T> {
         process.generation.store(handle.generation, std::sync::atomic::Ordering::Relaxed);
         process.subtasks.lock().insert(handle.subtask.index, handle.clone());
         async move {
-            let mut alignment = JoinSet::new();
+            let mut side_tasks = JoinSet::new();
+            side_tasks.spawn(watch_for_reset(process.store.clone(), handle.clone()));
             if process.settings.watermarks.max_lookahead.is_some() {
-                alignment
+                side_tasks
                     .spawn(process.control.supervise("alignment", track(tracker, process.clone(), handle.clone())));
             }
             let outcome = coordinator.run(release).await;
             process.subtasks.lock().remove(&handle.subtask.index);
             outcome
-        }
-    }
-}
-
-pub(crate) async fn patiently<R, F: Future<Output = Result<R>>>(call: impl Fn() -> F) -> Result<R> {
-    let began = Instant::now();
-    let mut failures = 0;
-    loop {
-        match call().await {
-            Err(error) if error.kind() == ErrorKind::Store && began.elapsed() < STORE_PATIENCE => {
-                failures += 1;
-                sleep(backoff::delay(backoff::FIRST, STORE_PATIENCE / 4, failures)).await;
-            }
-            outcome => return outcome,
         }
     }
 }

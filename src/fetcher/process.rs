@@ -15,6 +15,7 @@ use super::shard_sink::ShardOutlet;
 use super::shard_table::ShardTable;
 use super::subtask::SubtaskHandle;
 use super::{SnapshotSettings, SourceSettings, WatermarkSettings};
+use crate::model::RunIdentity;
 use crate::rules::Pricing;
 use crate::state::{Loader, StateStore};
 
@@ -25,6 +26,7 @@ pub(crate) struct FetcherSettings {
     pub watermarks: WatermarkSettings,
     pub snapshots: SnapshotSettings,
     pub pricing: Pricing,
+    pub identity: RunIdentity,
     /// With `until_caught_up`: what arrives after this time is not waited for.
     pub caught_up_at: Option<i64>,
     /// `source.until`: what arrives from this time on is not delivered.

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use super::control::Hold;
@@ -159,6 +160,7 @@ impl Saver {
     fn note_stored(&mut self, snapshot: Arc<Snapshot>, waiters: Vec<SnapshotReply>) {
         self.cycle.succeeded(Write::Snapshot, time::now());
         *self.subtask.stored_at.lock() = time::now();
+        self.subtask.stored_id.store(snapshot.id, Relaxed);
         if self.hold.take().is_some() {
             tracing::info!("a snapshot is stored again, so delivery goes on");
         }

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -12,6 +13,7 @@ use super::shard_table::ShardTable;
 use crate::dmux::Failure;
 use crate::model::{Closing, Error, Event, Life, Page, Position, RawRecord, Result, Shard};
 use crate::rules::Mark;
+use crate::state::StateStore;
 
 /// Each worker has its own clone. The calls for one shard come one at a time: `open`, any `take`s, then `close`.
 ///
@@ -70,6 +72,12 @@ impl OpenShard {
     /// False once nothing that is settled can be stored any more.
     pub fn is_owned(&self) -> bool {
         self.table.read(&self.life, |state| !state.is_revoked) == Some(true)
+    }
+
+    /// Asks the store whether the shard is still ours. If so, all that was fetched arrived before any takeover.
+    pub async fn confirm_ownership(&self, store: &StateStore) -> Result<bool> {
+        let Some(owner) = self.table.owner(&self.life) else { return Ok(false) };
+        store.is_held_by(owner.subtask.index, &owner.writer, owner.stored_id.load(Relaxed)).await
     }
 
     /// As [`Control::may_deliver`].

@@ -40,6 +40,10 @@ impl ShardTable {
         self.rows.get(&life.opened).map(|row| look(&row.state))
     }
 
+    pub(super) fn owner(&self, life: &Life) -> Option<Arc<SubtaskHandle>> {
+        self.rows.get(&life.opened).map(|row| row.owner.clone())
+    }
+
     pub(super) fn update<R>(&self, life: &Life, change: impl FnOnce(&mut ShardState) -> R) -> Option<R> {
         self.update_row(life, |row| change(&mut row.state))
     }

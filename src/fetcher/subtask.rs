@@ -18,6 +18,8 @@ pub(super) enum Message {
     Snapshot(SnapshotReply),
     Report(oneshot::Sender<Vec<ShardReport>>),
     Reached(ShardKey, Milestone),
+    /// The store has a newer generation.
+    Reset,
     /// The sink has lost what it had taken and not settled, for this reason.
     StartOver(Arc<Life>, String),
 }
@@ -26,6 +28,9 @@ pub(super) enum Message {
 pub(crate) struct SubtaskHandle {
     pub subtask: Subtask,
     pub generation: u64,
+    /// The name under which it writes its snapshots, and the id of the last that was stored.
+    pub(super) writer: String,
+    pub(super) stored_id: AtomicU64,
     /// The last one emitted.
     pub watermark: Mutex<Option<i64>>,
     /// When the last snapshot was stored.
@@ -41,6 +46,8 @@ impl SubtaskHandle {
         Self {
             subtask: claim.subtask,
             generation: claim.generation,
+            writer: claim.writer.clone(),
+            stored_id: AtomicU64::new(claim.id),
             watermark: Mutex::new(claim.watermark),
             stored_at: Mutex::new(time::now()),
             fetched: AtomicU64::new(0),
@@ -66,6 +73,10 @@ impl SubtaskHandle {
     pub async fn reports(&self) -> Result<Vec<ShardReport>> {
         self.ask(Message::Report).await
     }
+}
+
+pub(super) fn replaced_by_reset() -> Error {
+    Error::new(ErrorKind::Replaced, "replaced: the state was reset or imported; start this subtask again")
 }
 
 pub(super) fn stopped() -> Error {

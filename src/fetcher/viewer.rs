@@ -5,7 +5,8 @@ use std::time::Instant;
 
 use super::lane::Lane;
 use super::process::Process;
-use crate::model::{Error, ErrorKind, JobState, Result, Snapshot, time};
+use super::subtask::replaced_by_reset;
+use crate::model::{ErrorKind, JobState, Result, Snapshot, time};
 use crate::rules::{Steadiness, View, ViewNeed, ViewSchedule};
 use crate::state::{Loader, StateStore};
 
@@ -43,10 +44,7 @@ impl Viewer {
         self.schedule.finish_load(view.is_err(), time::now());
         match view {
             Ok(view) if view.state.generation() == self.generation => Ok(Some(view)),
-            Ok(_) => {
-                let problem = "replaced: the state was reset or imported; start this subtask again";
-                Err(Error::new(ErrorKind::Replaced, problem))
-            }
+            Ok(_) => Err(replaced_by_reset()),
             Err(error) if error.kind() == ErrorKind::Store => {
                 self.process.health.load_failed(&error);
                 Ok(None)

@@ -20,7 +20,7 @@ pub use settings::FleetSettings;
 use self::heart::Heart;
 use self::steward::Steward;
 use crate::fetcher::{Fetcher, FetcherBuilder, Launcher};
-use crate::model::{Membership, Presence, Result, Subtask, time};
+use crate::model::{Membership, Presence, Result, time};
 use crate::state::new_member_id;
 
 impl<T: Send + Sync + 'static> FetcherBuilder<T> {
@@ -39,7 +39,7 @@ impl<T: Send + Sync + 'static> FetcherBuilder<T> {
     /// ```
     pub async fn join_fleet(self, parallelism: u32, settings: FleetSettings) -> Result<Fetcher<T>> {
         let pricing = self.pricing;
-        let (fetcher, launcher) = self.open(pricing).await?;
+        let (fetcher, launcher) = self.member(parallelism)?.open(pricing).await?;
         join(launcher, parallelism, settings).await?;
         Ok(fetcher)
     }
@@ -52,7 +52,6 @@ pub(crate) async fn join<T: Send + 'static>(
     settings: FleetSettings,
 ) -> Result<()> {
     settings.check()?;
-    Subtask::new(0, parallelism)?;
     launcher.prepare().await?;
     let process = launcher.process.clone();
     let presence = Presence {

@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use crate::model::lenient::choice;
-use crate::model::{ShardKey, duration, time};
+use crate::model::{Error, ErrorKind, Result, ShardKey, StreamStart, duration, time};
 
 /// Trimming is not exact, and neither are arrival times.
 const SLACK: Duration = Duration::from_secs(60);
@@ -45,6 +45,42 @@ impl Loss {
 impl fmt::Display for Loss {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "records of {} may have expired unread: {}", self.shard, self.evidence)
+    }
+}
+
+/// Holds a start against the stream's retention. An error if records from that start on have expired.
+///
+/// Within [`SLACK`] of the oldest record's time, or before it, the start becomes the oldest record.
+pub(crate) fn fit_start_to_retention(start: &mut StreamStart, retention: Option<Duration>) -> Result<()> {
+    let Some((time, retention)) = start.start.filter(|time| *time < start.decided).zip(retention) else {
+        return Ok(());
+    };
+    let edge = start.decided.saturating_sub(time::millis(retention));
+    if time::between(edge, time) <= SLACK {
+        start.start = None;
+    }
+    if time::between(time.max(start.created.unwrap_or(i64::MIN)), edge) <= SLACK {
+        return Ok(());
+    }
+    let (stream, kept) = (&start.stream, duration::format_rough(retention));
+    let problem = format!("the records of stream {stream:?} from {} to {}", time::format(time), time::format(edge));
+    Err(Error::new(ErrorKind::DataLoss, format_args!("{problem} have expired, since its retention is {kept}")))
+}
+
+impl OnDataLoss {
+    /// What comes of the outcome of [`fit_start_to_retention`].
+    pub(crate) fn judge_start(self, fitted: Result<()>) -> Result<()> {
+        match fitted {
+            Err(loss) if self == Self::Fail => {
+                let advice = "start later or at trim-horizon, or set source.on_data_loss = \"continue\"";
+                Err(Error::new(ErrorKind::DataLoss, format_args!("{loss}; {advice}")))
+            }
+            Err(loss) => {
+                tracing::warn!("{loss}; starting at the oldest record");
+                Ok(())
+            }
+            Ok(()) => Ok(()),
+        }
     }
 }
 

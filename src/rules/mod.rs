@@ -33,7 +33,7 @@ pub(crate) use ledger::{Ledger, Mark, Memory};
 pub use lineage::Lineage;
 pub(crate) use load::{LoadMeter, RECORD_WEIGHT};
 pub use loss::OnDataLoss;
-pub(crate) use loss::{Loss, RetentionWatch};
+pub(crate) use loss::{Loss, RetentionWatch, fit_start_to_retention};
 pub(crate) use ownership::{Action, Now, Opening, Ownership, Policy, View};
 pub(crate) use pacing::{Pacer, first_delay};
 pub(crate) use placement::Plan;

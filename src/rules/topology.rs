@@ -16,6 +16,7 @@ pub(crate) struct Listed {
     /// The service's time.
     pub time: i64,
     pub created: Option<i64>,
+    pub arn: Option<String>,
     pub retention: Option<Duration>,
     /// `retention` is that of an earlier listing.
     pub is_retention_stale: bool,

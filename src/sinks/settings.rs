@@ -1,5 +1,7 @@
 //! The `sink` table. Its `type` picks a sink, which reads its own keys. Those of another sink are refused.
 
+use std::path::Path;
+
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -10,7 +12,8 @@ use super::lambda::LambdaSettings;
 use super::lines::FileSettings;
 use crate::model::lenient::{choice, read_table};
 use crate::model::schema::Schema;
-use crate::model::{Error, Result};
+use crate::model::{Address, DestinationId, Error, Result};
+use crate::state::{digest, resolve_path};
 
 choice! {
     enum SinkType {
@@ -119,6 +122,33 @@ impl SinkSettings {
         })
     }
 
+    /// What the state knows this sink by.
+    pub fn destination_id(&self) -> Result<DestinationId> {
+        let plain = |shown: String| Address { digest: digest(&shown), shown };
+        let (sink_type, place, address) = match self {
+            Self::Unset | Self::Stdout => (SinkType::Stdout, None, None),
+            Self::Null => (SinkType::Null, None, None),
+            Self::File(file) => (SinkType::File, None, Some(plain(absolute(&file.path)))),
+            Self::Http(http) => {
+                let endpoint = http.endpoint()?;
+                (SinkType::Http, None, Some(Address { digest: digest(&endpoint.url()), shown: endpoint.origin }))
+            }
+            Self::Kcl(kcl) => (SinkType::Kcl, None, Some(kcl.program()?.address())),
+            Self::Lambda(lambda) => {
+                let command = lambda.command.as_ref().map(|program| program.address());
+                (SinkType::Lambda, None, command.or_else(|| lambda.function.clone().map(plain)))
+            }
+            Self::Archive(archive) if archive.path.contains("://") => {
+                (SinkType::Archive, Some(archive.path.trim_end_matches('/').into()), None)
+            }
+            Self::Archive(archive) => {
+                let folder = resolve_path(archive.path.as_ref()).unwrap_or_else(|_| archive.path.clone().into());
+                (SinkType::Archive, Some(absolute(&folder)), None)
+            }
+        };
+        Ok(DestinationId { sink_type: sink_type.to_string(), place, address })
+    }
+
     /// The keys of `dmux` whose default depends on the sink.
     pub fn dmux_defaults(&self) -> Value {
         match self {
@@ -149,6 +179,11 @@ impl SinkSettings {
     pub fn is_stdout(&self) -> bool {
         matches!(self, Self::Unset | Self::Stdout)
     }
+}
+
+/// Links are not followed, since `/dev/stdout` leads somewhere else in each run.
+fn absolute(path: &Path) -> String {
+    std::path::absolute(path).unwrap_or_else(|_| path.into()).to_string_lossy().into()
 }
 
 /// Whether `sink.path` cannot be meant as a file of lines.

@@ -48,7 +48,7 @@ impl StateStore {
         let unusable = |cause: &dyn std::fmt::Display| {
             Error::setting("state", format_args!("{path:?} cannot be a state folder: {cause}"))
         };
-        let folder = resolve(&path).map_err(|cause| unusable(&cause))?;
+        let folder = resolve_path(&path).map_err(|cause| unusable(&cause))?;
         if folder.is_file() {
             return Err(unusable(&"it is a file"));
         }
@@ -64,11 +64,11 @@ impl StateStore {
 }
 
 /// The canonical form of a path whose last parts may not exist yet.
-fn resolve(path: &std::path::Path) -> io::Result<PathBuf> {
+pub(crate) fn resolve_path(path: &std::path::Path) -> io::Result<PathBuf> {
     let path = std::path::absolute(path)?;
     match (path.canonicalize(), path.parent(), path.file_name()) {
         (Err(cause), Some(parent), Some(name)) if cause.kind() == io::ErrorKind::NotFound => {
-            Ok(resolve(parent)?.join(name))
+            Ok(resolve_path(parent)?.join(name))
         }
         (outcome, ..) => outcome,
     }

@@ -140,6 +140,18 @@ impl Writer {
 }
 
 impl StateStore {
+    /// Whether the highest snapshot of `index` is `writer`'s. `stored_id` is that of one which `writer` has stored.
+    pub(crate) async fn is_held_by(&self, index: u32, writer: &str, stored_id: u64) -> Result<bool> {
+        let folder = snapshot_folder(index);
+        if self.end_numbers(&folder).await?.last() == Some(&stored_id) {
+            return Ok(true);
+        }
+        match self.read_highest::<Snapshot>(&folder).await? {
+            Some((_, highest)) => Ok(highest.writer == writer),
+            None => Err(Error::new(ErrorKind::Store, format_args!("{self}/{folder} has no snapshot any more"))),
+        }
+    }
+
     /// Step 6. Whether it held shows in the next load, as a stopped snapshot.
     pub(crate) async fn fence(&self, last: &Snapshot, now: i64) -> Result<()> {
         let mut stopped = successor(last, now);

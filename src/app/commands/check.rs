@@ -5,8 +5,8 @@ use tokio::time::timeout;
 use crate::app::context::Context;
 use crate::app::tables::table;
 use crate::app::terminal::{counted, printable, say};
-use crate::model::{Error, ErrorKind, Result, duration};
-use crate::rules::ShardAssigner;
+use crate::model::{Error, ErrorKind, Result, StreamIdentity, duration};
+use crate::rules::{ShardAssigner, fit_start_to_retention};
 use crate::sinks::{ArchiveSink, Destination, SinkSettings};
 use crate::state::StateStore;
 use crate::stream::Listing;
@@ -55,7 +55,7 @@ pub(super) async fn check(context: &Context) -> anyhow::Result<()> {
             findings.note(&format!("consumer on {}", stream.name), found.map(|found| ((), words(found).into())))?;
         }
     }
-    findings.note("state", check_state(&store, &listings).await)?;
+    findings.note("state", check_state(context, &store, &listings).await)?;
     findings.note("sink", check_sink(context).await.map(|words| ((), words)))?;
     if !listings.is_empty() {
         show_spread(context, &listings)?;
@@ -87,12 +87,24 @@ async fn check_stream(context: &Context, name: &str) -> Result<((String, Listing
     ))
 }
 
-async fn check_state(store: &StateStore, listings: &[(String, Listing)]) -> Result<((), String)> {
+async fn check_state(context: &Context, store: &StateStore, listings: &[(String, Listing)]) -> Result<((), String)> {
     store.probe().await?;
+    let mut identity = context.settings.identity()?;
+    for (name, listing) in listings {
+        identity.streams.retain(|stream| stream.name != *name);
+        identity.streams.push(StreamIdentity::new(name, listing.arn.as_deref()));
+    }
+    store.check_job(&identity).await?;
+    context.refuse_parked_keys_without_replay(store).await?;
     let state = store.load().await?;
     let starts = store.starts(&state.origin).await?;
     for (name, listing) in listings {
-        starts.get(name).map_or(Ok(()), |start| start.check_same_stream(listing.created))?;
+        let source = &context.settings.source;
+        if let Some(start) = starts.get(name) {
+            start.check_same_stream(listing.created)?;
+        } else if let Ok(mut start) = listing.oldest_start(name).moved_to(source.from, &listing.shards) {
+            source.on_data_loss.judge_start(fit_start_to_retention(&mut start, listing.retention))?;
+        }
     }
     Ok(((), format!("{store} takes conditional writes, and has {}", counted(state.shards().count(), "position"))))
 }

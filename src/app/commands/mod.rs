@@ -8,6 +8,7 @@ mod run;
 mod sideline;
 mod state;
 mod status;
+mod switch_sink;
 mod tail;
 
 use clap::CommandFactory;
@@ -39,6 +40,9 @@ pub(super) async fn dispatch(Cli { command, common }: Cli) -> anyhow::Result<()>
         Command::State(StateCommand::Show { json }) => state::show(&context(flags)?, json).await,
         Command::State(StateCommand::Reset { to, streams, yes }) => {
             state::reset(&context(flags)?, &to, streams, yes).await
+        }
+        Command::State(StateCommand::SwitchSink { sink, yes }) => {
+            switch_sink::switch_sink(&context(flags.with_sink(&sink)?)?, yes).await
         }
         Command::State(StateCommand::Import { file, streams, yes }) => {
             state::import(&context(flags.with_streams(&streams.names))?, &file, yes).await

@@ -9,7 +9,7 @@ use crate::app::settings::Role;
 use crate::app::status::JobView;
 use crate::app::{memory, signals, terminal};
 use crate::dmux::Dmux;
-use crate::fetcher::Fetcher;
+use crate::fetcher::{Fetcher, patiently};
 use crate::fleet;
 use crate::model::{ErrorKind, Result};
 use crate::sideline::StoreSideline;
@@ -41,7 +41,7 @@ pub(super) async fn run(context: &Context, until_caught_up: bool) -> anyhow::Res
         }
     };
     tracing::info!("{who} of {} reads {streams}; its state is in {store}", settings.parallelism());
-    let _notice = AbortOnDropHandle::new(tokio::spawn(warn_of_parked_keys(store, settings.dmux.sideline.is_some())));
+    let _notice = AbortOnDropHandle::new(tokio::spawn(warn_of_parked_keys(store)));
     let shares_terminal = settings.sink.is_stdout() && std::io::stdout().is_terminal();
     let progress = (has_goal && !shares_terminal).then(|| Progress::show(fetcher.clone()));
     let is_interrupted = stop.run_until_cancelled(stage.join()).await.is_none() && fetcher.is_running();
@@ -61,7 +61,11 @@ pub(super) async fn run(context: &Context, until_caught_up: bool) -> anyhow::Res
     }
     outcome?;
     if let Some(archive) = destination.archive() {
-        archive.finish().await;
+        if is_interrupted {
+            archive.mark_until_stop_deadline().await;
+        } else if stop.run_until_cancelled(archive.mark_all()).await.transpose()?.is_none() {
+            return signals::interrupted(has_goal);
+        }
     }
     tracing::info!("{}; the last snapshot is stored", if is_interrupted { "stopped" } else { "caught up" });
     if is_interrupted { signals::interrupted(has_goal) } else { Ok(()) }
@@ -75,6 +79,10 @@ async fn start(
     until_caught_up: bool,
 ) -> Result<(Running, Destination)> {
     let settings = &context.settings;
+    // Opening a sink can create its files, so another job is refused before that.
+    let identity = settings.identity()?;
+    patiently(|| store.check_job(&identity)).await?;
+    context.refuse_parked_keys_without_replay(store).await?;
     let destination = context.destination().await?;
     if let Some(application) = &settings.application
         && store.load().await.is_ok_and(|state| state.generation() == 0 && state.latest.is_empty())
@@ -93,6 +101,11 @@ async fn start(
         .snapshots(settings.snapshots.clone())
         .until_caught_up(until_caught_up)
         .aws(&context.aws_for_streams().await?);
+    let mut builder = match role {
+        Role::Fixed(subtask) => builder.subtask(subtask),
+        Role::Member => builder.member(settings.parallelism())?,
+    };
+    builder.identity = identity;
     let (fetcher, launcher) = builder.open(destination.pricing()).await?;
     let handle = fetcher.handle();
     let dmux = Dmux::new(settings.dmux.clone()).drain_timeout(settings.drain_timeout);
@@ -106,11 +119,10 @@ async fn start(
     Ok((Running::new(handle, stage, settings.sink.holds_connections(), destination.archive().cloned()), destination))
 }
 
-async fn warn_of_parked_keys(store: StateStore, is_sideline_on: bool) {
+async fn warn_of_parked_keys(store: StateStore) {
     if let Ok(keys @ 1..) = StoreSideline::new(store, &Default::default()).count_parked_keys().await {
-        let fate = if is_sideline_on { "are parked too" } else { "overtake them, since dmux.sideline is off" };
         tracing::warn!(
-            "{} parked, and their later records {fate}; see `shardmux sideline list`",
+            "{} parked, and their later records are parked too; see `shardmux sideline list`",
             terminal::counted(keys, "key")
         );
     }

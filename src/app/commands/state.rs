@@ -9,7 +9,9 @@ use crate::app::log_queue;
 use crate::app::tables::{headline, or_dash, paragraph, sequence_cell, table, time_cell};
 use crate::app::terminal::{confirm, counted, say};
 use crate::codec::lines::ShardLine;
-use crate::model::{Checkpoint, Error, StartFrom, StreamStart, time};
+use crate::model::{Checkpoint, Error, StartFrom, StreamIdentity, StreamStart, time};
+use crate::rules::fit_start_to_retention;
+use crate::sideline::StoreSideline;
 use crate::state::StateStore;
 
 pub(super) async fn show(context: &Context, json: bool) -> anyhow::Result<()> {
@@ -24,7 +26,12 @@ pub(super) async fn show(context: &Context, json: bool) -> anyhow::Result<()> {
         let partly_settled: Vec<_> =
             state.shards().filter(|shard| !shard.settled.is_empty() || !shard.decoding.is_default()).collect();
         let times: Vec<_> = state.shards().filter(|shard| !shard.ended).map(ShardTimes::from).collect();
+        // A sideline that cannot be read must not keep the positions from being saved.
+        let parked_keys = StoreSideline::new(store.clone(), &Default::default()).count_parked_keys().await;
+        let parked_keys = parked_keys.inspect_err(|error| tracing::warn!("the parked keys cannot be counted: {error}"));
         return Ok(say(json!({
+            "state": context.settings.state_address()?,
+            "parked_keys": parked_keys.ok(),
             "generation": state.generation(),
             "watermark": state.watermark(),
             "streams": streams,
@@ -67,16 +74,21 @@ pub(super) async fn reset(context: &Context, to: &str, mut streams: Vec<String>,
         context.settings.require_streams()?;
     }
     let mut starts = Vec::new();
+    let job = store.job_identity().await?;
     for (name, listing) in context.list(&streams).await? {
+        job.refuse_namesakes(&[StreamIdentity::new(&name, listing.arn.as_deref())], &store)?;
         let start = listing.oldest_start(&name).moved_to(to, &listing.shards);
-        starts.push(start.map_err(|problem| Error::setting("--to", problem))?);
+        let mut start = start.map_err(|problem| Error::setting("--to", problem))?;
+        context.settings.source.on_data_loss.judge_start(fit_start_to_retention(&mut start, listing.retention))?;
+        starts.push(start);
     }
     commit(&store, starts, Vec::new(), yes).await
 }
 
 pub(super) async fn import(context: &Context, file: &Path, yes: bool) -> anyhow::Result<()> {
     let store = context.store().await?;
-    let Import { starts, shards } = Import::read(file, context).await?;
+    let Import { streams, starts, shards } = Import::read(file, context).await?;
+    store.job_identity().await?.refuse_namesakes(&streams, &store)?;
     commit(&store, starts, shards, yes).await
 }
 

@@ -17,12 +17,13 @@ use self::file::Export;
 pub(super) use self::shown::ShardTimes;
 use super::context::Context;
 use crate::fetcher::first_listings;
-use crate::model::{Checkpoint, Error, Result, StreamStart};
+use crate::model::{Checkpoint, Error, Result, StreamIdentity, StreamStart};
 use crate::stream::{ReadErrorKind, RecordPublisher};
 
 /// What a new generation begins with.
 #[derive(Default)]
 pub(super) struct Import {
+    pub streams: Vec<StreamIdentity>,
     pub starts: Vec<StreamStart>,
     pub shards: Vec<Checkpoint>,
 }
@@ -32,6 +33,9 @@ impl Import {
         let refuse = |problem: String| Error::setting(&path.display().to_string(), problem);
         let configured = context.settings.source.check()?;
         let export = Export::read(path, &configured)?;
+        if let Export::Shown(shown) = &export {
+            shown.refuse_to_leave_parked_keys(&context.settings.state_address()?).map_err(refuse)?;
+        }
         let mut import = Self::default();
         for publisher in context.publishers(&export.streams()).await? {
             let stream = publisher.stream();
@@ -41,6 +45,7 @@ impl Import {
             }
             let listing = first_listings(std::slice::from_ref(&publisher)).await?.remove(0);
             let places = export.places(stream, &listing).map_err(refuse)?;
+            import.streams.push(StreamIdentity::new(stream, listing.arn.as_deref()));
             import.starts.push(places.start(stream, &listing)?);
             let shards = places.checkpoints(stream, &listing, context.settings.source.from).map_err(refuse)?;
             expiry::warn_of_expired(&*publisher, &listing, &shards).await;

@@ -10,6 +10,12 @@ use crate::model::{Checkpoint, Position, SequenceNumber, ShardKey, lenient};
 
 #[derive(Deserialize)]
 pub(super) struct Shown {
+    /// Where it was shown from.
+    #[serde(default)]
+    state: String,
+    /// Null if they could not be counted. Earlier releases did not count them.
+    #[serde(default = "no_keys")]
+    parked_keys: Option<u64>,
     shards: List<ShownShard>,
     #[serde(default)]
     streams: List<ShownStream>,
@@ -18,6 +24,10 @@ pub(super) struct Shown {
     partly_settled: List<Checkpoint>,
     #[serde(default)]
     times: List<ShardTimes>,
+}
+
+fn no_keys() -> Option<u64> {
+    Some(0)
 }
 
 #[derive(Deserialize)]
@@ -63,6 +73,15 @@ impl From<&Checkpoint> for ShardTimes {
 }
 
 impl Shown {
+    /// The positions have passed the parked records, so another state would never deliver them.
+    pub fn refuse_to_leave_parked_keys(&self, target: &str) -> Result<(), String> {
+        if self.parked_keys == Some(0) || self.state == target {
+            return Ok(());
+        }
+        let problem = "comes from a state with parked keys, whose records are not in the file and would be lost";
+        Err(format!("{problem}; replay them first and show the state again, or copy its whole folder instead"))
+    }
+
     pub fn streams(&self) -> impl Iterator<Item = &str> {
         self.shards.0.iter().map(|shown| shown.stream.trim()).chain(self.streams.0.iter().map(|shown| &*shown.stream))
     }

@@ -19,8 +19,9 @@ use crate::fetcher::{SnapshotSettings, SourceSettings, WatermarkSettings};
 use crate::fleet::FleetSettings;
 use crate::model::lenient::{self, Scalar};
 use crate::model::schema::Schema;
-use crate::model::{Error, ErrorKind, Result, Subtask, duration};
+use crate::model::{Error, ErrorKind, Result, RunIdentity, StreamIdentity, Subtask, duration};
 use crate::sinks::SinkSettings;
+use crate::state::resolve_path;
 
 /// How a process comes by its subtasks.
 #[derive(Clone, Copy, Debug)]
@@ -128,6 +129,25 @@ impl Settings {
                 None => "./shardmux-state".into(),
             }),
         }
+    }
+
+    /// The same for every way to write one state's place.
+    pub fn state_address(&self) -> Result<String> {
+        let place = self.state()?;
+        if place.contains("://") {
+            return Ok(place.trim_end_matches('/').into());
+        }
+        Ok(resolve_path(place.as_ref()).map_or(place, |folder| folder.to_string_lossy().into()))
+    }
+
+    /// The job that these settings describe. Its streams' regions and accounts are known only once they are listed.
+    pub fn identity(&self) -> Result<RunIdentity> {
+        let streams = self.source.check()?.into_iter().map(|stream| StreamIdentity::new(&stream.name, None));
+        Ok(RunIdentity {
+            streams: streams.collect(),
+            destination: Some(self.sink.destination_id()?),
+            is_default_state: self.state.is_none(),
+        })
     }
 
     pub fn parallelism(&self) -> u32 {

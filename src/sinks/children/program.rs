@@ -8,7 +8,8 @@ use tokio::process::Command;
 
 use super::keeper::Keeper;
 use crate::model::lenient::Scalar;
-use crate::model::{Error, Result};
+use crate::model::{Address, Error, Result};
+use crate::state::digest;
 
 /// Not `Debug`, since an argument may be a secret.
 #[derive(Clone)]
@@ -41,6 +42,14 @@ impl Program {
             command.env_remove(name);
         }
         command
+    }
+
+    /// The arguments may hold secrets, so only the program's name is shown.
+    pub fn address(&self) -> Address {
+        Address {
+            shown: self.name.clone(),
+            digest: digest(&serde_json::json!([self.name, self.arguments]).to_string()),
+        }
     }
 
     pub fn last_argument(&self) -> Option<&str> {

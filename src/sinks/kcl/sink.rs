@@ -30,7 +30,7 @@ impl KclSettings {
         Ok(self)
     }
 
-    fn program(&self) -> Result<&Program> {
+    pub(in crate::sinks) fn program(&self) -> Result<&Program> {
         self.command.as_ref().ok_or_else(|| Error::setting("sink.command", "is needed for a KCL processor"))
     }
 }

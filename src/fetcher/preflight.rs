@@ -1,0 +1,75 @@
+//! What is decided with the store before a process claims anything: that the state is its job's, that its starts can be
+//! kept, and where a bounded run ends.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use super::health::Health;
+use super::settings::SourceSettings;
+use crate::model::{Error, Result, RunIdentity, StartFrom, StreamStart};
+use crate::rules::{Listed, fit_start_to_retention};
+use crate::state::{SharedUntil, StateStore, retry_for};
+
+/// A store that fails at the start is more likely mistyped than down.
+const STORE_PATIENCE: Duration = Duration::from_secs(3);
+
+pub(crate) async fn patiently<R, F: Future<Output = Result<R>>>(call: impl Fn() -> F) -> Result<R> {
+    retry_for(STORE_PATIENCE, call).await
+}
+
+/// Where a stream starts unless the job has a start for it already.
+pub(super) struct ProposedStart {
+    pub start: StreamStart,
+    /// An error if records from there on have expired.
+    fitted: Result<()>,
+}
+
+pub(super) fn propose_start(from: StartFrom, listed: &Listed) -> Result<ProposedStart> {
+    let oldest = StreamStart::oldest(&listed.stream, listed.time, listed.created);
+    let moved = oldest.moved_to(from, listed.topology.shards());
+    let mut start = moved.map_err(|problem| Error::setting("source.from", problem))?;
+    start.from = Some(from.to_string());
+    let fitted = fit_start_to_retention(&mut start, listed.retention);
+    Ok(ProposedStart { start, fitted })
+}
+
+pub(super) struct Preflight<'a> {
+    pub store: &'a StateStore,
+    pub source: &'a SourceSettings,
+    pub health: &'a Health,
+}
+
+impl Preflight<'_> {
+    /// A run that is refused leaves the state as it was.
+    pub async fn admit(&self, run: &RunIdentity, listings: &[Arc<Listed>]) -> Result<()> {
+        for listed in listings {
+            let ProposedStart { fitted, .. } = propose_start(self.source.from, listed)?;
+            if fitted.is_err() && patiently(|| self.is_new_stream(run, &listed.stream)).await? {
+                self.source.on_data_loss.judge_start(fitted)?;
+                self.health.counters.possible_loss.fetch_add(1, Relaxed);
+            }
+        }
+        patiently(|| self.store.record_job(run)).await
+    }
+
+    async fn is_new_stream(&self, run: &RunIdentity, stream: &str) -> Result<bool> {
+        self.store.check_job(run).await?;
+        Ok(!self.store.starts(&self.store.load().await?.origin).await?.contains_key(stream))
+    }
+
+    /// `source.until` as one time, for a process that may run `indexes` and starts at the service's time `now`.
+    pub async fn until(&self, indexes: Range<u32>, parallelism: u32, now: i64) -> Result<Option<i64>> {
+        let Some((given, until)) = self.source.until.zip(self.source.until_at(now)?) else { return Ok(None) };
+        if matches!(given, StartFrom::At(_)) {
+            return Ok(Some(until));
+        }
+        let proposal = SharedUntil { given: given.to_string(), parallelism, decided: now, until };
+        let shared = patiently(|| self.store.share_until(&proposal, indexes.clone())).await?;
+        if shared != until {
+            tracing::info!("source.until is {}, as an earlier start has stored it", crate::model::time::format(shared));
+        }
+        Ok(Some(shared))
+    }
+}

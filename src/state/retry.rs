@@ -1,0 +1,28 @@
+//! Trying a store again for a limited time.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
+use crate::model::{ErrorKind, Result, backoff};
+
+/// A command that has begun to change a job tries this long, rather than leave it half done.
+pub(super) const COMMAND_PATIENCE: Duration = Duration::from_mins(1);
+
+/// Makes `call` again while the store fails, until `patience` has passed since its first failure.
+pub(crate) async fn retry_for<R, F: Future<Output = Result<R>>>(patience: Duration, call: impl Fn() -> F) -> Result<R> {
+    let mut first_failure = None;
+    let mut failures = 0;
+    loop {
+        match call().await {
+            Err(error) if error.kind() == ErrorKind::Store => {
+                if first_failure.get_or_insert_with(Instant::now).elapsed() >= patience {
+                    return Err(error);
+                }
+                failures += 1;
+                sleep(backoff::delay(backoff::FIRST, (patience / 4).min(backoff::LONGEST), failures)).await;
+            }
+            outcome => return outcome,
+        }
+    }
+}
