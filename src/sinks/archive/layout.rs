@@ -1,7 +1,7 @@
 //! The settings that decide which chain a record belongs to. An archive stores them, and belongs to one job.
 //!
 //! Under other settings a record that is read again would find another chain, and be stored twice. So they change only
-//! while no subtask runs and no file lies past a stored position. Each layout has its own chains.
+//! while no subtask runs, and no file lies past a stored position or may yet land there. Each layout has its own chains.
 
 use std::collections::BTreeMap;
 
@@ -16,11 +16,13 @@ use super::shelf::{PARALLEL_REQUESTS, StoredFile};
 use super::{ArchiveSettings, JobSettings, Shelf};
 use crate::fetcher::patiently;
 use crate::model::lenient::read_table;
-use crate::model::{Checkpoint, Error, ErrorKind, JobState, Result};
+use crate::model::{Checkpoint, EarlierRecords, Error, ErrorKind, JobState, Result, ShardKey, time};
 use crate::state::StateStore;
 
-/// The archive came with format 2 of the state.
-const FORMAT: u32 = 2;
+/// The archive came with format 2 of the state. Format 3 has `tag` and `earlier_records`, which must not be ignored.
+const PLAIN_FORMAT: u32 = 2;
+const HIGHEST_FORMAT: u32 = 3;
+const TAG_DIGITS: usize = 8;
 const LARGEST_LAYOUT: u64 = 64 << 10;
 /// How far the clocks of the archive and of the stream may differ.
 const CLOCK_SLACK_MS: i64 = 3_600_000;
@@ -76,6 +78,13 @@ pub(super) struct Layout {
     pub number: u64,
     job: String,
     settings: Rules,
+    /// Goes into the names of a job that has taken the archive over. A chain tells only where it ends, so in its
+    /// predecessor's chains it would pass over records that were never stored.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    tag: String,
+    /// What the job had settled before it began this archive.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub earlier_records: Option<EarlierRecords>,
 }
 
 /// No reader takes such a name for data, whatever pattern it is given.
@@ -96,12 +105,15 @@ impl Layout {
     /// The layout to write in. A new one is stored first.
     pub async fn agree(shelf: &Shelf, store: &StateStore, rules: Rules) -> Result<Self> {
         patiently(|| async {
-            let layout = match Self::propose(shelf, store, &rules).await? {
+            let mut layout = match Self::propose(shelf, store, &rules).await? {
                 Proposal::Keep(layout) => return Ok(layout),
                 Proposal::Begin(layout) => layout,
             };
             shelf.probe().await?;
-            if layout.number == 1 && store.load().await?.shards().any(|shard| shard.sequence().is_some()) {
+            if !layout.tag.is_empty() || layout.earlier_records.is_some() {
+                layout.format = HIGHEST_FORMAT;
+            }
+            if layout.number == 1 && layout.earlier_records.is_some() {
                 let news =
                     format!("the archive {} is new, and gets only what follows the positions in {store}", shelf.name);
                 tracing::warn!("{news}; for earlier records, give it a --state of its own");
@@ -118,15 +130,39 @@ impl Layout {
     }
 
     pub async fn propose(shelf: &Shelf, store: &StateStore, rules: &Rules) -> Result<Proposal> {
-        let mut wanted = Self { format: FORMAT, number: 1, job: store.job_id().await?, settings: rules.clone() };
-        let Some(old) = Self::latest(shelf).await? else { return Ok(Proposal::Begin(wanted)) };
+        let mut wanted = Self {
+            format: PLAIN_FORMAT,
+            number: 1,
+            job: store.job_id().await?,
+            settings: rules.clone(),
+            tag: String::new(),
+            earlier_records: None,
+        };
+        let Some(old) = Self::latest(shelf).await? else {
+            if has_content(shelf).await? {
+                wanted.tag = format!("{:0TAG_DIGITS$x}", fastrand::u32(..));
+            }
+            wanted.earlier_records = EarlierRecords::in_state(&store.load().await?, time::local_now());
+            return Ok(Proposal::Begin(wanted));
+        };
         if old.is_like(&wanted) {
             return Ok(Proposal::Keep(old));
         }
         wanted.number = old.number + 1;
+        wanted.tag = old.tag.clone();
+        wanted.earlier_records = match old.job == wanted.job {
+            true => old.earlier_records,
+            false => EarlierRecords::in_state(&store.load().await?, time::local_now()),
+        };
         let Some(refusal) = old.refusal_of(&wanted, shelf, store).await? else { return Ok(Proposal::Begin(wanted)) };
         // The subtask that stands in the way may be a peer that has just made the same change.
         Self::latest(shelf).await?.filter(|latest| latest.is_like(&wanted)).map(Proposal::Keep).ok_or(refusal)
+    }
+
+    /// How the names of one shard's files begin.
+    pub fn stem_of(&self, shard: &ShardKey, generation: u64) -> String {
+        let stem = shard_stem(shard, generation, self.number);
+        if self.tag.is_empty() { stem } else { format!("{stem}.{}", self.tag) }
     }
 
     fn is_like(&self, other: &Self) -> bool {
@@ -142,7 +178,9 @@ impl Layout {
             |problem: String| Error::new(ErrorKind::State, format_args!("{}/{} {problem}", shelf.name, path(number)));
         let text = shelf.read(&path(number), 0..LARGEST_LAYOUT).await?.unwrap_or_default();
         match serde_json::from_slice::<Self>(&text) {
-            Ok(layout) if layout.format > FORMAT => Err(unreadable("has a newer format; upgrade shardmux".into())),
+            Ok(layout) if layout.format > HIGHEST_FORMAT => {
+                Err(unreadable("has a newer format; upgrade shardmux".into()))
+            }
             Ok(layout) => Ok(Some(Self { number, ..layout })),
             Err(cause) => Err(unreadable(format!("is unreadable ({cause}); restore it, or use another sink.path"))),
         }
@@ -164,15 +202,13 @@ impl Layout {
 
     async fn refusal_of(&self, wanted: &Self, shelf: &Shelf, store: &StateStore) -> Result<Option<Error>> {
         if self.job != wanted.job {
-            let found = shelf.list("").await?;
-            let paths = found.files.iter().map(|file| &file.path).chain(&found.folders);
             let problem = format!(
                 "{} is the archive of another job than the one in {store}; give that job's `state`, or use another path. \
-                 If that job has ended for good, remove {OWN_FOLDER} there to hand the archive over",
+                 If that job has ended for good, remove {OWN_FOLDER} there to hand the archive over; records that this \
+                 job reads again are then in it twice",
                 shelf.name
             );
-            let is_used = { paths }.any(|path| path != OWN_FOLDER);
-            return Ok(is_used.then(|| Error::setting("sink.path", problem)));
+            return Ok(has_content(shelf).await?.then(|| Error::setting("sink.path", problem)));
         }
         let state = store.load().await?;
         let Some(obstacle) = self.obstacle_to(&wanted.settings, shelf, &state).await? else { return Ok(None) };
@@ -190,16 +226,34 @@ impl Layout {
         if let Some(last) = current.find(|last| !last.stopped) {
             return Ok(Some(format!("subtask {} runs or was killed", last.subtask.index)));
         }
+        if let Some(shard) = find_shard_behind_abandoned_write(state) {
+            return Ok(Some(format!(
+                "a process that was replaced may still write records of {shard} that are unsettled"
+            )));
+        }
         let unended = || state.shards().filter(|shard| !shard.ended);
         let is_decoded_anew = rules.get(DECODE) != self.settings.get(DECODE);
         if let Some(shard) = unended().find(|shard| is_decoded_anew && shard.sequence.is_some() && !shard.whole) {
             return Ok(Some(format!("{} has stopped within a record", shard.key())));
         }
-        let stem = |shard: &Checkpoint| shard_stem(&shard.key(), state.origin.of_stream(shard.stream()), self.number);
+        let stem = |shard: &Checkpoint| self.stem_of(&shard.key(), state.origin.of_stream(shard.stream()));
         let by_stem = unended().map(|shard| (stem(shard), shard)).collect();
         let ahead = find_file_past_position(shelf, &by_stem, self.settings.encoding()?).await?;
         Ok(ahead.map(|path| format!("{path} lies past the stored position")))
     }
+}
+
+async fn has_content(shelf: &Shelf) -> Result<bool> {
+    let found = shelf.list("").await?;
+    Ok(!found.files.is_empty() || found.folders.iter().any(|folder| folder != OWN_FOLDER))
+}
+
+/// A write can be frozen for any time. Once the job has stored its records too, its name is taken and it must fail.
+fn find_shard_behind_abandoned_write(state: &JobState) -> Option<ShardKey> {
+    let abandoned_at = state.snapshots().filter_map(|last| last.abandoned_at).max()?;
+    let owned = state.snapshots().flat_map(|last| last.shards()).filter_map(|shard| state.positions.get(&shard.key()));
+    let mut behind = owned.filter(|shard| !shard.ended && shard.through < Some(abandoned_at));
+    behind.next().map(Checkpoint::key)
 }
 
 /// A run that follows a kill can stop cleanly before it has passed the killed one's files, so the files must be asked.

@@ -12,9 +12,9 @@ use super::names::MARKER;
 use super::period::Calendar;
 use super::shelf::PARALLEL_REQUESTS;
 use super::sink::Archive;
-use crate::fetcher::{FetcherHandle, Phase};
-use crate::model::{Result, WarningLimit};
-use crate::rules::on_time_settled_before;
+use crate::fetcher::{FetcherHandle, Phase, patiently};
+use crate::model::{EarlierRecords, Error, JobState, Result, WarningLimit, time};
+use crate::rules::{ARRIVAL_DISORDER_MS, Listed, on_time_settled_before};
 use crate::state::Loader;
 
 const SHORTEST_GAP: Duration = Duration::from_millis(500);
@@ -44,7 +44,7 @@ struct Done {
 
 impl Marker {
     pub fn new(archive: Arc<Archive>, fetcher: FetcherHandle) -> Self {
-        let loader = Loader::new(&fetcher.process.store);
+        let loader = fetcher.process.loader.sibling();
         Self { archive, fetcher, loader, done: None, warnings: WarningLimit::default() }
     }
 
@@ -68,14 +68,45 @@ impl Marker {
         }
     }
 
-    pub async fn mark_or_warn(&mut self) {
-        let Some(levels) = self.archive.settings.partition.levels_of_time() else { return };
-        if let Err(error) = self.mark(levels).await {
+    async fn mark_or_warn(&mut self) {
+        if let Err(error) = self.mark().await {
             self.warnings.warn(format_args!("complete partitions cannot be marked for now: {error}"));
         }
     }
 
-    async fn mark(&mut self, levels_of_time: usize) -> Result<()> {
+    /// The latest time at which a record may lie that the archive lacks, since it went to another sink.
+    fn last_missing(&self, earlier: EarlierRecords, state: &JobState) -> i64 {
+        let process = &self.fetcher.process;
+        let of_stream = |listed: &Listed| {
+            let is_imported = state.origin.shards.iter().any(|shard| *shard.stream() == *listed.stream);
+            let is_reset = state.origin.of_stream(&listed.stream) > earlier.generation && !is_imported;
+            match state.origin.streams.iter().find(|start| *start.stream == *listed.stream).filter(|_| is_reset) {
+                // A reset stores all from its start on.
+                Some(reset) => {
+                    let oldest = listed.retention.map_or(i64::MIN, |kept| reset.decided - time::millis(kept));
+                    earlier.until.min(reset.start.unwrap_or(oldest))
+                }
+                None => earlier.until,
+            }
+        };
+        let arrival = process.streams.listings().iter().map(|listed| of_stream(listed)).max().unwrap_or(earlier.until);
+        let watermarks = &process.settings.watermarks;
+        let lead = if watermarks.timestamp.starts_with('/') { time::millis(watermarks.max_future) } else { 0 };
+        arrival.saturating_add(ARRIVAL_DISORDER_MS).saturating_add(lead)
+    }
+
+    /// The start of the first period that can be complete.
+    async fn marked_from(&self, state: &JobState) -> Result<i64> {
+        let since_switch = self.archive.store.job_identity().await?.earlier_records;
+        let earlier = since_switch.into_iter().chain(self.archive.layout.earlier_records);
+        let last_missing = earlier.map(|earlier| self.last_missing(earlier, state)).max();
+        Ok(last_missing
+            .and_then(|time| self.archive.settings.partition.period_of(time))
+            .map_or(i64::MIN, |last| last.end))
+    }
+
+    pub async fn mark(&mut self) -> Result<()> {
+        let Some(levels_of_time) = self.archive.settings.partition.levels_of_time() else { return Ok(()) };
         let archive = &*self.archive;
         let process = &self.fetcher.process;
         let state = self.loader.look().await?;
@@ -90,12 +121,15 @@ impl Marker {
             Some(done) => done.until,
             None => process.store.marked_until(&scope).await?.unwrap_or(i64::MIN),
         };
+        let marked_from = self.marked_from(&state).await?;
         // From now on writers mark their own late folders, and the earlier ones are in the listing.
+        archive.marked_from.store(marked_from, SeqCst);
         archive.complete_until.store(until.max(marked), SeqCst);
-        if marked < until {
+        let unmarked = marked.max(marked_from)..until;
+        if !unmarked.is_empty() {
             let mut folders = vec![Folder::default()];
             for level in 0..levels_of_time {
-                folders = subfolders(archive, folders, level, marked..until).await?;
+                folders = subfolders(archive, folders, level, unmarked.clone()).await?;
             }
             mark_trees(archive, folders, levels_of_time).await?;
             process.store.note_marked_until(&scope, until).await?;
@@ -107,8 +141,10 @@ impl Marker {
 
 /// The folders at `level` inside `parents` that may hold times within `window`.
 async fn subfolders(archive: &Archive, parents: Vec<Folder>, level: usize, window: Range<i64>) -> Result<Vec<Folder>> {
-    let list =
-        |parent: Folder| async move { archive.shelf.list(&parent.path).await.map(|entries| (parent, entries.folders)) };
+    let list = |parent: Folder| async move {
+        let entries = patiently(|| archive.shelf.list(&parent.path)).await?;
+        Ok::<_, Error>((parent, entries.folders))
+    };
     let mut listings = stream::iter(parents).map(list).buffered(PARALLEL_REQUESTS);
     let is_last_of_time = archive.settings.partition.levels_of_time() == Some(level + 1);
     let is_within = |calendar: &Calendar| match calendar.period() {
@@ -134,7 +170,9 @@ async fn mark_trees(archive: &Archive, tops: Vec<Folder>, levels_of_time: usize)
         levels.push(subfolders(archive, parents, level, i64::MIN..i64::MAX).await?);
     }
     for folders in levels.into_iter().rev() {
-        let marks = stream::iter(folders).map(|folder| async move { put_marker(archive, &folder.path).await });
+        // Among thousands of requests some fail, and that must not start the whole pass over.
+        let marks =
+            stream::iter(folders).map(|folder| async move { patiently(|| put_marker(archive, &folder.path)).await });
         marks.buffered(PARALLEL_REQUESTS).try_collect::<()>().await?;
     }
     Ok(())

@@ -14,6 +14,7 @@ mod batch;
 mod blocks;
 mod body;
 mod chain;
+mod column_types;
 mod columns;
 mod encoders;
 mod layout;

@@ -6,15 +6,17 @@ use bytes::Bytes;
 use parquet::basic::{self, LogicalType, Repetition, TimeUnit};
 use parquet::data_type::{BoolType, ByteArray, ByteArrayType, DoubleType, Int64Type};
 use parquet::errors::Result;
-use parquet::file::metadata::KeyValue;
+use parquet::file::metadata::{KeyValue, ParquetMetaDataReader};
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::file::writer::{SerializedColumnWriter, SerializedFileWriter};
 use parquet::schema::types::Type;
 
 use super::blocks::Blocks;
 use super::body::{Body, HUGE_RECORD, Size};
+use super::column_types::Types;
 use super::columns::{Cell, Column, ColumnType, OWN_COLUMNS};
 use super::settings::Compression;
+use super::shelf::{Shelf, StoredFile};
 use super::times::time_of;
 use crate::codec::event_time::TimeReader;
 use crate::codec::lines::RecordWriter;
@@ -23,6 +25,7 @@ use crate::model::Record;
 pub(super) const ROW_GROUP_BYTES: usize = 4 << 20;
 /// About what the writer keeps of each column of each row group, for the footer.
 const METADATA_BYTES: usize = 1 << 10;
+const LARGEST_FOOTER: u64 = 32 << 20;
 /// A value's level, and its number or its end.
 const CELL_BYTES: usize = 10;
 /// A page is cut only between two calls of the writer, which each take at most so many values.
@@ -85,6 +88,31 @@ fn field(name: &str, kind: Option<ColumnType>) -> Result<Arc<Type>> {
     };
     let field = Type::primitive_type_builder(name, physical).with_repetition(Repetition::OPTIONAL);
     field.with_logical_type(logical).build().map(Arc::new)
+}
+
+/// The types of a stored file's `sink.columns`. There are none where its footer cannot be read.
+pub(super) async fn read_column_types(shelf: &Shelf, file: &StoredFile) -> crate::model::Result<Types> {
+    // A file ends in its footer, the footer's length, and `PAR1`.
+    let footer_end = file.size.saturating_sub(8);
+    let tail = shelf.read(&file.path, footer_end..file.size.max(1)).await?.unwrap_or_default();
+    let length = tail.first_chunk().map_or(0, |length| u64::from(u32::from_le_bytes(*length)));
+    if !(1..=footer_end.min(LARGEST_FOOTER)).contains(&length) {
+        return Ok(Types::new());
+    }
+    let footer = shelf.read(&file.path, footer_end - length..footer_end).await?.unwrap_or_default();
+    let Ok(schema) = ParquetMetaDataReader::decode_schema(&footer) else { return Ok(Types::new()) };
+    let mut types = Types::new();
+    for column in schema.columns().iter().filter(|column| !OWN_COLUMNS.contains(&column.name())) {
+        let kind = match column.physical_type() {
+            basic::Type::INT64 if column.logical_type_ref().is_some() => ColumnType::Timestamp,
+            basic::Type::INT64 => ColumnType::Int64,
+            basic::Type::DOUBLE => ColumnType::Double,
+            basic::Type::BOOLEAN => ColumnType::Boolean,
+            _ => ColumnType::String,
+        };
+        types.insert(column.name().to_lowercase(), kind.to_string());
+    }
+    Ok(types)
 }
 
 /// One column of the rows that wait. Beside `levels` it uses only the fields of its type.

@@ -5,8 +5,8 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use tokio::runtime::Handle;
-use tokio::sync::{Notify, Semaphore};
-use tokio::time::{sleep, timeout};
+use tokio::sync::{Notify, OnceCell, Semaphore};
+use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::batch::{Added, FILE_OVERHEAD, route};
@@ -15,11 +15,13 @@ use super::layout::{Layout, Rules};
 use super::markers::Marker;
 use super::room::{Accounts, Advice, Pass, Room};
 use super::writer::{SharedWriter, Turn, WeakWriter, Writer};
-use super::{ArchiveSettings, Shelf};
+use super::{ArchiveSettings, Shelf, column_types};
 use crate::dmux::{Dmux, DmuxHandle, Failure};
-use crate::fetcher::{Fetcher, FetcherHandle, OpenShard, ShardSink, Slice, SourceSettings, WatermarkSettings};
+use crate::fetcher::{
+    Fetcher, FetcherHandle, OpenShard, ShardSink, Slice, SourceSettings, WatermarkSettings, patiently,
+};
 use crate::model::{Closing, Error, ErrorKind, Result, WarningLimit, Watched, backoff, time};
-use crate::state::StateStore;
+use crate::state::{StateStore, retry_for};
 
 const SLICE_BYTES: usize = 1 << 20;
 /// A slice with more partitions is added in parts, so that memory can be freed between them.
@@ -30,7 +32,6 @@ const MOST_KNOWN_HEADS: usize = 16_384;
 
 /// How often a shard is asked whether reading waits for its files, in a job where it can.
 const WAIT_CHECK: Duration = Duration::from_millis(100);
-const LAST_MARKING: Duration = Duration::from_secs(10);
 
 /// What an archive needs to know of its job.
 pub(crate) struct JobSettings<'a> {
@@ -61,7 +62,12 @@ pub(super) struct Archive {
     pub counts: ArchiveCounts,
     /// The partitions that end by this time are complete.
     pub complete_until: AtomicI64,
-    drain_timeout: Duration,
+    /// Those that begin earlier lack records that went to another sink, and get no marker.
+    pub marked_from: AtomicI64,
+    pub store: StateStore,
+    /// Set once the archive knows the types of this process's columns.
+    has_column_types: OnceCell<()>,
+    pub drain_timeout: Duration,
     fetcher: OnceLock<FetcherHandle>,
     store_warnings: WarningLimit,
     null_warnings: WarningLimit,
@@ -80,6 +86,11 @@ impl Archive {
             self.late_warnings
                 .warn(format_args!("{late_records} late records go into partitions that are marked complete"));
         }
+    }
+
+    pub async fn record_column_types(&self) -> Result<()> {
+        self.has_column_types.get_or_try_init(|| column_types::record(&self.shelf, &self.settings.columns)).await?;
+        Ok(())
     }
 
     /// Waits until `bytes` may be added, and stores other shards' files if that is what it takes.
@@ -164,6 +175,7 @@ impl ArchiveSink {
         job: &JobSettings<'_>,
         encoders: Handle,
     ) -> Result<Self> {
+        patiently(|| column_types::check(&shelf, &settings.columns)).await?;
         let layout = Layout::agree(&shelf, job.store, Rules::of(settings, job)).await?;
         let template = Template::new(settings, job.watermarks.time_reader()?)
             .map_err(|cause| Error::setting("sink.columns", cause))?;
@@ -183,6 +195,9 @@ impl ArchiveSink {
 
             counts: ArchiveCounts::default(),
             complete_until: AtomicI64::new(i64::MIN),
+            marked_from: AtomicI64::new(i64::MAX),
+            store: job.store.clone(),
+            has_column_types: OnceCell::new(),
             drain_timeout: job.drain_timeout,
             fetcher: OnceLock::new(),
             store_warnings: WarningLimit::default(),
@@ -196,7 +211,8 @@ impl ArchiveSink {
     pub async fn check(settings: &ArchiveSettings, shelf: &Shelf, job: &JobSettings<'_>) -> Result<String> {
         shelf.probe().await?;
         Layout::propose(shelf, job.store, &Rules::of(settings, job)).await?;
-        Ok(format!("the archive {} takes conditional writes, in this layout", shelf.name))
+        column_types::check(shelf, &settings.columns).await?;
+        Ok(format!("the archive {} supports conditional writes, and its layout matches the settings", shelf.name))
     }
 
     /// The fetcher's part of `source.max_buffer`.
@@ -221,10 +237,26 @@ impl ArchiveSink {
         Ok(stage)
     }
 
-    /// Marks what the last snapshot has completed, since no process of the job may be left to do so.
-    pub async fn finish(&self) {
-        if let Some(fetcher) = self.archive.fetcher.get() {
-            timeout(LAST_MARKING, Marker::new(self.archive.clone(), fetcher.clone()).mark_or_warn()).await.ok();
+    /// Marks what the last snapshot has completed, since no process of the job may be left to do so. It takes as long
+    /// as it needs, and fails once the archive or the state has failed for `drain_timeout`.
+    pub async fn mark_all(&self) -> Result<()> {
+        let Some(fetcher) = self.archive.fetcher.get() else { return Ok(()) };
+        let mark = || async { Marker::new(self.archive.clone(), fetcher.clone()).mark().await };
+        retry_for(self.archive.drain_timeout, mark).await.map_err(|error| {
+            let problem = "all records are stored, but some complete partitions have no _SUCCESS";
+            Error::new(error.kind(), format_args!("{problem}: {error}; run the job again to mark them"))
+        })
+    }
+
+    /// As [`mark_all`](Self::mark_all), for a stop by a signal. The next run marks the rest.
+    pub async fn mark_until_stop_deadline(&self) {
+        let Some(fetcher) = self.archive.fetcher.get() else { return };
+        tokio::select! {
+            biased;
+            Ok(()) = self.mark_all() => {}
+            () = fetcher.process.control.stop_deadline_passed() => {
+                tracing::warn!("drain_timeout has passed, so the next run marks the partitions that are complete");
+            }
         }
     }
 }

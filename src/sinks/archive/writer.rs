@@ -12,7 +12,7 @@ use tokio::sync::{Mutex, Notify, OwnedMutexGuard, OwnedSemaphorePermit};
 use super::batch::{Batch, Routes, SealedFile};
 use super::chain::{Head, find_head};
 use super::markers::mark_late_partition;
-use super::names::{chain_prefix, file_path, shard_stem};
+use super::names::{chain_prefix, file_path};
 use super::shelf::PARALLEL_REQUESTS;
 use super::sink::Archive;
 use crate::fetcher::{OpenShard, Slice};
@@ -62,7 +62,7 @@ pub(super) struct Writer {
 
 impl Writer {
     pub fn open(archive: Arc<Archive>, shard: OpenShard, rescheduled: Arc<Notify>) -> SharedWriter {
-        let stem = shard_stem(&shard.life.shard.key, shard.life.generation, archive.layout.number);
+        let stem = archive.layout.stem_of(&shard.life.shard.key, shard.life.generation);
         Arc::new_cyclic(|weak| {
             archive.room.update_quietly(|accounts| accounts.open(shard.life.opened, weak.clone()));
             Mutex::new(Self {
@@ -139,7 +139,16 @@ impl Writer {
 
     async fn store_sealed(&mut self) -> Result<()> {
         if !self.sealed.is_empty() {
-            self.archive.layout.check_is_current(&self.archive.shelf).await?;
+            let archive = self.archive.clone();
+            let (is_owned, ()) = tokio::try_join!(self.shard.confirm_ownership(&archive.store), async {
+                archive.layout.check_is_current(&archive.shelf).await?;
+                archive.record_column_types().await
+            })?;
+            // A change of layout relies on this: a write that lands late has only records from before the takeover.
+            if !is_owned {
+                self.end();
+                return Ok(());
+            }
         }
         let mut outcomes = store_files(&self.archive, &self.stem, &self.sealed).await.into_iter();
         let mut failure = None;
@@ -220,7 +229,7 @@ async fn store_file(archive: &Archive, stem: &str, file: &SealedFile) -> Result<
         if head.end.as_ref() >= Some(&file.end) { Outcome::Covered } else { Outcome::Overtaken }
     };
     // The marker may have passed this period before the folder was there.
-    if file.timestamp < archive.complete_until.load(SeqCst) {
+    if (archive.marked_from.load(SeqCst)..archive.complete_until.load(SeqCst)).contains(&file.timestamp) {
         mark_late_partition(archive, &file.folder).await?;
     }
     Ok(outcome)
