@@ -66,6 +66,7 @@ mod tests {
     fn listing(shards: &[&Shard]) -> Vec<Arc<Listed>> {
         vec![Arc::new(Listed {
             stream: "orders".into(),
+            arn: None,
             asked: Moment::default(),
             time: 0,
             created: None,

@@ -36,6 +36,7 @@ impl World {
             is_retention_stale: false,
             is_disabled: false,
             stream: "orders".into(),
+            arn: None,
             asked: Moment::now(),
             time: self.time,
             created: None,

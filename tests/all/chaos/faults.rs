@@ -28,7 +28,6 @@ pub struct World {
     pub sink_down_until: Mutex<Instant>,
     /// The sink blames every record, as it does when a token has expired.
     pub refusing_until: Mutex<Instant>,
-    pub judges_outages: bool,
     pub store_down_until: Mutex<Instant>,
     /// Reads often come back before writes.
     pub writes_down_until: Mutex<Instant>,
@@ -347,10 +346,6 @@ impl Sink<Record> for Wiring {
             .for_each(|pair| world.checker.lock().accepted(pair, world.stream.now()));
         self.power.pass(0).await;
         outcome
-    }
-
-    fn judges_outages(&self) -> bool {
-        self.world.judges_outages
     }
 
     async fn event(&mut self, event: &Event) -> Result<(), Failure> {

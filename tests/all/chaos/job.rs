@@ -105,7 +105,6 @@ impl Job {
             poison: Mutex::default(),
             sink_down_until: Mutex::new(Instant::now()),
             refusing_until: Mutex::new(Instant::now()),
-            judges_outages: fastrand::bool(),
             store_down_until: Mutex::new(Instant::now()),
             writes_down_until: Mutex::new(Instant::now()),
             is_stormy: false.into(),
@@ -160,8 +159,6 @@ impl Job {
             let is_expected = |error: &shardmux::Error| match error.kind() {
                 ErrorKind::Store => true,
                 ErrorKind::Replaced | ErrorKind::DrainTimeout => self.crashes,
-                // An archive that is frozen while it closes reports the same time-out as a failure of the sink.
-                ErrorKind::Sink => self.crashes && error.to_string().contains("not stored within drain_timeout"),
                 _ => false,
             };
             if let Some(error) = outcome.err().filter(|error| !is_expected(error)) {
