@@ -50,7 +50,7 @@ pub(super) struct Scheduler<T, S> {
     timers: Timers<Timer>,
     parking: ParkingQueue,
     history: History,
-    /// None where [`Surroundings::has_outages`] denies.
+    /// None for a sink without a circuit breaker.
     outage: Option<Outage>,
     /// The lanes of the keys that have failed, and have neither succeeded nor been parked since.
     failing_keys: HashSet<u64>,
@@ -64,7 +64,7 @@ pub(super) struct Scheduler<T, S> {
 impl<T: Item, S: Surroundings<T>> Scheduler<T, S> {
     pub fn new(settings: DmuxSettings, distributor: Option<Box<dyn Distributor>>, surroundings: S) -> Self {
         Self {
-            outage: surroundings.has_outages().then(Outage::default),
+            outage: surroundings.has_circuit_breaker().then(Outage::default),
             failing_keys: HashSet::default(),
             next_worker: 0,
             rate: settings
@@ -273,7 +273,7 @@ impl<T: Item, S: Surroundings<T>> Scheduler<T, S> {
         if has_withdrawn(&self.gate, &delivery) {
             return self.give_back(&delivery.tickets);
         }
-        if self.outage.is_some() {
+        if self.surroundings.has_outages() {
             self.failing_keys.extend(delivery.tickets.iter().map(|ticket| self.gate.lane(*ticket)));
         }
         self.weigh_for_outage(&delivery, &failure, now);

@@ -11,6 +11,7 @@ pub(super) trait Surroundings<T> {
     fn retry_delay(&self, failures: u32) -> Duration;
     /// False where every failure stands for itself: in a replay, and for a sink whose keys are whole shards.
     fn has_outages(&self) -> bool;
+    fn has_circuit_breaker(&self) -> bool;
     /// For the rate limit. An item is one record, unless it is a slice of a shard.
     fn records_in(&self, item: &T) -> usize;
     /// The most that `records_in` can give.

@@ -50,6 +50,10 @@ impl<S: Source, K: Sink<S::Item>> Surroundings<S::Item> for Wiring<S, K> {
         self.sink.retry_delay(failures)
     }
 
+    fn has_circuit_breaker(&self) -> bool {
+        self.has_outages() && self.sink.judges_outages()
+    }
+
     fn has_outages(&self) -> bool {
         !self.is_replay && !self.custody.as_ref().is_some_and(|custody| custody.emits_slices())
     }

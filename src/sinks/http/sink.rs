@@ -167,6 +167,10 @@ impl Sink<Record> for HttpSink {
         self.target.encoding.share(&self.target.endpoint, record.raw())
     }
 
+    fn judges_outages(&self) -> bool {
+        true
+    }
+
     fn retry_delay(&self, failures: u32) -> Duration {
         backoff::delay(self.target.retry_waits.first, self.target.retry_waits.longest, failures)
     }

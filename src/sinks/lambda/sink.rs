@@ -142,6 +142,10 @@ impl Sink<Record> for LambdaSink {
         self.target.source_of(record).map_or(1.0, |source| source.most_bytes(record.raw()) as f32 / FULL_EVENT as f32)
     }
 
+    fn judges_outages(&self) -> bool {
+        true
+    }
+
     fn retry_delay(&self, failures: u32) -> Duration {
         backoff::delay(self.target.first_wait, backoff::LONGEST, failures)
     }

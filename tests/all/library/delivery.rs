@@ -64,6 +64,10 @@ impl Sink<Record> for Service {
         seen.taken.extend_from_slice(&pairs[..taken]);
         if taken < pairs.len() { Err(Failure::retry("partly").at(taken)) } else { Ok(()) }
     }
+
+    fn judges_outages(&self) -> bool {
+        true
+    }
 }
 
 impl Job {
@@ -157,11 +161,16 @@ async fn bad_keys_among_healthy_ones_are_parked_however_many_and_however_small_t
         let has_bad = |pairs: &[Pair]| pairs.iter().any(|(key, _)| key.starts_with("bad"));
         let service = Service::new(move |pairs| if has_bad(pairs) { Err(Failure::retry("500")) } else { Ok(()) });
         let _stage = job.deliver_to(&service).await;
-        sleep(Duration::from_secs(60)).await;
+        // Among eight or more failing keys, only healthy traffic shows that the keys are at fault.
+        for n in 500..800 {
+            sleep(ms(200)).await;
+            job.stream.put(&format!("good{n}"));
+        }
+        sleep(Duration::from_secs(10)).await;
         let bad = (0..500).filter(is_bad).count();
         assert_eq!(
             (job.parked_pairs().await.len(), service.taken().len()),
-            (bad, 500 - bad),
+            (bad, 800 - bad),
             "{max_buffer} {batch_size}"
         );
     }
@@ -169,6 +178,7 @@ async fn bad_keys_among_healthy_ones_are_parked_however_many_and_however_small_t
 
 #[tokio::test(start_paused = true)]
 async fn the_rate_limit_counts_retries_and_shrinks_batches() {
+    fastrand::seed(1);
     for distributor in [DistributorType::KeyOrdered, DistributorType::Hash] {
         let mut job = Job::parking_after(0);
         job.dmux.batch_size = 100;
