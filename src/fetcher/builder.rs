@@ -18,6 +18,7 @@ use super::{
 use crate::credentials::Chain;
 use crate::model::{Error, RawRecord, Result, RunIdentity, Shard, StreamIdentity, Subtask};
 use crate::rules::{Policy, Pricing, ShardAssigner};
+use crate::sideline::StoreSideline;
 use crate::state::{Loader, StateStore};
 use crate::stream::RecordPublisher;
 
@@ -184,6 +185,7 @@ impl<T: Send + Sync + 'static> FetcherBuilder<T> {
                 until,
             },
             loader: Loader::new(&self.store),
+            passive_sideline: StoreSideline::passive(self.store.clone()),
             store: self.store,
             streams,
             shards: Arc::default(),

@@ -104,6 +104,7 @@ impl<T: Send + 'static> Launcher<T> {
 
     /// Comes before the first claim.
     pub async fn prepare(&self) -> Result<()> {
+        patiently(|| self.process.passive_sideline.reload()).await?;
         let steps = self.process.settings.source.decode_names();
         patiently(|| self.process.store.begin_decoding(&steps)).await
     }

@@ -17,6 +17,7 @@ use super::subtask::SubtaskHandle;
 use super::{SnapshotSettings, SourceSettings, WatermarkSettings};
 use crate::model::RunIdentity;
 use crate::rules::Pricing;
+use crate::sideline::StoreSideline;
 use crate::state::{Loader, StateStore};
 
 /// Fixed from the start.
@@ -46,6 +47,8 @@ pub(crate) struct Process {
     pub store: StateStore,
     /// Each part that reads the store takes a sibling of it.
     pub loader: Loader,
+    /// Serves where the sideline is off.
+    pub passive_sideline: StoreSideline,
     pub streams: Streams,
     pub budget: SharedBudget,
     pub shards: Arc<ShardTable>,

@@ -12,7 +12,6 @@ use super::feed::Feed;
 use super::process::Process;
 use crate::dmux::{BatchId, Custody, CustodyHandle, Failure, Flow, Item, Recall, Sideline, Source};
 use crate::model::{Error, ErrorKind, Event, Life, Record, Result};
-use crate::sideline::StoreSideline;
 
 /// What [`Fetcher::next`] gives.
 #[derive(Debug)]
@@ -168,7 +167,7 @@ impl<T: Send + Sync + 'static> Custody<Record<T>> for Process {
     }
 
     fn stored_sideline(&self) -> Option<Arc<dyn Sideline<Record<T>>>> {
-        Some(Arc::new(StoreSideline::new(self.store.clone(), &Default::default())))
+        Some(Arc::new(self.passive_sideline.clone()))
     }
 
     fn begin_stop(&self, deadline: Instant) {

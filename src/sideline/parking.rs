@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 
 use crate::dmux::{Cause, Sideline, SidelineSettings};
 use crate::model::time::{self, Moment};
-use crate::model::{Allowance, RawRecord, Record, Result};
+use crate::model::{Allowance, ErrorKind, RawRecord, Record, Result};
 use crate::state::StateStore;
 use crate::state::parked::{Encoded, Entry, Head, Log, Place};
 use crate::state::replays::give_way;
@@ -44,6 +44,8 @@ pub struct StoreSideline {
     /// Lets a job with nothing parked skip the lock.
     known_logs: Arc<AtomicUsize>,
     writes: Allowance,
+    /// It only holds back the followers of keys that earlier runs have parked.
+    is_passive: bool,
 }
 
 #[derive(Debug, Default)]
@@ -74,7 +76,13 @@ impl StoreSideline {
             index: Arc::default(),
             known_logs: Arc::default(),
             writes: Allowance::new(WRITE_BYTES),
+            is_passive: false,
         }
+    }
+
+    /// For a job whose sideline is off. It must be [reloaded](Self::reload) once before its first record.
+    pub(crate) fn passive(store: StateStore) -> Self {
+        Self { is_passive: true, ..Self::new(store, &SidelineSettings::default()) }
     }
 
     /// Whether no key was parked, or lately handed back, as of the last refresh.
@@ -103,7 +111,7 @@ impl StoreSideline {
         self.change_index(|index| drop(index.logs.insert(log.folder.clone(), (Moment::now(), head.map(Arc::new)))));
     }
 
-    async fn reload(&self) -> Result<()> {
+    pub(crate) async fn reload(&self) -> Result<()> {
         let began = Moment::now();
         let read = |(log, slot): (Log, u64)| async move {
             let head = match self.known(&log).filter(|known| known.slot == slot) {
@@ -233,10 +241,16 @@ impl<T: Send + Sync + 'static> Sideline<Record<T>> for StoreSideline {
     async fn refresh(&self, batch: &[Record<T>]) -> Result<()> {
         // Another subtask may have parked a key in a shard's parent, or in the shard itself, before we began to read it.
         let loaded_at = self.index.read().loaded_at;
-        if batch.first().is_none_or(|record| record.page.life.opened > loaded_at) {
-            self.reload().await
-        } else {
-            Ok(())
+        if batch.first().is_some_and(|record| record.page.life.opened <= loaded_at) {
+            return Ok(());
+        }
+        match self.reload().await {
+            // A job that parks nothing delivers through an outage of its store.
+            Err(error) if error.kind() == ErrorKind::Store && self.is_passive && self.is_empty() => {
+                self.change_index(|index| index.loaded_at = Moment::now());
+                Ok(())
+            }
+            outcome => outcome,
         }
     }
 }

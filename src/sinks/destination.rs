@@ -32,8 +32,7 @@ impl Destination {
 
     /// Without `sideline` no key is parked anew. Those that are parked still hold their later records back.
     pub fn connect(&self, dmux: Dmux, fetcher: Fetcher, sideline: Option<StoreSideline>) -> Result<DmuxHandle> {
-        let store = fetcher.process().store.clone();
-        let parked = Some(sideline.clone().unwrap_or_else(|| StoreSideline::new(store, &Default::default())));
+        let parked = Some(sideline.clone().unwrap_or_else(|| fetcher.process().passive_sideline.clone()));
         match self {
             Self::Null => fetcher.connect_by_shard(dmux, NullSink, parked),
             Self::Lines(output) => fetcher.connect_by_shard(dmux, LineSink::new(output.clone()), parked),

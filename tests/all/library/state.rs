@@ -100,7 +100,9 @@ async fn a_steady_subtask_makes_three_requests_per_interval_at_any_parallelism()
     for parallelism in [1, 2, 16] {
         let job = Job::new(20);
         let _stages = futures_util::future::join_all((0..parallelism).map(|index| job.run(index, parallelism))).await;
-        sleep(ms(5500)).await;
+        // A subtask looks for resets while it is young, and for parked keys at each shard's first record.
+        job.stream.write(500, 100);
+        sleep(ms(640_500)).await;
         job.storage.0.lock().requests.clear();
         job.stream.write(500, 100);
         sleep(ms(20_000)).await;
