@@ -76,7 +76,7 @@ mod tests {
             let mut end = begun;
             for _ in 0..8 {
                 progress.observe(Look { taken: end, ceiling: end });
-                end += u64::from(progress.awaits_one_read(begun));
+                end += u64::from(progress.processed < begun && progress.awaits_one_read(begun));
             }
             assert!(progress.processed >= begun && end <= begun + 3);
         });

@@ -103,9 +103,14 @@ impl ShardSink for LineSink {
     }
 
     async fn close(&mut self, _shard: &mut OpenShard, why: Closing) -> Result<(), Failure> {
-        if let Some(unread) = self.unread.as_ref().filter(|_| why == Closing::Stopped) {
-            // A reader that has gone leaves its lines unsettled, and the run says so at its end.
-            unread.processed().await;
+        let Some(unread) = &self.unread else { return Ok(()) };
+        match why {
+            Closing::Ended => unread.hurry(),
+            Closing::Stopped => {
+                // A reader that has gone leaves its lines unsettled, and the run says so at its end.
+                unread.processed().await;
+            }
+            Closing::Revoked => {}
         }
         Ok(())
     }

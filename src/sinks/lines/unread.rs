@@ -34,7 +34,8 @@ struct Pending {
     marks: VecDeque<Written>,
     /// The output's bytes, up to the end of the last record's line.
     end: u64,
-    added_at: Instant,
+    /// From then on, a sync line need not wait for a further line to take its place.
+    sync_at: Instant,
 }
 
 #[derive(Debug)]
@@ -63,7 +64,7 @@ impl Unread {
         }
         let unread = Arc::new(Self {
             output: output.clone(),
-            pending: Mutex::new(Pending { marks: VecDeque::new(), end: 0, added_at: Instant::now() }),
+            pending: Mutex::new(Pending { marks: VecDeque::new(), end: 0, sync_at: Instant::now() }),
             progress: Watched::default(),
             waiters: AtomicUsize::new(0),
             added: Arc::default(),
@@ -77,11 +78,16 @@ impl Unread {
         let mut pending = self.pending.lock();
         let end = self.output.bytes_written();
         pending.end = end;
-        pending.added_at = Instant::now();
+        pending.sync_at = Instant::now() + SYNC_DELAY;
         if let Some((shard, mark)) = settles {
             pending.marks.push_back(Written { shard: shard.clone(), mark, end });
         }
         self.added.notify_one();
+    }
+
+    /// Something waits for the lines so far, such as the children of a shard that has ended.
+    pub fn hurry(&self) {
+        self.pending.lock().sync_at = Instant::now();
     }
 
     /// Waits until all lines that were added are processed. False if the reader has gone first.
@@ -122,7 +128,7 @@ impl Unread {
             if is_reader_gone || processed >= pending.end {
                 return false;
             }
-            let is_due = self.waiters.load(SeqCst) > 0 || pending.added_at.elapsed() >= SYNC_DELAY;
+            let is_due = self.waiters.load(SeqCst) > 0 || Instant::now() >= pending.sync_at;
             is_due && awaits_one_read && look.is_some_and(|look| look.taken == self.output.bytes_begun())
         };
         if needs_sync {
