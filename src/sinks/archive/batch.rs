@@ -11,7 +11,7 @@ use super::partition::Partitioning;
 use super::times::time_of;
 use crate::codec::lines::RecordWriter;
 use crate::fetcher::Slice;
-use crate::model::{Position, Record, time};
+use crate::model::{Position, time};
 use crate::rules::Mark;
 
 /// What an open file counts beside its content. It is more than it takes, and so bounds the files that a stop must store.
@@ -116,7 +116,6 @@ impl Batch {
     pub fn add(&mut self, slice: &Slice, routes: &Routes, complete_until: i64) -> anyhow::Result<Added> {
         let json = RecordWriter::for_shard(slice.shard());
         let mut added = Added::default();
-        let mut record = Record { page: slice.page().clone(), index: 0, value: Ok(()) };
         for (folder, places) in routes {
             let file = self.files.get_mut(folder).expect("the file was begun");
             let covered = file.end.as_ref().or(file.head.end.as_ref());
@@ -128,8 +127,7 @@ impl Batch {
 
             let before = file.body.size();
             for place in new {
-                record.index = *place;
-                added.null_values += file.body.add(&record, &json)?;
+                added.null_values += file.body.add(slice.page().record(*place), &json)?;
             }
             file.end = Some(last.position());
             file.timestamp = time_of(last);

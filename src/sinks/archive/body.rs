@@ -8,7 +8,7 @@ use super::parquet::{ParquetFile, ROW_GROUP_BYTES, Table};
 use super::settings::{ArchiveSettings, Encoding};
 use crate::codec::event_time::TimeReader;
 use crate::codec::lines::RecordWriter;
-use crate::model::Record;
+use crate::model::RawRecord;
 
 /// Only decoding gives a record above this size. It gets special care, since a few copies of it pass the memory bound.
 pub(super) const HUGE_RECORD: usize = 16 << 20;
@@ -69,7 +69,7 @@ impl Size {
 
 pub(super) trait Body: Send {
     /// Gives how many typed values are null. `json` is the writer of the record's shard.
-    fn add(&mut self, record: &Record, json: &RecordWriter) -> anyhow::Result<u64>;
+    fn add(&mut self, record: RawRecord<'_>, json: &RecordWriter) -> anyhow::Result<u64>;
 
     fn size(&self) -> Size;
 

@@ -9,7 +9,7 @@ use super::blocks::Blocks;
 use super::body::{Body, HUGE_RECORD, Size};
 use super::settings::{Compression, Format};
 use crate::codec::lines::{RecordWriter, escape_bytes};
-use crate::model::Record;
+use crate::model::RawRecord;
 
 /// The line that passes it mostly still fits a buffer of 256 KiB.
 pub(super) const FRAME_BYTES: usize = 224 << 10;
@@ -38,8 +38,7 @@ impl LineFile {
 }
 
 impl Body for LineFile {
-    fn add(&mut self, record: &Record, json: &RecordWriter) -> anyhow::Result<u64> {
-        let record = record.raw();
+    fn add(&mut self, record: RawRecord<'_>, json: &RecordWriter) -> anyhow::Result<u64> {
         // The file is in memory, and without compression nothing shrinks escapes of six bytes for one.
         let is_smaller_as_base64 = self.compression == Compression::None
             && record.data().len() > HUGE_RECORD

@@ -23,6 +23,8 @@ mod markers;
 mod names;
 #[cfg(feature = "parquet")]
 mod parquet;
+#[cfg(feature = "parquet")]
+mod parquet_huge;
 mod partition;
 mod period;
 mod room;

@@ -15,12 +15,13 @@ use super::blocks::Blocks;
 use super::body::{Body, HUGE_RECORD, Size};
 use super::column_types::Types;
 use super::columns::{Cell, Column, ColumnType, OWN_COLUMNS};
+use super::parquet_huge::{Chunk, encode_chunk};
 use super::settings::Compression;
 use super::shelf::{Shelf, StoredFile};
 use super::times::time_of;
 use crate::codec::event_time::TimeReader;
 use crate::codec::lines::RecordWriter;
-use crate::model::Record;
+use crate::model::RawRecord;
 
 pub(super) const ROW_GROUP_BYTES: usize = 4 << 20;
 /// About what the writer keeps of each column of each row group, for the footer.
@@ -122,8 +123,8 @@ struct Cells {
     levels: Vec<i16>,
     bytes: Vec<u8>,
     ends: Vec<usize>,
-    /// A last value after those in `bytes`, which is too large to copy.
-    huge: Option<Bytes>,
+    /// Stands for all of these in a row group of one huge record.
+    encoded: Option<Chunk>,
     wholes: Vec<i64>,
     doubles: Vec<f64>,
     booleans: Vec<bool>,
@@ -157,7 +158,7 @@ impl Cells {
                 let mut rest = Bytes::from(self.bytes);
                 let mut start = 0;
                 let value = |end: &usize| ByteArray::from(rest.split_to(end - std::mem::replace(&mut start, *end)));
-                let values: Vec<_> = self.ends.iter().map(value).chain(self.huge.map(ByteArray::from)).collect();
+                let values: Vec<_> = self.ends.iter().map(value).collect();
                 column.typed::<ByteArrayType>().write_batch(&values, levels, None)
             }
         }
@@ -180,9 +181,11 @@ impl ParquetFile {
 }
 
 impl Body for ParquetFile {
-    fn add(&mut self, shared: &Record, _json: &RecordWriter) -> anyhow::Result<u64> {
-        let record = shared.raw();
+    fn add(&mut self, record: RawRecord<'_>, _json: &RecordWriter) -> anyhow::Result<u64> {
         let is_huge = record.data().len() > HUGE_RECORD;
+        if is_huge {
+            self.pack()?;
+        }
         let own = [
             Some(Cell::Text(record.shard().stream().into())),
             Some(Cell::Text(record.shard().id().into())),
@@ -196,11 +199,10 @@ impl Body for ParquetFile {
         let typed = self.table.columns.iter().map(|column| column.read(record.data(), &self.table.times));
         let cells = own.into_iter().chain(typed.inspect(|cell| nulls += u64::from(cell.is_none())));
         self.loose_bytes = 0;
-        for (cell, column) in cells.zip(&mut self.waiting) {
+        for (index, (cell, column)) in cells.zip(&mut self.waiting).enumerate() {
             match cell {
-                Some(Cell::Bytes(_)) if is_huge => {
-                    column.levels.push(1);
-                    column.huge = Some(shared.shared_data());
+                Some(Cell::Bytes(data)) if is_huge => {
+                    column.encoded = Some(encode_chunk(self.writer.schema_descr().column(index), data)?);
                 }
                 cell => column.push(cell),
             }
@@ -229,6 +231,10 @@ impl Body for ParquetFile {
         }
         let mut group = self.writer.next_row_group()?;
         for (cells, field) in self.waiting.iter_mut().zip(self.table.schema.get_fields()) {
+            if let Some(Chunk { bytes, summary }) = cells.encoded.take() {
+                group.append_column(&bytes, summary)?;
+                continue;
+            }
             let mut column = group.next_column()?.expect("the schema has a column for each of these");
             std::mem::take(cells).write(&mut column, field.get_physical_type())?;
             column.close()?;
