@@ -1,22 +1,36 @@
-//! Runs the binary's archive on storage and streams of the caller's, so that the chaos test can reach it.
+//! Runs the binary's archive and state commands on storage and streams of the caller's, so that the chaos test can reach them.
 
 use crate::dmux::{Dmux, DmuxHandle, DmuxSettings};
 use crate::fetcher::FetcherBuilder;
 use crate::fleet::{self, FleetSettings};
-use crate::model::Result;
 use crate::model::lenient::read_table;
+use crate::model::{Error, Result, StartFrom};
 use crate::rules::Pricing;
-use crate::sinks::{ArchiveSettings, ArchiveSink, JobSettings, Shelf};
-use crate::state::Storage;
+use crate::sinks::{ArchiveSettings, ArchiveSink, JobSettings, Shelf, SinkSettings};
+use crate::state::{StateStore, Storage};
+use crate::stream::Listing;
+
+/// What `state reset` does once it is confirmed.
+pub async fn reset(store: &StateStore, stream: &str, listing: &Listing, to: StartFrom) -> Result<()> {
+    let start = listing.oldest_start(stream).moved_to(to, &listing.shards);
+    let start = start.map_err(|problem| Error::setting("--to", problem))?;
+    store.start_generation(vec![start], Vec::new()).await.map(drop)
+}
+
+/// What `state switch-sink` does at the time `now`, for the sink that the table `sink` describes.
+pub async fn switch_sink(store: &StateStore, sink: &serde_json::Value, now: i64) -> Result<()> {
+    store.switch_destination(&SinkSettings::read(sink)?.destination_id()?, now).await
+}
 
 /// Starts the subtask of `builder`, or a member of `fleet`, with the archive that the table `sink` describes.
 pub async fn archive(
-    builder: FetcherBuilder,
+    mut builder: FetcherBuilder,
     fleet: Option<FleetSettings>,
     sink: &serde_json::Value,
     files: impl Storage,
 ) -> Result<DmuxHandle> {
     let settings = read_table::<ArchiveSettings>("sink.", sink)?.checked()?;
+    builder.identity.destination = Some(SinkSettings::Archive(settings.clone()).destination_id()?);
     let subtask = builder.subtask;
     let (fetcher, launcher) = builder.open(Pricing::BY_SHARD).await?;
     let process = launcher.process.clone();

@@ -97,6 +97,12 @@ impl EarlierRecords {
         });
         Some(Self { generation: state.generation(), until: times.max()? })
     }
+
+    /// A reset wipes the positions, and with them the only sign of how far the job had got.
+    pub fn before_reset(state: &JobState) -> Option<Self> {
+        let until = state.origin.streams.iter().map(|start| start.decided).max()?;
+        Some(Self { generation: state.generation().checked_sub(1)?, until })
+    }
 }
 
 /// The job as its state records it, or as a run describes it.

@@ -48,7 +48,8 @@ impl StateStore {
             };
             self.change_identity(switching).await?;
             self.stop_subtasks(u64::MAX, now).await?;
-            let earlier_records = EarlierRecords::in_state(&self.load().await?, now);
+            let state = self.load().await?;
+            let earlier_records = EarlierRecords::in_state(&state, now).or(EarlierRecords::before_reset(&state));
             self.change_identity(|job| Ok(JobIdentity { is_switching: false, earlier_records, ..job.clone() })).await
         };
         retry_for(COMMAND_PATIENCE, switch).await

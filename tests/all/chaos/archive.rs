@@ -7,9 +7,11 @@ use serde_json::{Value, json};
 use shardmux::{Storage, async_trait};
 use tokio::time::sleep;
 
+use super::checker::Identity;
 use super::faults::{Wiring, World};
 use super::job::Bug;
 use crate::support::ms;
+use crate::support::orders::Pair;
 use crate::support::process::pair_of_line;
 
 const BY_MINUTE: &str = "%Y%m%d/%H%M";
@@ -30,24 +32,42 @@ impl Lake {
         Self { sink, files: Mutex::default() }
     }
 
-    /// The folder of a minute that has a record, and no marker.
-    pub fn unmarked(&self, world: &World) -> Option<String> {
-        let minutes: BTreeSet<_> = arrivals(world).into_iter().map(|(minute, _)| minute).collect();
+    /// The folder of a minute that has a record and no marker, and lies well after the last switch of the sink.
+    pub fn unmarked(&self, world: &World, switched_at: Option<i64>) -> Option<String> {
+        let mut minutes: BTreeSet<_> = arrivals(world).into_iter().map(|(minute, _)| minute).collect();
+        if let Some(time) = switched_at {
+            minutes.retain(|minute| *minute > minute_of(time + 6000));
+        }
         minutes.into_iter().find(|minute| !self.files.lock().contains_key(&format!("{minute}/_SUCCESS")))
     }
 }
 
-fn arrivals(world: &World) -> Vec<(String, (String, u64))> {
+fn minute_of(time: i64) -> String {
+    jiff::Timestamp::from_millisecond(time).unwrap().strftime(BY_MINUTE).to_string()
+}
+
+fn record_of(path: &str, line: &[u8]) -> (Identity, Pair) {
+    let line: Value = serde_json::from_slice(line).unwrap();
+    let number_after =
+        |text: &str, start: &str| text.split_once(start).unwrap().1.split('-').next().unwrap().parse::<u64>().unwrap();
+    let identity = Identity {
+        generation: number_after(path, "-g"),
+        shard: number_after(line["shard"].as_str().unwrap(), "shardId-"),
+        offset: line["offset"].as_u64().unwrap(),
+    };
+    (identity, pair_of_line(&line))
+}
+
+fn arrivals(world: &World) -> Vec<(String, Pair)> {
     let contents = world.stream.contents.lock();
     let records = contents.shards.iter().flat_map(|shard| &shard.records);
-    let minute = |arrival| jiff::Timestamp::from_millisecond(arrival).unwrap().strftime(BY_MINUTE).to_string();
     records
-        .map(|record| (minute(record.arrival), (record.key.clone(), crate::support::orders::number(&record.data))))
+        .map(|record| (minute_of(record.arrival), (record.key.clone(), crate::support::orders::number(&record.data))))
         .collect()
 }
 
 fn land(world: &World, path: &str, body: Vec<u8>) -> bool {
-    let mut files = world.lake.as_ref().unwrap().files.lock();
+    let mut files = world.lake.files.lock();
     let is_data = !path.starts_with('_') && !path.ends_with("_SUCCESS");
     if files.contains_key(path) && !(is_data && world.bug == Some(Bug::OverwritesFiles)) {
         return false;
@@ -57,8 +77,8 @@ fn land(world: &World, path: &str, body: Vec<u8>) -> bool {
         due.for_each(|(_, pair)| world.checker.lock().marked(path, &pair));
     } else if is_data {
         let lines = body.strip_suffix(b"\n").expect("a file is whole").split(|byte| *byte == b'\n');
-        let pairs: Vec<_> = lines.map(|line| pair_of_line(&serde_json::from_slice(line).unwrap())).collect();
-        world.checker.lock().archived(path, &pairs, files.contains_key(path), world.stream.now());
+        let records: Vec<_> = lines.map(|line| record_of(path, line)).collect();
+        world.checker.lock().archived(path, &records, files.contains_key(path), world.stream.now());
     }
     files.insert(path.into(), body);
     true
@@ -70,6 +90,7 @@ pub struct Files(pub Wiring);
 impl Storage for Files {
     async fn create(&self, path: &str, body: Vec<u8>) -> anyhow::Result<bool> {
         let Wiring { world, power, .. } = &self.0;
+        let body = world.as_stored(body);
         power.pass(100).await;
         if world.chance(3) {
             let (world, path) = (world.clone(), path.to_owned());
@@ -89,7 +110,7 @@ impl Storage for Files {
 
     async fn read(&self, path: &str) -> anyhow::Result<Option<Vec<u8>>> {
         let world = &self.0.world;
-        let mut body = self.0.request_to_sink(|| world.lake.as_ref().unwrap().files.lock().get(path).cloned()).await?;
+        let mut body = self.0.request_to_sink(|| world.lake.files.lock().get(path).cloned()).await?;
         if let Some(body) = body.as_mut().filter(|_| world.bug == Some(Bug::MisreadsEnds) && path.ends_with(".jsonl")) {
             body.truncate(body.iter().position(|byte| *byte == b'\n').unwrap() + 1);
         }
@@ -97,7 +118,7 @@ impl Storage for Files {
     }
 
     async fn list(&self, folder: &str) -> anyhow::Result<Vec<String>> {
-        let files = &self.0.world.lake.as_ref().unwrap().files;
+        let files = &self.0.world.lake.files;
         self.0.request_to_sink(|| files.lock().keys().filter(|path| path.starts_with(folder)).cloned().collect()).await
     }
 

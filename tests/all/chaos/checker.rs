@@ -15,7 +15,13 @@ pub struct Checker {
     pub allows_repeats: bool,
     /// For bugs that a lesser promise would catch first.
     pub checks_only_loss: bool,
+    /// Until this time, subtasks that a command has fenced may not know it.
+    pub fenced_until: i64,
+    /// What any sink has got.
     accepted: BTreeSet<Pair>,
+    /// For each record in the archive, the generations in which it is there.
+    archived: BTreeMap<Pair, BTreeSet<u64>>,
+    named: BTreeMap<Identity, Pair>,
     parked: BTreeSet<Pair>,
     /// The highest watermark that each index has stored or emitted.
     watermarks: BTreeMap<u32, i64>,
@@ -25,6 +31,14 @@ pub struct Checker {
     reads: BTreeMap<usize, BTreeMap<u64, i64>>,
     pub trace: Vec<String>,
     broken: Option<String>,
+}
+
+/// What a receiver drops repeats by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Identity {
+    pub generation: u64,
+    pub shard: u64,
+    pub offset: u64,
 }
 
 /// What the checker knows of one process.
@@ -52,18 +66,22 @@ impl Checker {
 
     /// Two readers take turns on a shard if another has read since this one last did.
     pub fn read(&mut self, shard: usize, reader: u64, now: i64) {
+        let calm_from = self.troubled_until.max(self.fenced_until).saturating_add(TIME_TO_FIND_OUT);
         let reads = self.reads.entry(shard).or_default();
-        let Some(before) = reads.insert(reader, now).filter(|before| *before > self.troubled_until + TIME_TO_FIND_OUT)
-        else {
-            return;
-        };
+        let Some(before) = reads.insert(reader, now).filter(|before| *before > calm_from) else { return };
         let is_alone = reads.iter().all(|(other, at)| *other == reader || *at <= before);
         self.require(is_alone, || format!("two readers: shard {shard} at {now}, with the store working for all"));
     }
 
     /// A member starts a delivery for an index whose last snapshot names `holder`.
-    pub fn started(&mut self, member: &str, holder: Option<String>) {
-        self.require(holder.as_deref() == Some(member), || format!("not the holder: {member} delivers for {holder:?}"));
+    pub fn started(&mut self, member: &str, holder: Option<String>, now: i64) {
+        let is_allowed = holder.as_deref() == Some(member) || now <= self.fenced_until;
+        self.require(is_allowed, || format!("not the holder: {member} delivers for {holder:?}"));
+    }
+
+    pub fn named(&mut self, identity: Identity, pair: Pair) {
+        let first = self.named.entry(identity).or_insert_with(|| pair.clone()).clone();
+        self.require(first == pair, || format!("two records: {identity:?} names {first:?} and {pair:?}"));
     }
 
     /// `before` goes before it in the same batch.
@@ -79,18 +97,20 @@ impl Checker {
         self.require(is_first || self.allows_repeats, || format!("repeat: {pair:?} came again without a crash"));
     }
 
-    /// A file has landed in the archive. No crash excuses a repeat there.
-    pub fn archived(&mut self, path: &str, pairs: &[Pair], replaces_another: bool, now: i64) {
+    /// A file has landed in the archive. No crash excuses a repeat there, and only a reset does.
+    pub fn archived(&mut self, path: &str, records: &[(Identity, Pair)], replaces_another: bool, now: i64) {
         self.require(!replaces_another, || format!("changed: {path}"));
-        for pair in pairs {
+        for (identity, pair) in records {
             self.trace.push(format!("{now} {pair:?}"));
-            let is_first = self.accepted.insert(pair.clone());
+            self.accepted.insert(pair.clone());
+            self.named(*identity, pair.clone());
+            let is_first = self.archived.entry(pair.clone()).or_default().insert(identity.generation);
             self.require(is_first, || format!("twice: {pair:?} is in {path} and in another file"));
         }
     }
 
     pub fn marked(&mut self, marker: &str, due: &Pair) {
-        self.require(self.accepted.contains(due), || format!("early marker: {marker} lacks {due:?}"));
+        self.require(self.archived.contains_key(due), || format!("early marker: {marker} lacks {due:?}"));
     }
 
     pub fn parked(&mut self, pair: Pair) {
@@ -134,6 +154,17 @@ impl Checker {
         }
         witness.watermark = Some(watermark);
         self.raise(index, watermark);
+    }
+
+    /// The earliest arrival of a record that no sink has got, or with `in_archive` that the archive lacks.
+    pub fn first_owed(&self, stream: &MemoryStream, in_archive: bool) -> Option<i64> {
+        let contents = stream.contents.lock();
+        let records = contents.shards.iter().flat_map(|shard| &shard.records);
+        let owed = records.filter(|record| {
+            let pair = (record.key.clone(), number(&record.data));
+            if in_archive { !self.archived.contains_key(&pair) } else { !self.accepted.contains(&pair) }
+        });
+        owed.map(|record| record.arrival).min()
     }
 
     pub fn missing(&self, stream: &MemoryStream) -> Option<Pair> {

@@ -13,7 +13,7 @@ use shardmux::{StateStore, Storage, StoreSideline, Subtask, async_trait};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::archive::Lake;
-use super::checker::{Checker, Witness};
+use super::checker::{Checker, Identity, Witness};
 use super::job::Bug;
 use crate::support::memory::{MemoryStorage, MemoryStream, shard_id};
 use crate::support::ms;
@@ -33,12 +33,39 @@ pub struct World {
     pub writes_down_until: Mutex<Instant>,
     pub bug: Option<Bug>,
     pub is_fleet: bool,
-    /// The job writes to an archive instead of the keyed sink.
-    pub lake: Option<Lake>,
+    pub has_circuit_breaker: bool,
+    pub lake: Lake,
+    pub destination: Mutex<Destination>,
     pub is_stormy: AtomicBool,
 }
 
+#[derive(Clone, Copy)]
+pub struct Destination {
+    /// The job writes to the lake instead of the keyed sink.
+    pub is_archive: bool,
+    pub switched_at: Option<i64>,
+}
+
 impl World {
+    pub fn is_archiving(&self) -> bool {
+        self.destination.lock().is_archive
+    }
+
+    pub fn switch_sink(&self, is_archive: bool) {
+        *self.destination.lock() = Destination { is_archive, switched_at: Some(self.stream.now()) };
+    }
+
+    /// What a process with a planted bug stores in place of `body`.
+    pub fn as_stored(&self, body: Vec<u8>) -> Vec<u8> {
+        let (right, wrong) = match self.bug {
+            Some(Bug::MarksTooSoon) => ("\"settled_before\": ", "\"settled_before\": 2"),
+            Some(Bug::ForgetsSettledRanges) => ("\"settled\"", "\"forgotten\""),
+            Some(Bug::ForgetsTheSwitch) => ("\"until\": 1", "\"until\": -1"),
+            _ => return body,
+        };
+        String::from_utf8(body).unwrap().replace(right, wrong).into()
+    }
+
     pub fn set_stormy(&self, is_stormy: bool) {
         self.is_stormy.store(is_stormy, Relaxed);
     }
@@ -121,6 +148,8 @@ pub struct Wiring {
     pub imagined: MemoryStorage,
     /// Its id in a fleet, as its beats show it.
     pub member: Arc<OnceLock<String>>,
+    /// With [`Bug::MixesGenerations`], the label of all its batches.
+    pub first_generation: Arc<OnceLock<u64>>,
 }
 
 impl Wiring {
@@ -167,19 +196,14 @@ impl Wiring {
 
 #[async_trait]
 impl Storage for Wiring {
-    async fn create(&self, name: &str, mut body: Vec<u8>) -> anyhow::Result<bool> {
+    async fn create(&self, name: &str, body: Vec<u8>) -> anyhow::Result<bool> {
         if let Some(stem) = name.strip_prefix("members/") {
             self.member.get_or_init(|| stem[..12].into());
             if self.world.bug == Some(Bug::DeliversWithoutBeats) && self.power.is_cut_off() {
                 return Ok(true);
             }
         }
-        if self.world.bug == Some(Bug::MarksTooSoon) {
-            body = String::from_utf8(body)?.replace("\"settled_before\": ", "\"settled_before\": 2").into();
-        }
-        if self.world.bug == Some(Bug::ForgetsSettledRanges) {
-            body = String::from_utf8(body)?.replace("\"settled\"", "\"forgotten\"").into();
-        }
+        let body = self.world.as_stored(body);
         if self.world.bug == Some(Bug::FencesNobody) && String::from_utf8_lossy(&body).contains("\"retired\"") {
             // It outranks all that the peer writes, so this process takes the peer for stopped from now on.
             let mut fence: serde_json::Value = serde_json::from_slice(&body)?;
@@ -320,10 +344,20 @@ impl Sink<Record> for Wiring {
 
     async fn consume_batch(&mut self, records: &[Record]) -> Result<(), Failure> {
         let (world, pairs): (_, Vec<_>) = (&self.world, records.iter().map(pair).collect());
+        // A request names the generation once, as the HTTP sink's header does.
+        let mut generation = records[0].raw().generation();
+        if world.bug == Some(Bug::MixesGenerations) {
+            generation = *self.first_generation.get_or_init(|| generation);
+        }
+        for record in records {
+            let identity = Identity { generation, shard: record.raw().shard().number(), offset: record.raw().offset() };
+            world.checker.lock().named(identity, pair(record));
+        }
         if let Some(member) = self.member.get().filter(|_| !self.power.is_off()) {
-            records
-                .iter()
-                .for_each(|record| world.checker.lock().started(member, self.holder_of(record.raw().shard())));
+            for record in records {
+                let holder = self.holder_of(record.raw().shard());
+                world.checker.lock().started(member, holder, world.stream.now());
+            }
         }
         self.power.pass(0).await;
         pairs.iter().enumerate().for_each(|(index, pair)| world.checker.lock().sent(pair, &pairs[..index]));
@@ -346,6 +380,10 @@ impl Sink<Record> for Wiring {
             .for_each(|pair| world.checker.lock().accepted(pair, world.stream.now()));
         self.power.pass(0).await;
         outcome
+    }
+
+    fn judges_outages(&self) -> bool {
+        self.world.has_circuit_breaker
     }
 
     async fn event(&mut self, event: &Event) -> Result<(), Failure> {

@@ -14,7 +14,8 @@ use tokio::time::{Instant, sleep};
 
 use super::archive::{Files, Lake};
 use super::checker::Checker;
-use super::faults::{Power, WatchedSideline, Wiring, World};
+use super::commands;
+use super::faults::{Destination, Power, WatchedSideline, Wiring, World};
 use crate::support::memory::{MemoryStorage, MemoryStream};
 use crate::support::ms;
 
@@ -39,6 +40,10 @@ pub enum Bug {
     MisreadsEnds,
     /// A shard claims to be settled far ahead.
     MarksTooSoon,
+    /// Records of two generations go under one generation's label.
+    MixesGenerations,
+    /// An archive does not know that earlier records went to another sink.
+    ForgetsTheSwitch,
 }
 
 struct Process {
@@ -50,6 +55,9 @@ struct Process {
 pub struct Job {
     pub world: Arc<World>,
     crashes: bool,
+    /// The operator also resets the job and switches its sink.
+    pub has_commands: bool,
+    command: Option<JoinHandle<()>>,
     parallelism: u32,
     /// The number of processes that a fleet should have. They are keyed by a number that is no index.
     members: u32,
@@ -109,13 +117,17 @@ impl Job {
             writes_down_until: Mutex::new(Instant::now()),
             is_stormy: false.into(),
             is_fleet,
-            lake: has_archive.then(Lake::at_random),
+            has_circuit_breaker: fastrand::bool(),
+            lake: Lake::at_random(),
+            destination: Mutex::new(Destination { is_archive: has_archive, switched_at: None }),
             bug,
         };
         let (parallelism, settings) = (fastrand::u32(1..if is_fleet { 7 } else { 5 }), Settings::at_random(bug));
         Self {
             world: Arc::new(world),
             crashes,
+            has_commands: false,
+            command: None,
             parallelism,
             members: fastrand::u32(1..5),
             settings,
@@ -138,6 +150,7 @@ impl Job {
             has_sound_store,
             imagined: MemoryStorage::default(),
             member: Arc::default(),
+            first_generation: Arc::default(),
         }
     }
 
@@ -159,6 +172,7 @@ impl Job {
             let is_expected = |error: &shardmux::Error| match error.kind() {
                 ErrorKind::Store => true,
                 ErrorKind::Replaced | ErrorKind::DrainTimeout => self.crashes,
+                ErrorKind::Settings => self.has_commands && error.to_string().contains("switch-sink"),
                 _ => false,
             };
             if let Some(error) = outcome.err().filter(|error| !is_expected(error)) {
@@ -218,6 +232,14 @@ impl Job {
         )
     }
 
+    fn may_start_command(&self) -> bool {
+        self.has_commands && self.command.as_ref().is_none_or(JoinHandle::is_finished)
+    }
+
+    fn operator(&self) -> Wiring {
+        self.wiring(Subtask::default(), false)
+    }
+
     pub fn disturb(&mut self) {
         let (world, index) = (self.world.clone(), *fastrand::choice(self.processes.keys()).unwrap());
         match fastrand::u8(..100) {
@@ -252,6 +274,10 @@ impl Job {
             53..56 if index < self.parallelism => drop(self.start(index)),
             56..58 => *world.store_down_until.lock() = Instant::now() + ms(fastrand::u64(..8000)),
             61..63 => *world.writes_down_until.lock() = Instant::now() + ms(fastrand::u64(..12_000)),
+            67..70 if self.may_start_command() => self.command = Some(tokio::spawn(commands::reset(self.operator()))),
+            70..72 if self.may_start_command() => {
+                self.command = Some(tokio::spawn(commands::switch_sink(self.operator())));
+            }
             58..61 => self.replay.iter().for_each(|(power, _)| power.cut()),
             _ => {}
         }
@@ -266,6 +292,8 @@ impl Job {
             self.revive();
             sleep(ms(1000)).await;
         }
+        // After a switch only a later minute is sure to get its marker.
+        self.world.stream.put("last");
         for _ in 0..400 {
             self.revive();
             self.outdated().into_iter().for_each(|index| self.stop(index));
@@ -284,7 +312,8 @@ impl Job {
     }
 
     fn unmarked(&self) -> Option<String> {
-        self.world.lake.as_ref()?.unmarked(&self.world)
+        let Destination { is_archive, switched_at } = *self.world.destination.lock();
+        if is_archive { self.world.lake.unmarked(&self.world, switched_at) } else { None }
     }
 }
 
@@ -299,9 +328,10 @@ async fn run(wiring: Wiring, settings: Settings, stage: Arc<OnceLock<DmuxHandle>
     let mut fleet = FleetSettings::default();
     fleet.heartbeat = ms(700);
     fleet.rebalance_interval = ms(3000);
-    if let Some(lake) = &wiring.world.lake {
+    if wiring.world.is_archiving() {
         let fleet = wiring.world.is_fleet.then_some(fleet);
-        let handle = shardmux::app::rig::archive(fetcher, fleet, &lake.sink, Files(wiring.clone())).await?;
+        let sink = &wiring.world.lake.sink;
+        let handle = shardmux::app::rig::archive(fetcher, fleet, sink, Files(wiring.clone())).await?;
         return stage.get_or_init(|| handle).join().await;
     }
     let fetcher = match wiring.world.is_fleet {

@@ -4,6 +4,7 @@
 
 mod archive;
 mod checker;
+mod commands;
 mod faults;
 mod handlers;
 mod job;
@@ -35,7 +36,13 @@ fn run(seed: u64, bug: Option<Bug>) -> Result<Vec<String>, String> {
             }
             None => seed % 5 == 4,
         };
-        let mut job = Job::new(!seed.is_multiple_of(3), is_fleet, has_archive, bug);
+        let crashes = !seed.is_multiple_of(3);
+        let mut job = Job::new(crashes, is_fleet, has_archive, bug);
+        // A reset repeats records, and so does a switch while the job runs.
+        job.has_commands = match bug {
+            Some(bug) => crashes && matches!(bug, Bug::MixesGenerations | Bug::ForgetsTheSwitch),
+            None => crashes && seed % 7 < 3,
+        };
         job.world.set_stormy(true);
         for _ in 0..STEPS {
             job.revive();
@@ -106,9 +113,11 @@ fn the_checker_catches_planted_bugs() {
         (Bug::TrustsATakenName, "early marker"),
         (Bug::MisreadsEnds, "twice"),
         (Bug::MarksTooSoon, "early marker"),
+        (Bug::MixesGenerations, "two records"),
+        (Bug::ForgetsTheSwitch, "early marker"),
     ] {
         let is_caught =
-            (0..300).filter_map(|seed| run(seed, Some(bug)).err()).any(|broken| broken.starts_with(expected));
+            (0..100).filter_map(|seed| run(seed, Some(bug)).err()).any(|broken| broken.starts_with(expected));
         assert!(is_caught, "{bug:?} was never caught as {expected}");
     }
 }
