@@ -5,6 +5,7 @@ pub mod orders;
 pub mod process;
 pub mod proxy;
 pub mod receiver;
+pub mod s3;
 pub mod tls;
 
 use std::time::Duration;

@@ -21,6 +21,8 @@ pub struct Site {
     folder: TempDir,
     endpoint: String,
     pub settings: Value,
+    /// Added to each command's environment.
+    pub variables: Vec<(&'static str, String)>,
 }
 
 impl Site {
@@ -31,7 +33,7 @@ impl Site {
             "snapshots": {"interval": "200ms"},
             "watermarks": {"interval": "50ms"},
         });
-        Self { folder: TempDir::new().unwrap(), endpoint: endpoint.into(), settings }
+        Self { folder: TempDir::new().unwrap(), endpoint: endpoint.into(), settings, variables: Vec::new() }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -48,6 +50,7 @@ impl Site {
             ("AWS_REGION", "us-east-1"),
         ]);
         command.envs([("AWS_ENDPOINT_URL", &*self.endpoint), ("AWS_EC2_METADATA_DISABLED", "true")]);
+        command.envs(self.variables.clone());
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }
@@ -163,8 +166,14 @@ impl Process {
 
     #[cfg(target_os = "linux")]
     pub fn peak_mebibytes(&self) -> usize {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
-        status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap().parse::<usize>().unwrap() >> 10
+        self.try_peak_mebibytes().unwrap()
+    }
+
+    /// None once it has exited.
+    #[cfg(target_os = "linux")]
+    pub fn try_peak_mebibytes(&self) -> Option<usize> {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id())).ok()?;
+        Some(status.split_once("VmHWM:")?.1.split_whitespace().next()?.parse::<usize>().ok()? >> 10)
     }
 
     /// The kernel ends the process in the middle of the first file that grows past `bytes`.
