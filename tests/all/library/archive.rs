@@ -12,8 +12,8 @@ use crate::support::{ms, seeded, until};
 const MINUTE: i64 = 60_000;
 
 #[derive(Clone, Default)]
-struct Lake {
-    storage: MemoryStorage,
+pub(super) struct Lake {
+    pub storage: MemoryStorage,
     /// The share of writes of data files that fail.
     flakiness: f64,
 }

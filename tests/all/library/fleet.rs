@@ -12,7 +12,7 @@ use crate::support::memory::Collector;
 use crate::support::{ms, seeded, until};
 
 impl Job {
-    async fn join_with(
+    pub(super) async fn join_with(
         &self,
         builder: FetcherBuilder,
         parallelism: u32,
@@ -23,7 +23,7 @@ impl Job {
         Dmux::new(self.dmux.clone()).connect(builder.join_fleet(parallelism, settings).await?, sink)
     }
 
-    async fn join(&self, parallelism: u32) -> DmuxHandle {
+    pub(super) async fn join(&self, parallelism: u32) -> DmuxHandle {
         self.join_with(self.fetcher(0, 1), parallelism, self.sink.clone()).await.unwrap()
     }
 
@@ -47,7 +47,7 @@ impl Job {
         shares
     }
 
-    async fn until_shares(&self, expected: &[usize], most_millis: u64) {
+    pub(super) async fn until_shares(&self, expected: &[usize], most_millis: u64) {
         let began = Instant::now();
         until(&format!("shares of {expected:?}"), || self.shares() == expected).await;
         assert!(began.elapsed() <= ms(most_millis), "shares of {expected:?} took {:?}", began.elapsed());
@@ -63,7 +63,7 @@ impl Job {
         })
     }
 
-    async fn finish(&self) {
+    pub(super) async fn finish(&self) {
         self.sink.until_taken(self.stream.written().pairs.len()).await;
         self.assert_once_in_order();
     }

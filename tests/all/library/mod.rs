@@ -8,10 +8,12 @@ mod event_time;
 mod fetcher;
 mod fleet;
 mod formats;
+mod handovers;
 mod payloads;
 mod reading;
 mod replays;
 mod retention;
+mod settling;
 mod sideline;
 mod state;
 
