@@ -117,6 +117,12 @@ async fn a_layout_changes_only_once_no_file_lies_past_the_positions() {
     world.settings = old.clone();
     world.succeeds("run --until 1d").await;
     world.settings = new.clone();
+    world.refuses(&["may still write"]).await;
+    // Earlier releases did not note a takeover.
+    for (name, body) in lake::files(&world.path("state/subtasks/0")) {
+        let older = String::from_utf8(body).unwrap().replace("abandoned_at", "unknown");
+        std::fs::write(world.path("state/subtasks/0").join(name), older).unwrap();
+    }
     world.refuses(&["lies past the stored position"]).await;
     world.start("check").exits(2).await.saying(&["FAIL  sink"]);
 
@@ -240,6 +246,7 @@ async fn a_new_archive_warns_of_old_positions_and_can_be_handed_to_another_job()
     world.kinesis.put("orders", "early", b"{}");
     world.succeeds("run --until-caught-up --sink null").await;
     world.write(10, 2);
+    world.succeeds("state switch-sink --yes").await;
     world.succeeds("run --until-caught-up").await.saying(&["gets only what follows"]);
 
     std::fs::write(world.path("positions.json"), world.succeeds("state show --json").await.stdout()).unwrap();

@@ -96,7 +96,7 @@ async fn a_bounded_member_reads_a_new_stream_although_the_run_before_reached_the
 }
 
 #[tokio::test]
-async fn a_handover_that_outlasts_drain_timeout_says_that_it_repeats() {
+async fn a_handover_that_outlasts_drain_timeout_says_that_it_waits() {
     let mut world = World::fleet(2).await;
     world.settings["drain_timeout"] = "200ms".into();
     world.settings["dmux"] = json!({"size": 30});
@@ -105,7 +105,7 @@ async fn a_handover_that_outlasts_drain_timeout_says_that_it_repeats() {
     world.write(30, 30);
     until("all requests", || world.http.requests().len() >= 30).await;
     let _taker = world.start("run");
-    giver.until_stderr("raise drain_timeout").await;
+    giver.until_stderr("waits on until the sink has finished").await;
 }
 
 #[tokio::test]

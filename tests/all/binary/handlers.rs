@@ -122,12 +122,10 @@ async fn a_properties_file_runs_as_people_save_it() {
     );
     std::fs::write(world.path("app.properties"), &text).unwrap();
     world.write(20, 5);
-    let run = Process::start(&mut world.bare("run --config app.properties --until-caught-up")).exits(0).await;
-    assert!(
-        !run.saying(&["state import", "AwsCredentialsProvider", "shardmux-state-billing"])
-            .stderr()
-            .contains("a-secret")
-    );
+    let run = |flags: &str| Process::start(&mut world.bare(&format!("run --config app.properties {flags}")));
+    assert!(!run("").exits(2).await.saying(&["AwsCredentialsProvider"]).stderr().contains("a-secret"));
+    world.save_profile("billing", "BILLING");
+    run("--until-caught-up --profile billing").exits(0).await.saying(&["state import", "shardmux-state-billing"]);
     world.written.assert_once_in_order(&world.handled());
 
     std::fs::write(world.path("app.properties"), text + "maxRecords = many").unwrap();

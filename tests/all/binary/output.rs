@@ -48,6 +48,7 @@ async fn a_file_sink_that_cannot_write_fails_and_moves_nothing() {
     world.write(5, 5);
     world.start("run --sink file:/dev/full").exits(1).await.saying(&["/dev/full"]);
     world.start("run --sink file:no/such/folder").exits(1).await.saying(&["sink.path"]);
+    world.succeeds("state switch-sink --yes").await;
     world.written.assert_once_in_order(&world.catch_up(1).await.concat());
 }
 

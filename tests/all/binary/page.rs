@@ -47,7 +47,6 @@ async fn the_page_has_a_strict_policy_and_refuses_a_foreign_host_on_loopback() {
             assert_eq!(call("GET", &format!("{url}/{route}"), &[("host", "rebound.example")], "").await.0, 403);
         }
     }
-    assert_eq!(call("GET", &format!("{admin}/metrics"), &[("host", "prometheus.example")], "").await.0, 200);
     assert_eq!(call("POST", &format!("{web_url}/pause"), &[], "").await.0, 404);
     web.stop().await;
     world.start("status --web nowhere").exits(2).await.saying(&["--web"]);

@@ -14,6 +14,7 @@ async fn lines_do_not_overtake_the_parked_records_of_their_key() {
     let mut delivered = world.http.accepted();
 
     world.write(30, 3);
+    world.succeeds("state switch-sink --sink stdout --yes").await;
     let lines = world.succeeds("run --until-caught-up --sink stdout").await.pairs();
     assert!(lines.len() == 20 && lines.iter().all(|(key, _)| key != "k1"), "{lines:?}");
     delivered.extend(lines);

@@ -75,7 +75,7 @@ async fn tail_finds_one_keys_records_in_a_range() {
     let mut pairs = world.succeeds(&words.replace("latest", &after.to_string())).await.pairs();
     pairs.sort();
     assert_eq!(pairs, [("k1", 2), ("k1", 3), ("k2", 2), ("k2", 3)].map(|(key, n)| (key.into(), n)));
-    world.succeeds(r#"tail orders --until-caught-up --filter {"n":[1]}"#).await.saying(&["go under"]);
+    world.start(r#"tail orders --until-caught-up --filter {"n":[1]}"#).exits(2).await.saying(&["go under"]);
 }
 
 #[tokio::test]

@@ -17,7 +17,7 @@ async fn each_mistake_exits_2_and_names_its_key() {
         "source.pol_interval": "1s", "source.poll_interval": "soon", "source.max_records": 10_001, "source.max_buffer": "lots",
         "source.from": "2999-01-01T00:00:00Z", "source.streams": ["a b"], "source.assigner": "random", "source.consumer": "a:b",
         "source.role_arn": "reader", "snapshots.interval": 5, "watermarks.timestamp": "time", "watermarks.idle_after": "never",
-        "dmux.size": -1, "dmux.version": 3, "dmux.sideline.sidelineResponseCodes": [42], "dmux.sideline": true, "sink.type": "kafka",
+        "dmux.size": -1, "dmux.version": 3, "dmux.sideline.sideline_response_codes": [42], "dmux.sideline": true, "sink.type": "kafka",
         "sink.endpoint": "localhost:80", "subtask.index": 1, "subtask.parallelism": 0, "admin.listen": "9100", "state": "gs://bucket",
         "drain_timeout": "-1s",
     });
