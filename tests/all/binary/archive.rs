@@ -16,6 +16,11 @@ impl World {
         world
     }
 
+    pub(super) fn copy_fixture(&self, name: &str) {
+        let fixture = format!("{}/tests/fixtures/{name}/.", env!("CARGO_MANIFEST_DIR"));
+        assert!(std::process::Command::new("cp").args(["-R", &fixture]).arg(self.path("")).status().unwrap().success());
+    }
+
     fn files(&self) -> usize {
         lake::files(&self.path("lake")).len()
     }
@@ -232,12 +237,24 @@ async fn thousands_of_partitions_and_large_records_make_more_files_within_the_me
 #[tokio::test]
 async fn the_layout_of_format_2_is_known_again() {
     let world = World::with_archive(1, json!({"partition": "%Y"})).await;
-    let fixture = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/fleet-format-2/.");
-    assert!(std::process::Command::new("cp").args(["-R", fixture]).arg(world.path("")).status().unwrap().success());
+    world.copy_fixture("fleet-format-2");
     // The fixture is of a fleet that was killed.
     world.succeeds("check --decode json-values").await.saying(&["ok    sink"]);
     world.start("check").exits(2).await.saying(&["source.decode was \"json-values\""]);
     assert_eq!(lake::pairs(&world.path("lake")).len(), 6);
+}
+
+#[cfg(feature = "parquet")]
+#[tokio::test]
+async fn the_job_layout_and_columns_of_format_3_are_known_again() {
+    let columns = |kind: &str| json!([{"name": "cents", "pointer": "/cents", "type": kind}]);
+    let sink = json!({"format": "parquet", "partition": "%Y", "columns": columns("int64")});
+    let mut world = World::with_archive(1, sink).await;
+    world.copy_fixture("archive-format-3");
+    world.refuses(&["archive (/srv/lake)"]).await;
+    world.start("check").exits(2).await.saying(&["ok    sink"]);
+    world.settings["sink"]["columns"] = columns("string");
+    world.start("check").exits(2).await.saying(&["have it as int64"]);
 }
 
 #[tokio::test]

@@ -31,3 +31,10 @@ async fn the_state_of_a_killed_fleet_that_decodes_opens_whole() {
         StateStore::folder(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/fleet-format-2/state")).unwrap();
     assert_eq!(describe(store).await, include_str!("../../fixtures/fleet-format-2.txt"));
 }
+
+#[tokio::test]
+async fn the_state_of_format_3_opens_whole() {
+    let store =
+        StateStore::folder(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/archive-format-3/state")).unwrap();
+    assert_eq!(describe(store).await, include_str!("../../fixtures/archive-format-3.txt"));
+}
