@@ -1,3 +1,5 @@
+use std::io::{Write, stderr};
+
 use anyhow::bail;
 
 use crate::app::context::Context;
@@ -19,20 +21,21 @@ pub(super) async fn switch_sink(context: &Context, yes: bool) -> anyhow::Result<
     context.refuse_parked_keys_without_replay(&store).await?;
 
     let old = job.destination.map_or_else(|| "a sink that is not recorded".into(), |old| old.to_string());
-    say(paragraph(format_args!(
+    let mut effects = format!(
         "The job in {store} delivers to {old}. After the switch, {new} gets the records that follow the stored \
          positions, and none of the earlier ones."
-    )))?;
+    );
     let now = time::local_now();
     let running = state.latest.values().filter(|snapshot| snapshot.is_live_at(now)).count();
     if running > 0 {
-        say(paragraph(format_args!(
-            "{} will be stopped. What they have delivered since their last snapshots goes to the new sink too. To \
-             repeat nothing, stop them first.",
+        effects += &format!(
+            " It stops {}. What they have delivered since their last snapshots goes to the new sink too. To repeat \
+             nothing, stop them first.",
             counted(running, "running subtask")
-        )))?;
+        );
     }
+    writeln!(stderr(), "{}", paragraph(effects))?;
     confirm("\nSwitch the sink?", yes)?;
     store.switch_destination(&new, now).await?;
-    Ok(say(format_args!("\n{}", paragraph(format_args!("The job now delivers to {new}."))))?)
+    Ok(say(paragraph(format_args!("The job now delivers to {new}.")))?)
 }

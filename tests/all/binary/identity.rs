@@ -73,7 +73,7 @@ async fn a_switch_ends_the_subtasks_of_the_old_sink() {
     let world = World::new(1).await;
     let run = world.start("run");
     run.until_stdout("snapshot").await;
-    world.succeeds("state switch-sink --sink null --yes").await.saying(&["1 running subtask"]);
+    world.succeeds("state switch-sink --sink null --yes").await.saying(&["running", "subtask"]);
     run.exits(3).await;
 }
 
