@@ -203,7 +203,7 @@ impl Storage for Wiring {
                 return Ok(true);
             }
         }
-        let body = self.world.as_stored(body);
+        let body = if name.starts_with("job/") { body } else { self.world.as_stored(body) };
         if self.world.bug == Some(Bug::FencesNobody) && String::from_utf8_lossy(&body).contains("\"retired\"") {
             // It outranks all that the peer writes, so this process takes the peer for stopped from now on.
             let mut fence: serde_json::Value = serde_json::from_slice(&body)?;
@@ -234,7 +234,11 @@ impl Storage for Wiring {
     }
 
     async fn read(&self, name: &str) -> anyhow::Result<Option<Vec<u8>>> {
-        Ok(self.request(self.world.storage.read(name)).await?.or(self.imagined.read(name).await?))
+        let body = self.request(self.world.storage.read(name)).await?.or(self.imagined.read(name).await?);
+        // A command reads its own writes back, so it must see the job's record as it is.
+        let is_command_running = self.world.checker.lock().fenced_until == i64::MAX;
+        let is_misread = name.starts_with("job/") && !is_command_running;
+        Ok(body.map(|body| if is_misread { self.world.as_stored(body) } else { body }))
     }
 
     async fn list(&self, folder: &str) -> anyhow::Result<Vec<String>> {
