@@ -2,6 +2,7 @@
 
 mod batch;
 pub(crate) mod event_time;
+pub(crate) mod json;
 pub(crate) mod kpl;
 pub(crate) mod lines;
 pub(crate) mod pointer;

@@ -7,6 +7,8 @@ use serde::Deserialize;
 use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
+use super::json::{with_non_finite_quoted, without_byte_order_mark};
+
 #[derive(Clone, Debug)]
 pub(crate) struct Pointer(Vec<String>);
 
@@ -16,33 +18,64 @@ impl Pointer {
         Some(Self(steps.map(|step| step.replace("~1", "/").replace("~0", "~")).collect()))
     }
 
-    pub fn of_steps<'a>(steps: impl Iterator<Item = &'a str>) -> Self {
-        Self(steps.map(Into::into).collect())
+    /// The JSON of the value. It goes on into a string that holds JSON.
+    pub fn find<'a>(&self, data: &'a [u8]) -> Option<Cow<'a, str>> {
+        find(&self.0, data)
     }
 
-    pub fn find<'a>(&self, data: &'a [u8]) -> Option<&'a RawValue> {
-        Seek(&self.0).deserialize(&mut serde_json::Deserializer::from_slice(data)).ok().flatten()
+    /// As [`find`](Self::find), but only in standard JSON, and not within a string.
+    pub fn find_strictly<'a>(&self, data: &'a [u8]) -> Option<&'a str> {
+        match seek(&self.0, data) {
+            Ok(Some(Found::Value(json))) => Some(json),
+            _ => None,
+        }
+    }
+}
+
+fn seek<'a>(steps: &[String], data: &'a [u8]) -> serde_json::Result<Option<Found<'a>>> {
+    Seek(steps).deserialize(&mut serde_json::Deserializer::from_slice(data))
+}
+
+fn find<'a>(steps: &[String], data: &'a [u8]) -> Option<Cow<'a, str>> {
+    let data = without_byte_order_mark(data);
+    match seek(steps, data) {
+        Ok(found) => found.map(Found::into_json),
+        Err(_) => Some(seek(steps, &with_non_finite_quoted(data)?).ok()??.into_json().into_owned().into()),
+    }
+}
+
+enum Found<'a> {
+    Value(&'a str),
+    WithinString(String),
+}
+
+impl<'a> Found<'a> {
+    fn into_json(self) -> Cow<'a, str> {
+        match self {
+            Self::Value(json) => json.into(),
+            Self::WithinString(json) => json.into(),
+        }
     }
 }
 
 /// A string without its quotes and escapes, or any other value as it is written. None for `null`.
-pub(crate) fn text_of(value: &RawValue) -> Option<Cow<'_, str>> {
-    match value.get().strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
-        Some(escaped) if escaped.contains('\\') => serde_json::from_str(value.get()).ok().map(Cow::Owned),
+pub(crate) fn text_of(json: &str) -> Option<Cow<'_, str>> {
+    match json.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
+        Some(escaped) if escaped.contains('\\') => serde_json::from_str(json).ok().map(Cow::Owned),
         Some(plain) => Some(plain.into()),
-        None => (value.get() != "null").then(|| value.get().into()),
+        None => (json != "null").then(|| json.into()),
     }
 }
 
-/// A value on the way that is no object and no array ends the search with an error.
+/// A number, a boolean or null on the way ends the search with an error.
 struct Seek<'a>(&'a [String]);
 
 impl<'de> DeserializeSeed<'de> for Seek<'_> {
-    type Value = Option<&'de RawValue>;
+    type Value = Option<Found<'de>>;
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Self::Value, D::Error> {
         if self.0.is_empty() {
-            <&RawValue>::deserialize(deserializer).map(Some)
+            <&RawValue>::deserialize(deserializer).map(|value| Some(Found::Value(value.get())))
         } else {
             deserializer.deserialize_any(self)
         }
@@ -50,10 +83,15 @@ impl<'de> DeserializeSeed<'de> for Seek<'_> {
 }
 
 impl<'de> Visitor<'de> for Seek<'_> {
-    type Value = Option<&'de RawValue>;
+    type Value = Option<Found<'de>>;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("an object or an array")
+    }
+
+    /// Each level doubles the escapes, so a record's size bounds the depth.
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Self::Value, E> {
+        Ok(find(self.0, text.as_bytes()).map(|json| Found::WithinString(json.into_owned())))
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {

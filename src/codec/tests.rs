@@ -240,9 +240,25 @@ fn the_last_of_a_parts_repeated_indexes_counts() {
 fn a_pointer_finds_what_serde_jsons_does() {
     let data = json!({"a/b": {"~": [0, {"t": 5}]}, "at": "1970-01-01T01:00:01+01:00", "digits": "17", "no": null, "t": 7.9, "deep": {"t": 1}});
     let find = |pointer: &str| {
-        TimeReader::default().read(Pointer::parse(pointer).unwrap().find(data.to_string().as_bytes())?).ok()
+        TimeReader::default().read(&Pointer::parse(pointer).unwrap().find(data.to_string().as_bytes())?)
     };
     assert_eq!(find("/a~1b/~0/1/t"), data.pointer("/a~1b/~0/1/t").unwrap().as_i64());
     assert_eq!(["/at", "/digits", "/t"].map(find), [1000, 17, 7].map(Some));
     assert_eq!(["/no", "/deep", "/t/0", "/missing", "/a~1b/~0/2"].map(find), [None; 5]);
+}
+
+#[test]
+fn a_pointer_gets_past_what_producers_add_and_goes_on_into_a_string() {
+    let twice = json!({"a": json!({"b": json!([7]).to_string()}).to_string()}).to_string();
+    for (pointer, data, expected) in [
+        ("/a", "\u{feff}{\"a\": 7}", Some("7")),
+        ("/a", r#"{"x": NaN, "a": 7, "y": [-Infinity]}"#, Some("7")),
+        ("/x", r#"{"x": NaN}"#, Some("\"NaN\"")),
+        ("/message/a", r#"{"message": "{\"a\": 7, \"x\": NaN}"}"#, Some("7")),
+        ("/message/a", r#"{"message": "plain"}"#, None),
+        ("/a/b/0", &twice, Some("7")),
+        ("/a", r#""{\"a\": 7}""#, Some("7")),
+    ] {
+        assert_eq!(Pointer::parse(pointer).unwrap().find(data.as_bytes()).as_deref(), expected, "{data}");
+    }
 }

@@ -8,6 +8,7 @@ use serde_json::Deserializer;
 use serde_json::value::RawValue;
 
 use super::{Room, Undecodable, slice};
+use crate::codec::json::with_non_finite_masked;
 
 /// The text of a part, without a byte order mark.
 pub(super) fn text_of<'a>(bytes: &'a [u8], place: &Range<u32>) -> Result<&'a str, Undecodable> {
@@ -23,6 +24,16 @@ pub(super) fn malformed(expected: &str, cause: &serde_json::Error) -> Undecodabl
 
 /// The places of the values within each of `places`.
 pub(super) fn split(bytes: &[u8], places: &[Range<u32>], room: Room) -> Result<Vec<Range<u32>>, Undecodable> {
+    match split_standard(bytes, places, room) {
+        Err(Undecodable::Malformed(cause)) => match with_non_finite_masked(bytes) {
+            Some(masked) => split_standard(&masked, places, room),
+            None => Err(Undecodable::Malformed(cause)),
+        },
+        outcome => outcome,
+    }
+}
+
+fn split_standard(bytes: &[u8], places: &[Range<u32>], room: Room) -> Result<Vec<Range<u32>>, Undecodable> {
     let mut found = Found { base: bytes.as_ptr().addr(), parts: Vec::new(), most: room.parts() };
     for place in places {
         let text = text_of(bytes, place)?;

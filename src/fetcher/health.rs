@@ -30,7 +30,6 @@ pub(super) enum Oddity {
     MalformedAggregate,
     OutOfRange,
     WithoutTime,
-    WithoutZone,
     InFuture,
 }
 
@@ -101,10 +100,6 @@ impl Health {
             Oddity::WithoutTime => (
                 &self.counters.without_time,
                 "have no usable event time (watermarks.timestamp), and take their arrival time",
-            ),
-            Oddity::WithoutZone => (
-                &self.counters.without_time,
-                "have an event time without a zone, and take their arrival time; set watermarks.time_zone",
             ),
             Oddity::InFuture => (&self.counters.in_future, "have an event time beyond watermarks.max_future"),
         };

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::process::FetcherSettings;
 use super::{Deserializer, WatermarkAssigner};
-use crate::codec::event_time::{NoTime, TimePointer};
+use crate::codec::event_time::TimePointer;
 use crate::decode::{Filter, Subject};
 use crate::model::{Page, RawRecord, Shard, Value, time};
 
@@ -44,7 +44,6 @@ pub(super) struct Stamped<T> {
 #[derive(Default)]
 pub(super) struct Counts {
     pub without_time: u64,
-    pub without_zone: u64,
     pub in_future: u64,
     pub filtered: u64,
     /// Those that met the filter's conditions. One that could not be decoded is not among them.
@@ -108,21 +107,20 @@ impl<T: 'static> Stamper<T> {
         let needs_value = !is_filtered || self.assigner.is_some();
         let value = needs_value.then(|| self.hooks.deserializer.deserialize(record).transpose()).flatten();
         let timestamp = match (&mut self.assigner, &self.hooks.pointer, &value) {
-            (Some(assigner), _, Some(Ok(value))) => assigner.timestamp(record, value).ok_or(NoTime::Unusable),
-            (Some(_), _, _) => Err(NoTime::Unusable),
+            (Some(assigner), _, Some(Ok(value))) => assigner.timestamp(record, value),
+            (Some(_), _, _) => None,
             (None, Some(pointer), _) => pointer.find(record.data()),
-            (None, None, _) => Ok(record.arrival()),
+            (None, None, _) => Some(record.arrival()),
         };
 
         let value = value.filter(|_| !is_restored && !is_filtered);
         let is_counted = u64::from(value.is_some());
         match timestamp {
-            Err(NoTime::Unusable) => stamped.counts.without_time += is_counted,
-            Err(NoTime::WithoutZone) => stamped.counts.without_zone += is_counted,
-            Ok(timestamp) if timestamp > record.arrival().saturating_add(self.max_future) => {
+            None => stamped.counts.without_time += is_counted,
+            Some(timestamp) if timestamp > record.arrival().saturating_add(self.max_future) => {
                 stamped.counts.in_future += is_counted
             }
-            Ok(timestamp) => {
+            Some(timestamp) => {
                 stamped.has_time = true;
                 let usual = timestamp.saturating_sub(self.delay);
                 let watermark = self.assigner.as_mut().map_or(Some(usual), |assigner| assigner.watermark(usual));
@@ -133,6 +131,6 @@ impl<T: 'static> Stamper<T> {
             Arc::new(format!("cannot deserialize record {} of {}: {cause:#}", record.sequence(), record.shard().key))
         };
         stamped.values.extend(value.map(|value| value.map_err(describe)));
-        timestamp.ok()
+        timestamp
     }
 }

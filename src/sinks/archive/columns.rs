@@ -3,17 +3,19 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
 
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 
 use super::body::HUGE_RECORD;
-use super::times::READABLE;
 use crate::codec::event_time::TimeReader;
 use crate::codec::pointer::{Pointer, text_of};
 use crate::model::lenient::{self, choice};
 
 const MOST_COLUMNS: usize = 1000;
+/// The years 1 to 9999, in epoch milliseconds. Their first and last days often stand for "never" and "for ever".
+const YEARS: RangeInclusive<i64> = -62_135_596_800_000..=253_402_300_799_999;
 
 /// Every Parquet file begins with these columns.
 pub(super) const OWN_COLUMNS: [&str; 7] = ["stream", "shard", "sequence", "subsequence", "key", "timestamp", "data"];
@@ -49,19 +51,29 @@ pub(super) enum Cell<'a> {
 impl Column {
     /// None if the value is missing or does not fit. Producers often quote numbers, so quotes make no difference.
     pub fn read<'a>(&self, data: &'a [u8], times: &TimeReader) -> Option<Cell<'a>> {
-        let value = self.pointer.find(data)?;
+        let json = self.pointer.find(data)?;
         // The column `data` has the value all the same.
-        if value.get().len() > HUGE_RECORD {
+        if json.len() > HUGE_RECORD {
             return None;
         }
-        let text = text_of(value)?;
-        match self.kind {
-            ColumnType::String => Some(Cell::Text(text)),
-            ColumnType::Int64 => whole_number(&text).map(Cell::Whole),
-            ColumnType::Double => text.parse().ok().filter(|number: &f64| number.is_finite()).map(Cell::Double),
-            ColumnType::Boolean => text.parse().ok().map(Cell::Boolean),
-            ColumnType::Timestamp => times.read(value).ok().filter(|time| READABLE.contains(time)).map(Cell::Whole),
+        match (self.kind, json) {
+            (ColumnType::String, Cow::Borrowed(json)) => text_of(json).map(Cell::Text),
+            (ColumnType::String, Cow::Owned(json)) => Some(Cell::Text(text_of(&json)?.into_owned().into())),
+            (ColumnType::Int64, json) => whole_number(&text_of(&json)?).map(Cell::Whole),
+            (ColumnType::Double, json) => {
+                text_of(&json)?.parse().ok().filter(|number: &f64| number.is_finite()).map(Cell::Double)
+            }
+            (ColumnType::Boolean, json) => boolean(&text_of(&json)?).map(Cell::Boolean),
+            (ColumnType::Timestamp, json) => times.read(&json).filter(|time| YEARS.contains(time)).map(Cell::Whole),
         }
+    }
+}
+
+fn boolean(text: &str) -> Option<bool> {
+    match text {
+        _ if text == "1" || text.eq_ignore_ascii_case("true") => Some(true),
+        _ if text == "0" || text.eq_ignore_ascii_case("false") => Some(false),
+        _ => None,
     }
 }
 

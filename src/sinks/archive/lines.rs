@@ -57,7 +57,9 @@ impl Body for LineFile {
         } else {
             json.write_in_pieces(&mut loose, record, &mut pack_if_full)?;
         }
-        loose.push(b'\n');
+        if !(is_raw && record.data().ends_with(b"\n")) {
+            loose.push(b'\n');
+        }
         pack_if_full(&mut loose)?;
         self.loose = loose;
         Ok(0)

@@ -9,5 +9,5 @@ pub(super) const READABLE: RangeInclusive<i64> = -62_135_510_400_000..=253_402_1
 
 /// What partitions a record: its event time, or its arrival if that is wild.
 pub(super) fn time_of(record: RawRecord<'_>) -> i64 {
-    Some(record.entry().timestamp).filter(|time| READABLE.contains(time)).unwrap_or(record.arrival())
+    if READABLE.contains(&record.entry().timestamp) { record.entry().timestamp } else { record.arrival() }
 }
