@@ -1,3 +1,4 @@
+use std::collections::BTreeMap;
 use std::io::Write;
 use std::sync::Arc;
 
@@ -78,6 +79,12 @@ fn values_come_out_as_they_went_in_however_they_are_joined() {
         let found = parts(&[Gzip, JsonValues], &compress(Gzip, joined.as_bytes()), Room::Small).unwrap();
         assert!(found.iter().eq(texts.iter().map(String::as_bytes)), "{joined}");
     });
+}
+
+#[test]
+fn values_with_nan_are_split_and_stay_as_they_were_written() {
+    let lines = [&br#"{"a": NaN}"#[..], br#"{"b": [-Infinity, 1]}"#];
+    assert_eq!(parts(&[JsonValues], &lines.join(&b'\n'), Room::Small).unwrap(), lines);
 }
 
 fn envelope(kind: &str) -> String {
@@ -194,26 +201,74 @@ fn a_wrong_pattern_is_refused_with_its_place() {
     }
 }
 
-/// The rules, stated on a tree.
-fn matches_tree(pattern: &Value, value: Option<&Value>) -> bool {
-    fn flatten(value: &Value) -> Vec<&Value> {
-        value.as_array().map_or(vec![value], |elements| elements.iter().flat_map(flatten).collect())
-    }
-    match (pattern, value) {
-        (Value::Array(entries), _) => {
-            let leaves: Vec<_> = value.into_iter().flat_map(flatten).filter(|leaf| !leaf.is_object()).collect();
-            entries.iter().any(|entry| {
-                entry["exists"].as_bool().map_or(leaves.contains(&entry), |exists| exists != leaves.is_empty())
-            })
+#[test]
+fn filters_agree_with_eventbridge_on_arrays_dots_and_long_integers() {
+    let check = |pattern: &str, data: &str, expected: bool| {
+        let mut records = RecordBuffer::default();
+        records.push("42", None, data.as_bytes(), 0);
+        let page = Page { life: Arc::new(Life::new(Shard::new("s", "0"), 0, Moment::now())), first_offset: 0, records };
+        let filter = Filter::parse(&[pattern.into()]).unwrap().unwrap();
+        assert_eq!(filter.passes(page.record(0), &Subject::Kinesis), expected, "{pattern} on {data}");
+    };
+    let mixed = r#"{"lines": [{"refund": 1, "tax": 1}, {"sku": 2}]}"#;
+    check(r#"{"data": {"lines": {"refund": [{"exists": false}]}}}"#, mixed, false);
+    check(r#"{"data": {"lines": {"sku": [2], "tax": [{"exists": false}]}}}"#, mixed, true);
+    check(r#"{"data": {"lines": {"sku": [2]}, "lines.refund": [1]}}"#, mixed, false);
+    check(r#"{"data.lines.sku": [2]}"#, mixed, true);
+    check(r#"{"data": {"a": {"b": [1], "c": [2]}}}"#, r#"{"a.b": 1, "a": {"c": 2}}"#, true);
+    for id in ["1234567890123456789", "-123456789012345678901234567899"] {
+        let neighbour = format!("{}8", &id[..id.len() - 1]);
+        for (entry, expected) in [(id.into(), false), (format!(r#"{{"anything-but": [{id}]}}"#), true)] {
+            let pattern = format!(r#"{{"data": {{"id": [{entry}]}}}}"#);
+            check(&pattern, &format!(r#"{{"id": {neighbour}}}"#), expected);
+            check(&pattern, &format!(r#"{{"id": {id}}}"#), !expected);
         }
-        (_, Some(Value::Array(elements))) if !elements.is_empty() => {
-            elements.iter().any(|element| matches_tree(pattern, Some(element)))
-        }
-        _ => pattern.as_object().unwrap().iter().all(|(name, inner)| match name.as_str() {
-            "$or" => inner.as_array().unwrap().iter().any(|branch| matches_tree(branch, value)),
-            _ => matches_tree(inner, value.and_then(|value| value.get(name))),
-        }),
     }
+    check(r#"{"data": [{"numeric": [">", 9007199254740992]}]}"#, "9007199254740993", true);
+    check(r#"{"data": {"a": [1]}}"#, "\u{feff}{\"x\": NaN, \"a\": 1}", true);
+}
+
+/// A value of a flattened record: its dotted name, and its index in each array around it.
+type FlatField<'a> = (String, &'a Value, BTreeMap<*const Value, usize>);
+
+fn flatten<'a>(name: &str, value: &'a Value, indexes: &BTreeMap<*const Value, usize>) -> Vec<FlatField<'a>> {
+    match value {
+        Value::Object(fields) => {
+            fields.iter().flat_map(|(key, inner)| flatten(&format!("{name}.{key}"), inner, indexes)).collect()
+        }
+        Value::Array(elements) => {
+            let within = |index| indexes.clone().into_iter().chain([(std::ptr::from_ref(value), index)]).collect();
+            elements.iter().enumerate().flat_map(|(index, element)| flatten(name, element, &within(index))).collect()
+        }
+        _ => vec![(name.into(), value, indexes.clone())],
+    }
+}
+
+/// Each way to choose among the `$or`s, as the lists of its fields by their dotted names.
+fn rules_of<'a>(name: &str, pattern: &'a Value) -> Vec<Vec<(String, &'a Value)>> {
+    let Value::Object(fields) = pattern else { return vec![vec![(name.into(), pattern)]] };
+    fields.iter().fold(vec![Vec::new()], |before, (key, inner)| {
+        let choices: Vec<_> = match key.as_str() {
+            "$or" => inner.as_array().unwrap().iter().flat_map(|branch| rules_of(name, branch)).collect(),
+            _ => rules_of(&format!("{name}.{key}"), inner),
+        };
+        before.iter().flat_map(|rule| choices.iter().map(|choice| [&rule[..], choice].concat())).collect()
+    })
+}
+
+/// EventBridge's way: field by field in sorted order, with no two values from different elements of one array.
+fn matches_flat(rule: &[(String, &Value)], fields: &[FlatField<'_>], chosen: &BTreeMap<*const Value, usize>) -> bool {
+    let Some(((name, entries), rest)) = rule.split_first() else { return true };
+    let mut candidates = fields.iter().filter(|(field, _, indexes)| {
+        field == name && indexes.iter().all(|(array, index)| chosen.get(array).is_none_or(|known| known == index))
+    });
+    if entries[0]["exists"] == false {
+        return candidates.next().is_none() && matches_flat(rest, fields, chosen);
+    }
+    candidates.any(|(_, value, indexes)| {
+        let is_met = entries[0]["exists"] == true || entries.as_array().unwrap().contains(value);
+        is_met && matches_flat(rest, fields, &chosen.clone().into_iter().chain(indexes.clone()).collect())
+    })
 }
 
 fn any_pattern(random: &mut Rng, depth: u32) -> Value {
@@ -227,13 +282,18 @@ fn any_pattern(random: &mut Rng, depth: u32) -> Value {
 }
 
 #[test]
-fn a_filter_agrees_with_the_rules_stated_on_a_tree() {
+fn a_filter_agrees_with_a_search_through_the_flattened_record() {
     let mut passed = 0;
     for_seeds(5000, |random| {
         let pattern = any_pattern(random, 2);
         let data = any_object(random, 3);
         let is_passed = passes(&json!({"data": pattern}), data.to_string().as_bytes());
-        assert_eq!(is_passed, matches_tree(&pattern, Some(&data)), "{pattern} on {data}");
+        let fields = flatten("", &data, &BTreeMap::new());
+        let is_expected = rules_of("", &pattern).iter_mut().any(|rule| {
+            rule.sort_by(|left, right| left.0.cmp(&right.0));
+            matches_flat(rule, &fields, &BTreeMap::new())
+        });
+        assert_eq!(is_passed, is_expected, "{pattern} on {data}");
         passed += usize::from(is_passed);
     });
     assert!((500..4500).contains(&passed));

@@ -1,196 +1,206 @@
-//! Holds a record against a pattern. It builds no tree, and passes over the fields that the pattern does not name.
+//! Holds a record against several alternatives in one walk. It builds no tree, and passes over fields that none names.
+//!
+//! Each condition has a bit. It is set once a value meets the condition, or for `exists: false` once the field is found.
+//! As in EventBridge:
+//!
+//! - All conditions on the elements of one array must be met by the same element.
+//! - `exists: false` looks at every element, unless a condition whose field sorts before its own has chosen one.
 
-use std::borrow::Cow;
 use std::fmt;
+use std::sync::Arc;
 
 use serde::de::{Deserializer as _, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::Deserializer;
 use serde_json::value::RawValue;
 
-use super::operators::{Leaf, Operator};
-use super::pattern::{Condition, Pattern};
-use crate::codec::pointer::Pointer;
+use super::json::{Leaf, text_in};
+use super::operators::Operator;
+use super::pattern::{Alternative, MOST_CONDITIONS, Test};
+use crate::codec::json::{with_non_finite_quoted, without_byte_order_mark};
 
 /// Arrays within arrays are searched this deep, so that no record can overflow the stack.
 const DEEPEST_ARRAY: usize = 16;
-/// Most patterns name no more fields of one object, and then need no allocation.
-const USUAL_FIELDS: usize = 8;
 
-#[derive(Clone, Copy, Debug)]
-pub(super) enum Field<'a> {
-    Absent,
-    Text(&'a str),
-    Number(f64),
-    Json(&'a str),
-    /// Text that should be JSON.
-    Unchecked(&'a str),
-    /// It fails every condition, even that of being absent.
-    NotJson,
-    /// Data that could not be decoded. It meets every condition, since dropping it might lose a wanted record.
-    Unknown,
+pub(super) type Bits = u128;
+
+/// The conditions of one alternative that lie at or below a field.
+#[derive(Clone, Copy, Debug, Default)]
+struct Masks {
+    /// The alternative's place in its [`Matcher`].
+    alternative: usize,
+    wanted: Bits,
+    absent_from_all: Bits,
+    absent_from_chosen: Bits,
 }
 
-/// The text of a JSON string. JavaScript escapes half an emoji where it cuts one, which no `str` can hold.
-fn text_in(string: &str) -> Cow<'_, str> {
-    if !string.contains('\\') {
-        return string[1..string.len() - 1].into();
-    }
-    Deserializer::from_str(string).deserialize_bytes(LossyText).unwrap_or_default().into()
-}
-
-struct LossyText;
-
-impl Visitor<'_> for LossyText {
-    type Value = String;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a string")
-    }
-
-    fn visit_bytes<E>(self, bytes: &[u8]) -> Result<String, E> {
-        Ok(String::from_utf8_lossy(bytes).into())
+impl Masks {
+    fn all(self) -> Bits {
+        self.wanted | self.absent_from_all | self.absent_from_chosen
     }
 }
 
-impl Field<'_> {
-    fn checked(self) -> Self {
-        match self {
-            Self::Unchecked(text) => {
-                serde_json::from_str(text).map_or(Self::NotJson, |json: &RawValue| Self::Json(json.get()))
+/// A field that a condition names, or that leads to one.
+#[derive(Debug, Default)]
+pub(super) struct Node {
+    name: String,
+    children: Vec<Node>,
+    /// None stands for `exists: false`.
+    tests: Vec<(Bits, Option<Arc<[Operator]>>)>,
+    masks: Vec<Masks>,
+}
+
+/// As many alternatives as have [`MOST_CONDITIONS`] together.
+#[derive(Debug, Default)]
+pub(super) struct Matcher {
+    pub root: Node,
+    conditions: usize,
+}
+
+impl Matcher {
+    pub fn for_all<'a>(alternatives: impl Iterator<Item = &'a Alternative>) -> Vec<Self> {
+        let mut matchers = Vec::<Self>::new();
+        for alternative in alternatives {
+            match matchers.last_mut() {
+                Some(last) if last.conditions + alternative.len() <= MOST_CONDITIONS => last.add(alternative),
+                _ => matchers.push_mut(Self::default()).add(alternative),
             }
-            other => other,
         }
+        matchers
+    }
+
+    fn add(&mut self, conditions: &Alternative) {
+        let alternative = self.root.masks.len();
+        for condition in conditions {
+            let bit = 1 << self.conditions;
+            self.conditions += 1;
+            let mut node = &mut self.root;
+            node.note(alternative, bit, &condition.test);
+            for step in condition.steps() {
+                node = node.child_or_new(step);
+                node.note(alternative, bit, &condition.test);
+            }
+            let operators = if let Test::Any(operators) = &condition.test { Some(operators.clone()) } else { None };
+            node.tests.push((bit, operators));
+        }
+    }
+
+    pub fn is_met_by(&self, bits: Bits) -> bool {
+        self.root.masks.iter().any(|masks| bits & masks.all() == masks.wanted)
     }
 }
 
-impl Pattern {
-    /// `field` gives the value at a place of [`fields`](Self::fields).
-    pub fn holds<'a>(&self, field: &dyn Fn(usize) -> Field<'a>) -> bool {
-        self.all.iter().all(|condition| condition.holds(field))
+impl Node {
+    fn note(&mut self, alternative: usize, bit: Bits, test: &Test) {
+        let masks = match self.masks.last_mut() {
+            Some(last) if last.alternative == alternative => last,
+            _ => self.masks.push_mut(Masks { alternative, ..Masks::default() }),
+        };
+        match test {
+            Test::Any(_) => masks.wanted |= bit,
+            Test::Absent if masks.wanted == 0 => masks.absent_from_all |= bit,
+            Test::Absent => masks.absent_from_chosen |= bit,
+        }
     }
 
-    /// False if `object` is not JSON. `added` gives the fields that it lacks.
-    pub fn matches_object<'a>(&self, object: &'a str, added: &dyn Fn(&str) -> Field<'a>) -> bool {
-        let mut few = [None; USUAL_FIELDS];
-        let mut many = Vec::new();
-        let found = few.get_mut(..self.fields.len()).unwrap_or_else(|| {
-            many.resize(self.fields.len(), None);
-            &mut many
-        });
-        let mut parser = Deserializer::from_str(object);
-        if parser.deserialize_map(Pick { pattern: self, found }).and_then(|()| parser.end()).is_err() {
-            return false;
+    fn child_or_new(&mut self, name: &str) -> &mut Self {
+        match self.children.iter().position(|child| child.name == name) {
+            Some(place) => &mut self.children[place],
+            None => self.children.push_mut(Self { name: name.into(), ..Self::default() }),
         }
-        self.holds(&|place| {
-            let name = &self.fields[place].name;
-            // To EventBridge, a name with dots is the same as nested objects.
-            let nested = || name.contains('.').then(|| Pointer::of_steps(name.split('.')).find(object.as_bytes()))?;
-            found[place].or_else(nested).map_or_else(|| added(name), |json| Field::Json(json.get()))
+    }
+
+    /// The field that `key` names, with or without dots.
+    pub fn find(&self, key: &str) -> Option<&Self> {
+        key.split('.').try_fold(self, |node, step| {
+            // Lambda spells the fields of `userIdentity` otherwise than DynamoDB Streams does.
+            let ignores_case = || node.name == "userIdentity";
+            let exact = node.children.iter().find(|child| child.name == step);
+            exact.or_else(|| node.children.iter().find(|child| ignores_case() && child.name.eq_ignore_ascii_case(step)))
         })
     }
 
-    fn matches(&self, value: Field<'_>, depth: usize) -> bool {
-        let lacks_all = || self.holds(&|_| Field::Absent);
-        match value {
-            Field::Json(text) | Field::Unchecked(text) if text.starts_with('{') => {
-                self.matches_object(text, &|_| Field::Absent)
-            }
-            Field::Unchecked(_) => self.matches(value.checked(), depth),
-            Field::Json(array) if array.starts_with('[') => {
-                let mut is_empty = true;
-                let is_any = any_element(array, depth, &mut |element| {
-                    is_empty = false;
-                    self.matches(Field::Json(element), depth + 1)
-                });
-                is_any || (is_empty && lacks_all())
-            }
-            Field::NotJson => false,
-            Field::Unknown => true,
-            _ => lacks_all(),
+    /// The bits with which every condition at or below this field holds.
+    pub fn all_met(&self) -> Bits {
+        self.masks.iter().fold(0, |bits, masks| bits | masks.wanted)
+    }
+
+    /// Those with which none does, not even that of being absent.
+    pub fn none_met(&self) -> Bits {
+        self.masks.iter().fold(0, |bits, masks| bits | (masks.all() & !masks.wanted))
+    }
+
+    pub fn test_leaf(&self, leaf: &Leaf<'_>) -> Bits {
+        let is_met = |operators: &Arc<[Operator]>| operators.iter().any(|operator| operator.matches(leaf));
+        let met = self.tests.iter().filter(|(_, operators)| operators.as_ref().is_none_or(is_met));
+        met.fold(0, |bits, (bit, _)| bits | bit)
+    }
+
+    /// None if `data` is not JSON.
+    pub fn test_data(&self, data: &[u8]) -> Option<Bits> {
+        let data = without_byte_order_mark(data);
+        self.test_unchecked(data).or_else(|| self.test_unchecked(&with_non_finite_quoted(data)?))
+    }
+
+    fn test_unchecked(&self, data: &[u8]) -> Option<Bits> {
+        let text = simdutf8::basic::from_utf8(data).ok()?;
+        if text.starts_with('{') {
+            return self.test_value(text, 0).ok();
         }
+        self.test_value(serde_json::from_str::<&RawValue>(text).ok()?.get(), 0).ok()
+    }
+
+    /// `json` is valid unless it is an object. `depth` counts the arrays around it.
+    fn test_value(&self, json: &str, depth: usize) -> serde_json::Result<Bits> {
+        let mut parser = Deserializer::from_str(json);
+        let walk = Walk { node: self, depth };
+        let bits = match json.as_bytes()[0] {
+            b'{' => parser.deserialize_map(walk)?,
+            b'[' if depth < DEEPEST_ARRAY => parser.deserialize_seq(walk)?,
+            _ => return Ok(Leaf::parse(json).map_or(0, |leaf| self.test_leaf(&leaf))),
+        };
+        parser.end()?;
+        Ok(bits)
     }
 }
 
-impl Condition {
-    fn holds<'a>(&self, field: &dyn Fn(usize) -> Field<'a>) -> bool {
-        match self {
-            Self::Or(branches) => branches.iter().any(|all| all.iter().all(|condition| condition.holds(field))),
-            Self::Object { field: place, pattern } => pattern.matches(field(*place), 0),
-            Self::Value { field: place, any } => {
-                let value = field(*place).checked();
-                let may_be_absent = any.iter().any(|operator| matches!(operator, Operator::Exists(false)));
-                any_leaf(value, 0, &|leaf| any.iter().any(|operator| operator.matches(leaf)))
-                    || (may_be_absent && !matches!(value, Field::NotJson) && !any_leaf(value, 0, &|_| true))
-            }
-        }
-    }
+struct Walk<'a> {
+    node: &'a Node,
+    depth: usize,
 }
 
-/// An object has no leaf, and an array has those of its elements.
-fn any_leaf(value: Field<'_>, depth: usize, test: &dyn Fn(&Leaf<'_>) -> bool) -> bool {
-    let json = match value {
-        Field::Text(text) => return test(&Leaf::Text(text.into())),
-        Field::Number(number) => return test(&Leaf::Number(number)),
-        Field::Json(json) => json,
-        Field::Unknown => return true,
-        Field::Absent | Field::Unchecked(_) | Field::NotJson => return false,
-    };
-    match json.as_bytes()[0] {
-        b'{' => false,
-        b'[' => any_element(json, depth, &mut |element| any_leaf(Field::Json(element), depth + 1, test)),
-        b'"' => test(&Leaf::Text(text_in(json))),
-        b'n' => test(&Leaf::Null),
-        b't' | b'f' => test(&Leaf::Flag(json == "true")),
-        _ => json.parse().is_ok_and(|number| test(&Leaf::Number(number))),
-    }
-}
-
-fn any_element(array: &str, depth: usize, test: &mut dyn FnMut(&str) -> bool) -> bool {
-    depth < DEEPEST_ARRAY && Deserializer::from_str(array).deserialize_seq(AnyElement(test)).unwrap_or(false)
-}
-
-struct AnyElement<'t>(&'t mut dyn FnMut(&str) -> bool);
-
-impl<'de> Visitor<'de> for AnyElement<'_> {
-    type Value = bool;
+impl<'de> Visitor<'de> for Walk<'_> {
+    type Value = Bits;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("an array")
+        f.write_str("an object or an array")
     }
 
-    fn visit_seq<A: SeqAccess<'de>>(self, mut elements: A) -> Result<bool, A::Error> {
-        let mut is_any = false;
-        while let Some(element) = elements.next_element::<&RawValue>()? {
-            is_any = is_any || self.0(element.get());
-        }
-        Ok(is_any)
-    }
-}
-
-/// Finds the values of a pattern's fields in one object.
-struct Pick<'p, 'de> {
-    pattern: &'p Pattern,
-    found: &'p mut [Option<&'de RawValue>],
-}
-
-impl<'de> Visitor<'de> for Pick<'_, 'de> {
-    type Value = ();
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("an object")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<(), A::Error> {
+    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Bits, A::Error> {
+        let mut bits = 0;
         while let Some(key) = entries.next_key::<&RawValue>()? {
-            let key = text_in(key.get());
-            let mut fields = self.pattern.fields.iter();
-            match fields
-                .position(|field| field.name == key || (field.ignores_case && field.name.eq_ignore_ascii_case(&key)))
-            {
-                Some(place) => self.found[place] = Some(entries.next_value()?),
-                None => _ = entries.next_value::<IgnoredAny>()?,
+            match self.node.find(&text_in(key.get())) {
+                Some(child) => {
+                    bits |= child.test_value(entries.next_value::<&RawValue>()?.get(), self.depth).unwrap_or(0)
+                }
+                None => {
+                    entries.next_value::<IgnoredAny>()?;
+                }
             }
         }
-        Ok(())
+        Ok(bits)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut elements: A) -> Result<Bits, A::Error> {
+        let mut bits = 0;
+        while let Some(element) = elements.next_element::<&RawValue>()? {
+            let of_element = self.node.test_value(element.get(), self.depth + 1).unwrap_or(0);
+            for masks in &self.node.masks {
+                bits |= of_element & masks.absent_from_all;
+                if of_element & (masks.wanted | masks.absent_from_chosen) == masks.wanted {
+                    bits |= masks.wanted;
+                }
+            }
+        }
+        Ok(bits)
     }
 }

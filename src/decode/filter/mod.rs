@@ -2,14 +2,14 @@
 //!
 //! `pattern.rs` reads a pattern, `matching.rs` walks a record with it, and `operators.rs` judges single values.
 
+mod json;
 mod matching;
 mod operators;
 mod pattern;
 mod shape;
 
-use serde_json::Value;
-
-use self::matching::Field;
+use self::json::{Leaf, Tree};
+use self::matching::{Bits, Matcher, Node};
 use self::pattern::Pattern;
 use self::shape::{KINESIS_RECORD, Shape, TABLE_RECORD};
 use crate::model::{Error, RawRecord, Result};
@@ -31,13 +31,36 @@ impl Subject {
             Self::Table(_) if is_decoded => (Shape::Anything, ""),
             Self::Table(_) => (TABLE_RECORD, "on DynamoDB, an item's fields go under \"dynamodb\" and \"NewImage\""),
         };
-        pattern.contradiction(shape, "").map(|cause| format!("{cause}; {advice}"))
+        let in_alternative = |conditions: &Vec<_>| conditions.iter().find_map(|one| shape.contradiction_of(one));
+        first_if_all(pattern.alternatives.iter().map(in_alternative)).map(|cause| format!("{cause}; {advice}"))
+    }
+
+    /// None if it is a table's record and no JSON.
+    fn test(&self, root: &Node, record: RawRecord<'_>) -> Option<Bits> {
+        let test = |name: &str, leaf: Leaf<'_>| root.find(name).map_or(0, |field| field.test_leaf(&leaf));
+        if let Self::Table(arn) = self {
+            return Some(root.test_data(record.data())? | test("eventSourceARN", Leaf::Text(arn.into())));
+        }
+        let of_data = match root.find("data") {
+            None => 0,
+            // Dropping it might lose a wanted record.
+            Some(data) if record.entry().is_undecoded => data.all_met(),
+            Some(data) => data.test_data(record.data()).unwrap_or(data.none_met()),
+        };
+        let of_metadata = record.key().map_or(0, |key| test("partitionKey", Leaf::Text(key.into())))
+            | test("sequenceNumber", Leaf::Text(record.sequence().into()))
+            | test("approximateArrivalTimestamp", Leaf::Number((record.arrival() as f64 / 1000.0).into()))
+            | test("kinesisSchemaVersion", Leaf::Text("1.0".into()));
+        Some(of_data | of_metadata)
     }
 }
 
 /// A record passes if it matches any pattern.
 #[derive(Debug)]
-pub(crate) struct Filter(Vec<Pattern>);
+pub(crate) struct Filter {
+    patterns: Vec<Pattern>,
+    matchers: Vec<Matcher>,
+}
 
 impl Filter {
     /// Each text is a pattern, or Lambda's `Filters` or `FilterCriteria` around patterns. None if there is no text.
@@ -45,20 +68,22 @@ impl Filter {
         let mut patterns = Vec::new();
         for (index, text) in texts.iter().enumerate() {
             let refuse = |problem: String| Error::setting(&format!("source.filter[{index}]"), problem);
-            unwrap(parse_json(text).map_err(refuse)?, &mut patterns).map_err(refuse)?;
+            unwrap(&Tree::parse(text).map_err(refuse)?, &mut patterns).map_err(refuse)?;
         }
-        Ok((!patterns.is_empty()).then_some(Self(patterns)))
+        let matchers = Matcher::for_all(patterns.iter().flat_map(|pattern| &pattern.alternatives));
+        Ok((!patterns.is_empty()).then_some(Self { patterns, matchers }))
     }
 
     /// Refuses a stream of which no record can pass, and a pattern that fits none of the `streams`.
     pub fn check(&self, streams: &[(&str, Subject)], is_decoded: bool) -> Result<()> {
         let refuse = |what: &str, cause| Error::setting("source.filter", format_args!("{what}, since {cause}"));
         for (name, subject) in streams {
-            if let Some(cause) = first_if_all(self.0.iter().map(|pattern| subject.contradiction(pattern, is_decoded))) {
+            let causes = self.patterns.iter().map(|pattern| subject.contradiction(pattern, is_decoded));
+            if let Some(cause) = first_if_all(causes) {
                 return Err(refuse(&format!("no record of stream {name:?} can match"), cause));
             }
         }
-        for (pattern, number) in self.0.iter().zip(1..) {
+        for (pattern, number) in self.patterns.iter().zip(1..) {
             let causes = streams.iter().map(|(_, subject)| subject.contradiction(pattern, is_decoded));
             if let Some(cause) = first_if_all(causes) {
                 return Err(refuse(&format!("no record can match pattern {number}"), cause));
@@ -69,31 +94,14 @@ impl Filter {
 
     /// Whether a pattern looks into `record`'s data, and finds no JSON there.
     pub fn misses_json_in(&self, record: RawRecord<'_>) -> bool {
-        let names_data = |name: &str| name.split('.').next() == Some("data");
-        self.0.iter().flat_map(Pattern::names).any(names_data)
-            && serde_json::from_slice::<serde::de::IgnoredAny>(record.data()).is_err()
+        let data = self.matchers.iter().find_map(|matcher| matcher.root.find("data"));
+        data.is_some_and(|data| data.test_data(record.data()).is_none())
     }
 
     pub fn passes(&self, record: RawRecord<'_>, subject: &Subject) -> bool {
-        let data = || simdutf8::basic::from_utf8(record.data()).ok();
-        match subject {
-            Subject::Kinesis => {
-                let field = |name: &str| match name {
-                    "data" if record.entry().is_undecoded => Field::Unknown,
-                    "data" => data().map_or(Field::NotJson, Field::Unchecked),
-                    "partitionKey" => record.key().map_or(Field::Absent, Field::Text),
-                    "sequenceNumber" => Field::Text(record.sequence()),
-                    "approximateArrivalTimestamp" => Field::Number(record.arrival() as f64 / 1000.0),
-                    "kinesisSchemaVersion" => Field::Text("1.0"),
-                    _ => Field::Absent,
-                };
-                self.0.iter().any(|pattern| pattern.holds(&|place| field(&pattern.fields[place].name)))
-            }
-            Subject::Table(arn) => {
-                let added = |name: &str| if name == "eventSourceARN" { Field::Text(arn) } else { Field::Absent };
-                data().is_some_and(|change| self.0.iter().any(|pattern| pattern.matches_object(change, &added)))
-            }
-        }
+        self.matchers
+            .iter()
+            .any(|matcher| subject.test(&matcher.root, record).is_some_and(|bits| matcher.is_met_by(bits)))
     }
 }
 
@@ -101,20 +109,18 @@ fn first_if_all(causes: impl Iterator<Item = Option<String>>) -> Option<String> 
     causes.collect::<Option<Vec<_>>>()?.into_iter().next()
 }
 
-fn parse_json(text: &str) -> Result<Value, String> {
-    serde_json::from_str(text).map_err(|cause| format!("is not JSON: {cause}"))
-}
-
 /// Adds the patterns in `given`. No pattern has text for a value, so Lambda's wrappers cannot be taken for one.
-fn unwrap(given: Value, patterns: &mut Vec<Pattern>) -> Result<(), String> {
-    let is_wrapped = |filter: &Value| filter["Pattern"].is_string();
-    let criteria = given.get("FilterCriteria").unwrap_or(&given);
-    match (given["Pattern"].as_str(), criteria["Filters"].as_array()) {
-        (Some(text), _) => patterns.push(Pattern::parse(&parse_json(text)?, "")?),
-        (_, Some(filters)) if filters.iter().all(is_wrapped) => {
-            filters.iter().try_for_each(|filter| unwrap(filter.clone(), patterns))?;
+fn unwrap(given: &Tree, patterns: &mut Vec<Pattern>) -> Result<(), String> {
+    let is_wrapped = |filter: &Tree| filter.get("Pattern").and_then(Tree::as_text).is_some();
+    let criteria = given.get("FilterCriteria").unwrap_or(given);
+    match (given.get("Pattern").and_then(Tree::as_text), criteria.get("Filters")) {
+        (Some(text), _) => patterns.push(Pattern::parse(&Tree::parse(text)?)?),
+        (_, Some(Tree::List(filters))) if filters.iter().all(is_wrapped) => {
+            for filter in filters {
+                unwrap(filter, patterns)?;
+            }
         }
-        _ => patterns.push(Pattern::parse(&given, "")?),
+        _ => patterns.push(Pattern::parse(given)?),
     }
     Ok(())
 }

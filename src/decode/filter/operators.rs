@@ -1,28 +1,19 @@
 //! The entries of a pattern's lists, and whether one value meets them.
 
-use std::borrow::Cow;
 use std::cmp::Ordering;
 use std::net::IpAddr;
 
 use ipnet::IpNet;
-use serde_json::Value;
+
+use super::json::{Leaf, Number, Tree};
 
 const NAMES: &str = "prefix, suffix, equals-ignore-case, wildcard, cidr, numeric, exists and anything-but";
-
-/// A value of a record that is no object and no array.
-#[derive(Clone, Debug, PartialEq)]
-pub(super) enum Leaf<'a> {
-    Null,
-    Flag(bool),
-    Number(f64),
-    Text(Cow<'a, str>),
-}
 
 /// `number` must compare with `limit` in one of the `allowed` ways.
 #[derive(Debug)]
 pub(super) struct Bound {
     allowed: &'static [Ordering],
-    limit: f64,
+    limit: Number<'static>,
 }
 
 #[derive(Debug)]
@@ -40,29 +31,26 @@ pub(super) enum Operator {
 }
 
 impl Operator {
-    pub fn parse(given: &Value) -> Result<Self, String> {
-        Ok(Self::Equals(match given {
-            Value::Null => Leaf::Null,
-            Value::Bool(flag) => Leaf::Flag(*flag),
-            Value::Number(number) => Leaf::Number(number.as_f64().unwrap_or(f64::NAN)),
-            Value::String(text) => Leaf::Text(text.clone().into()),
-            Value::Array(_) => return Err("is a list within a list".into()),
-            Value::Object(_) => return only_entry(given).and_then(|(name, operand)| Self::named(name, operand)),
-        }))
+    pub fn parse(given: &Tree) -> Result<Self, String> {
+        match given {
+            Tree::Leaf(leaf) => Ok(Self::Equals(leaf.clone())),
+            Tree::List(_) => Err("is a list within a list".into()),
+            Tree::Object(_) => only_entry(given).and_then(|(name, operand)| Self::named(name, operand)),
+        }
     }
 
-    fn named(name: &str, operand: &Value) -> Result<Self, String> {
-        let text = || operand.as_str().ok_or_else(|| format!("needs text for {name}"));
+    fn named(name: &str, operand: &Tree) -> Result<Self, String> {
+        let text = || operand.as_text().ok_or_else(|| format!("needs text for {name}"));
         match name {
             "prefix" | "suffix" => {
-                let ignores_case = operand.is_object();
+                let ignores_case = matches!(operand, Tree::Object(_));
                 let piece = if ignores_case {
                     only_entry(operand)
                         .ok()
                         .filter(|(name, _)| *name == "equals-ignore-case")
-                        .and_then(|(_, piece)| piece.as_str())
+                        .and_then(|(_, piece)| piece.as_text())
                 } else {
-                    operand.as_str()
+                    operand.as_text()
                 };
                 let piece =
                     piece.ok_or_else(|| format!("needs text or {{\"equals-ignore-case\": TEXT}} for {name}"))?;
@@ -77,7 +65,10 @@ impl Operator {
             "numeric" => bounds(operand)
                 .map(Self::Numeric)
                 .ok_or("needs one or two comparisons for numeric, such as [\">\", 0, \"<=\", 5]".into()),
-            "exists" => operand.as_bool().map(Self::Exists).ok_or("needs true or false for exists".into()),
+            "exists" => match operand {
+                Tree::Leaf(Leaf::Flag(exists)) => Ok(Self::Exists(*exists)),
+                _ => Err("needs true or false for exists".into()),
+            },
             "anything-but" => excluded(operand).map(Self::AnythingBut),
             _ => Err(format!("has the unknown operator {name:?}; there are {NAMES}")),
         }
@@ -113,32 +104,36 @@ fn lower(text: &str) -> String {
     text.chars().flat_map(char::to_lowercase).collect()
 }
 
-fn only_entry(given: &Value) -> Result<(&str, &Value), String> {
-    let entry = given.as_object().filter(|object| object.len() == 1).and_then(|object| object.iter().next());
+fn only_entry(given: &Tree) -> Result<(&str, &Tree), String> {
+    let entry = match given {
+        Tree::Object(fields) if fields.len() == 1 => fields.first_key_value(),
+        _ => None,
+    };
     entry.map(|(name, operand)| (name.as_str(), operand)).ok_or_else(|| format!("must have exactly one of {NAMES}"))
 }
 
-fn excluded(operand: &Value) -> Result<Vec<Operator>, String> {
+fn excluded(operand: &Tree) -> Result<Vec<Operator>, String> {
     let (name, operand) = match operand {
-        Value::Object(_) => only_entry(operand).map(|(name, operand)| (Some(name), operand))?,
+        Tree::Object(_) => only_entry(operand).map(|(name, operand)| (Some(name), operand))?,
         _ => (None, operand),
     };
-    let operator = |entry: &Value| match name {
+    let operator = |entry: &Tree| match name {
         Some(name @ ("prefix" | "suffix" | "equals-ignore-case" | "wildcard")) => Operator::named(name, entry),
-        None if !entry.is_object() => Operator::parse(entry),
+        None if !matches!(entry, Tree::Object(_)) => Operator::parse(entry),
         _ => Err("needs values, or prefix, suffix, equals-ignore-case or wildcard, for anything-but".into()),
     };
     match operand {
-        Value::Array(entries) if entries.is_empty() => Err("has an empty list for anything-but".into()),
-        Value::Array(entries) => entries.iter().map(operator).collect(),
+        Tree::List(entries) if entries.is_empty() => Err("has an empty list for anything-but".into()),
+        Tree::List(entries) => entries.iter().map(operator).collect(),
         one => Ok(vec![operator(one)?]),
     }
 }
 
-fn bounds(operand: &Value) -> Option<Vec<Bound>> {
+fn bounds(operand: &Tree) -> Option<Vec<Bound>> {
     use Ordering::{Equal, Greater, Less};
-    let bound = |pair: &[Value]| {
-        let allowed: &[Ordering] = match pair[0].as_str()? {
+    let bound = |pair: &[Tree]| {
+        let [comparison, Tree::Leaf(Leaf::Number(limit))] = pair else { return None };
+        let allowed: &[Ordering] = match comparison.as_text()? {
             "=" => &[Equal],
             "<" => &[Less],
             "<=" => &[Less, Equal],
@@ -146,9 +141,12 @@ fn bounds(operand: &Value) -> Option<Vec<Bound>> {
             ">=" => &[Greater, Equal],
             _ => return None,
         };
-        Some(Bound { allowed, limit: pair[1].as_f64()? })
+        Some(Bound { allowed, limit: limit.clone() })
     };
-    operand.as_array().filter(|entries| matches!(entries.len(), 2 | 4))?.chunks(2).map(bound).collect()
+    match operand {
+        Tree::List(entries) if matches!(entries.len(), 2 | 4) => entries.chunks(2).map(bound).collect(),
+        _ => None,
+    }
 }
 
 fn split_wildcard(wildcard: &str) -> Result<Vec<String>, String> {

@@ -1,7 +1,8 @@
 //! What a stream's records can hold, and so whether a pattern can ever match one. One that cannot drops all in silence.
 
-use super::operators::{Leaf, Operator};
-use super::pattern::{Condition, Pattern};
+use super::json::Leaf;
+use super::operators::Operator;
+use super::pattern::{Condition, Test};
 
 #[derive(Clone, Copy)]
 pub(super) enum Shape {
@@ -69,13 +70,23 @@ impl Shape {
 
     fn can_meet(self, operator: &Operator) -> bool {
         match (self, operator) {
-            (Self::Anything, _) | (_, Operator::Exists(false)) => true,
+            (Self::Anything, _) => true,
             (Self::Word(words), _) => words.iter().any(|word| operator.matches(&Leaf::Text((*word).into()))),
             (Self::Text | Self::Number, Operator::Exists(true) | Operator::AnythingBut(_)) => true,
             (Self::Text, Operator::Equals(Leaf::Text(_)) | Operator::Pieces { .. } | Operator::Cidr(_)) => true,
             (Self::Number, Operator::Equals(Leaf::Number(_)) | Operator::Numeric(_)) => true,
             _ => false,
         }
+    }
+
+    /// Why no value of this shape can meet `condition`, if none can.
+    pub fn contradiction_of(self, condition: &Condition) -> Option<String> {
+        let Test::Any(operators) = &condition.test else { return None };
+        let value = condition.names.iter().fold(self, |shape, name| shape.field(name));
+        if operators.iter().any(|operator| value.can_meet(operator)) {
+            return None;
+        }
+        Some(format!("/{} {}", condition.names.join("/").escape_debug(), value.describe()))
     }
 
     /// What a value of this shape is, in words that follow its name.
@@ -87,34 +98,6 @@ impl Shape {
             Self::Number => "is always a number".into(),
             Self::Object(_) | Self::Item => "is an object, so name one of its fields".into(),
             Self::Attribute => "needs its type, as in {\"S\": [\"paid\"]}".into(),
-        }
-    }
-}
-
-impl Pattern {
-    /// Why no value of `shape` can match, if none can. `path` is where the pattern lies in the whole.
-    pub fn contradiction(&self, shape: Shape, path: &str) -> Option<String> {
-        self.all.iter().find_map(|condition| self.contradiction_in(condition, shape, path))
-    }
-
-    fn contradiction_in(&self, condition: &Condition, shape: Shape, path: &str) -> Option<String> {
-        let path_of = |field: usize| format!("{path}/{}", self.fields[field].name.escape_debug());
-        match condition {
-            Condition::Value { field, any } => {
-                let value = shape.field(&self.fields[*field].name);
-                if any.iter().any(|operator| value.can_meet(operator)) {
-                    return None;
-                }
-                Some(format!("{} {}", path_of(*field), value.describe()))
-            }
-            Condition::Object { field, pattern } => {
-                pattern.contradiction(shape.field(&self.fields[*field].name), &path_of(*field))
-            }
-            Condition::Or(branches) => {
-                let in_branch =
-                    |all: &Vec<Condition>| all.iter().find_map(|one| self.contradiction_in(one, shape, path));
-                branches.iter().map(in_branch).collect::<Option<Vec<_>>>()?.into_iter().next()
-            }
         }
     }
 }
