@@ -18,7 +18,8 @@ use crate::rules::Mark;
 pub(super) const FILE_OVERHEAD: usize = 16 << 10;
 const MINUTE_MS: i64 = 60_000;
 
-/// The places in a slice's page of the records of each folder, in their order.
+/// The places in a slice's page of the records of each folder, in their order. A folder may be followed by the start of
+/// its files' names.
 pub(super) type Routes = BTreeMap<String, Vec<usize>>;
 
 /// Routes the records from place `first` on, until they have `most_folders`. Also gives the place of the next record.

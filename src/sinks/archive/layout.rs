@@ -10,7 +10,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 
 use super::chain::read_end;
-use super::names::{FileName, OWN_FOLDER, shard_stem};
+use super::names::{FileName, Letters, MOVED, OWN_FOLDER, shard_stem};
 use super::settings::Encoding;
 use super::shelf::{PARALLEL_REQUESTS, StoredFile};
 use super::{ArchiveSettings, JobSettings, Shelf};
@@ -19,8 +19,7 @@ use crate::model::lenient::read_table;
 use crate::model::{Checkpoint, EarlierRecords, Error, ErrorKind, JobState, Result, ShardKey, time};
 use crate::state::StateStore;
 
-/// The archive came with format 2 of the state. Format 3 has `tag` and `earlier_records`, which must not be ignored.
-const PLAIN_FORMAT: u32 = 2;
+/// The archive came with format 2 of the state. Format 3 finds some records' partitions differently, and has more fields.
 const HIGHEST_FORMAT: u32 = 3;
 const TAG_DIGITS: usize = 8;
 const LARGEST_LAYOUT: u64 = 64 << 10;
@@ -85,6 +84,8 @@ pub(super) struct Layout {
     /// What the job had settled before it began this archive.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub earlier_records: Option<EarlierRecords>,
+    #[serde(default)]
+    pub letters: Letters,
 }
 
 /// No reader takes such a name for data, whatever pattern it is given.
@@ -105,14 +106,11 @@ impl Layout {
     /// The layout to write in. A new one is stored first.
     pub async fn agree(shelf: &Shelf, store: &StateStore, rules: Rules) -> Result<Self> {
         patiently(|| async {
-            let mut layout = match Self::propose(shelf, store, &rules).await? {
+            let layout = match Self::propose(shelf, store, &rules).await? {
                 Proposal::Keep(layout) => return Ok(layout),
                 Proposal::Begin(layout) => layout,
             };
             shelf.probe().await?;
-            if !layout.tag.is_empty() || layout.earlier_records.is_some() {
-                layout.format = HIGHEST_FORMAT;
-            }
             if layout.number == 1 && layout.earlier_records.is_some() {
                 let news =
                     format!("the archive {} is new, and gets only what follows the positions in {store}", shelf.name);
@@ -131,12 +129,13 @@ impl Layout {
 
     pub async fn propose(shelf: &Shelf, store: &StateStore, rules: &Rules) -> Result<Proposal> {
         let mut wanted = Self {
-            format: PLAIN_FORMAT,
+            format: HIGHEST_FORMAT,
             number: 1,
             job: store.job_id().await?,
             settings: rules.clone(),
             tag: String::new(),
             earlier_records: None,
+            letters: Letters::Kept,
         };
         let Some(old) = Self::latest(shelf).await? else {
             if has_content(shelf).await? {
@@ -150,6 +149,7 @@ impl Layout {
         }
         wanted.number = old.number + 1;
         wanted.tag = old.tag.clone();
+        wanted.letters = old.letters;
         wanted.earlier_records = match old.job == wanted.job {
             true => old.earlier_records,
             false => EarlierRecords::in_state(&store.load().await?, time::local_now()),
@@ -163,6 +163,10 @@ impl Layout {
     pub fn stem_of(&self, shard: &ShardKey, generation: u64) -> String {
         let stem = shard_stem(shard, generation, self.number);
         if self.tag.is_empty() { stem } else { format!("{stem}.{}", self.tag) }
+    }
+
+    pub fn is_of_format_2(&self) -> bool {
+        self.format == 2
     }
 
     fn is_like(&self, other: &Self) -> bool {
@@ -291,6 +295,7 @@ fn recent_heads<'a>(
         files.iter().filter_map(|file| Some((FileName::parse(&file.path, encoding.extension())?, file))).collect();
     named.sort_by_key(|(name, _)| (name.chain_prefix, std::cmp::Reverse(name.number)));
     named.dedup_by_key(|(name, _)| name.chain_prefix);
-    let with_shard = named.into_iter().filter_map(|(name, file)| Some((file.clone(), *by_stem.get(name.stem)?)));
+    let shard_of = |stem: &str| by_stem.get(stem).or_else(|| by_stem.get(stem.strip_prefix(MOVED)?));
+    let with_shard = named.into_iter().filter_map(|(name, file)| Some((file.clone(), *shard_of(name.stem)?)));
     with_shard.filter(|(file, shard)| Some(file.modified.saturating_add(CLOCK_SLACK_MS)) >= shard.through).collect()
 }

@@ -20,6 +20,7 @@ mod encoders;
 mod layout;
 mod lines;
 mod markers;
+mod moved;
 mod names;
 #[cfg(feature = "parquet")]
 mod parquet;

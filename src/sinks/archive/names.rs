@@ -1,11 +1,14 @@
 //! The names in an archive. Readers pass over those that begin with `_` or a dot.
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode_byte, utf8_percent_encode};
+use serde::{Deserialize, Serialize};
 
 use crate::model::ShardKey;
 use crate::state::{Naming, digest};
 
 pub(super) const OWN_FOLDER: &str = "_shardmux/";
+/// What the names of [moved](super::moved) records' files begin with.
+pub(super) const MOVED: &str = "moved-";
 pub(super) const MARKER: &str = "_SUCCESS";
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
@@ -14,13 +17,31 @@ const DIGEST_LETTERS: usize = 16;
 pub(super) const SHORTEST_LIMIT: usize = 2 * DIGEST_LETTERS;
 const LONGEST_LABEL: usize = 64;
 
+/// How letters beyond ASCII stand in names. It is fixed for an archive, so that one value has one folder.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Letters {
+    /// As in format 2. Hive, Spark and Trino take each escaped byte for a letter.
+    #[default]
+    Escaped,
+    Kept,
+}
+
 /// Adds `text` as a part of one name, percent-encoded. Past `limit` bytes it is cut, and ends in `~` and a digest.
-pub(super) fn put_escaped(out: &mut String, text: &str, limit: usize) {
+pub(super) fn put_escaped(out: &mut String, text: &str, limit: usize, letters: Letters) {
+    // S3's listings are XML, which cannot hold the last two.
+    let is_kept = |letter: char| {
+        letters == Letters::Kept
+            && !letter.is_ascii()
+            && !letter.is_control()
+            && !matches!(letter, '\u{fffe}' | '\u{ffff}')
+    };
     let start = out.len();
     let mut cut = start;
     for (place, letter) in text.char_indices() {
         match letter {
             '_' | '.' if place == 0 => out.push_str(percent_encode_byte(letter as u8)),
+            _ if is_kept(letter) => out.push(letter),
             _ => out.extend(utf8_percent_encode(letter.encode_utf8(&mut [0; 4]), ESCAPED)),
         }
         if out.len() - start < limit - DIGEST_LETTERS {
@@ -39,7 +60,7 @@ pub(super) fn put_escaped(out: &mut String, text: &str, limit: usize) {
 pub(super) fn shard_stem(shard: &ShardKey, generation: u64, layout: u64) -> String {
     let mut stem = String::new();
     for label in [&shard.stream, &shard.shard] {
-        put_escaped(&mut stem, label, LONGEST_LABEL);
+        put_escaped(&mut stem, label, LONGEST_LABEL, Letters::Escaped);
         stem.push('-');
     }
     format!("{stem}g{generation}-v{layout}")

@@ -1,12 +1,13 @@
 //! `sink.partition`: from a record to its folder, and from a folder's name back to its time.
 
+use std::borrow::Cow;
 use std::fmt::{self, Write};
 use std::ops::Range;
 use std::str::FromStr;
 
 use serde::Deserialize;
 
-use super::names::{SHORTEST_LIMIT, put_escaped};
+use super::names::{Letters, SHORTEST_LIMIT, put_escaped};
 use super::period::{Calendar, Unit};
 use crate::codec::pointer::{Pointer, text_of};
 
@@ -53,6 +54,8 @@ pub(super) struct Partitioning {
     longest_value: usize,
     /// The length of a partition. None without a time, and where a partition recurs, as with only `%H`.
     finest: Option<Unit>,
+    /// The archive's layout decides it.
+    pub letters: Letters,
 }
 
 impl Partitioning {
@@ -94,6 +97,11 @@ impl Partitioning {
 
     /// A record's folder, with a `/` after each level.
     pub fn folder(&self, time: i64, data: &[u8]) -> String {
+        self.folder_of_fields(time, |pointer| pointer.find(data))
+    }
+
+    /// `find` gives the JSON of a field.
+    pub fn folder_of_fields<'a>(&self, time: i64, find: impl Fn(&Pointer) -> Option<Cow<'a, str>>) -> String {
         let calendar = Calendar::at(time);
         let mut path = String::new();
         for segment in &self.segments {
@@ -105,8 +113,8 @@ impl Partitioning {
                         write!(path, "{value:0width$}", width = unit.digits()).expect("a string takes any text");
                     }
                     Part::Field(pointer) => {
-                        match pointer.find(data).and_then(text_of).filter(|text| !text.is_empty()) {
-                            Some(text) => put_escaped(&mut path, &text, self.longest_value),
+                        match find(pointer).as_deref().and_then(text_of).filter(|text| !text.is_empty()) {
+                            Some(text) => put_escaped(&mut path, &text, self.longest_value, self.letters),
                             None => path.push_str(MISSING),
                         }
                     }
@@ -180,7 +188,8 @@ impl FromStr for Partitioning {
         let units = || whole.iter().filter_map(Part::unit);
         let has_all_down_to =
             |finest: &Unit| Unit::ALL[..*finest as usize].iter().all(|unit| units().any(|given| given == *unit));
-        Ok(Self { text: text.into(), segments, longest_value, finest: units().max().filter(has_all_down_to) })
+        let finest = units().max().filter(has_all_down_to);
+        Ok(Self { text: text.into(), segments, longest_value, finest, letters: Letters::Kept })
     }
 }
 

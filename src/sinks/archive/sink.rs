@@ -13,6 +13,7 @@ use super::batch::{Added, FILE_OVERHEAD, route};
 use super::body::Template;
 use super::layout::{Layout, Rules};
 use super::markers::Marker;
+use super::moved::{FormerChains, FormerRules};
 use super::room::{Accounts, Advice, Pass, Room};
 use super::writer::{SharedWriter, Turn, WeakWriter, Writer};
 use super::{ArchiveSettings, Shelf, column_types};
@@ -54,6 +55,8 @@ pub(super) struct Archive {
     pub settings: ArchiveSettings,
     pub shelf: Shelf,
     pub layout: Layout,
+    /// Only under a layout of format 2.
+    former_rules: Option<FormerRules>,
     pub template: Template,
     pub encoders: Handle,
     pub room: Room<WeakWriter>,
@@ -184,10 +187,17 @@ impl ArchiveSink {
         let files_bytes = (budget / 2).max(LEAST_SHARE);
         let pages_bytes = (budget / 8).max(LEAST_SHARE).min(budget);
 
+        let mut settings = settings.clone();
+        settings.partition.letters = layout.letters;
+        let mut former_rules = None;
+        if layout.is_of_format_2() {
+            former_rules = FormerRules::new(&settings.partition, job.watermarks.check()?);
+        }
         let archive = Archive {
-            settings: settings.clone(),
+            settings,
             shelf,
             layout,
+            former_rules,
             template,
             encoders,
             room: Arc::new(Watched::new(Accounts::new(files_bytes))),
@@ -269,6 +279,7 @@ impl std::fmt::Debug for ArchiveSink {
 
 pub(crate) struct ArchivedShard {
     writer: SharedWriter,
+    former_chains: FormerChains,
     timer: AbortOnDropHandle<()>,
 }
 
@@ -283,17 +294,23 @@ impl ShardSink for ArchiveSink {
 
     async fn open(&mut self, shard: OpenShard) -> Result<ArchivedShard, Failure> {
         shard.hold_to_settling();
+        let stem = self.archive.layout.stem_of(&shard.life.shard.key, shard.life.generation);
+        let former_chains = FormerChains::new(stem, self.archive.settings.encoding());
         let rescheduled = Arc::new(Notify::new());
         let writer = Writer::open(self.archive.clone(), shard.clone(), rescheduled.clone());
         let timer = tokio::spawn(self.archive.clone().roll_in_time(shard, writer.clone(), rescheduled));
-        Ok(ArchivedShard { writer, timer: AbortOnDropHandle::new(timer) })
+        Ok(ArchivedShard { writer, former_chains, timer: AbortOnDropHandle::new(timer) })
     }
 
     async fn take(&mut self, shard: &mut ArchivedShard, slice: &Slice) -> Result<(), Failure> {
         let mut next = Some(0);
         while let Some(first) = next {
-            let routes;
+            let mut routes;
             (routes, next) = route(slice, first, &self.archive.settings.partition, FOLDERS_AT_ONCE);
+            if let Some(rules) = &self.archive.former_rules {
+                let rerouted = shard.former_chains.reroute(&self.archive.shelf, rules, slice, routes);
+                routes = rerouted.await.map_err(as_failure)?;
+            }
             let bytes = routes.values().flatten().map(|place| slice.page().record(*place).data().len()).sum();
             let _pass = self.archive.make_room(bytes + routes.len() * FILE_OVERHEAD).await.map_err(as_failure)?;
             Turn::take(shard.writer.clone())

@@ -119,13 +119,20 @@ fn a_column_takes_what_fits_without_loss() {
         ("double", "1e999", None),
         ("double", r#""NaN""#, None),
         ("double", "2", Some(Cell::Double(2.0))),
-        ("boolean", "1", None),
+        ("boolean", "2", None),
+        ("boolean", "1", Some(Cell::Boolean(true))),
+        ("boolean", r#""0""#, Some(Cell::Boolean(false))),
+        ("boolean", r#""FALSE""#, Some(Cell::Boolean(false))),
+        ("boolean", r#""True""#, Some(Cell::Boolean(true))),
+        ("double", "NaN", None),
+        ("timestamp", r#""0001-01-01T00:00:00""#, Some(Cell::Whole(-62_135_596_800_000))),
+        ("timestamp", r#""9999-12-31 23:59:59.999999""#, Some(Cell::Whole(253_402_300_799_999))),
         ("boolean", "true", Some(Cell::Boolean(true))),
         ("string", r#""a\nb""#, Some(Cell::Text("a\nb".into()))),
         ("string", "[1]", Some(Cell::Text("[1]".into()))),
         ("string", "null", None),
         ("timestamp", "1700000000", Some(Cell::Whole(1_700_000_000_000))),
-        ("timestamp", "999999999999999999", None),
+        ("timestamp", "300000000000000", None),
     ] {
         let column = columns::deserialize(json!([{"name": "v", "pointer": "/v", "type": kind}])).unwrap().remove(0);
         assert_eq!(
