@@ -60,7 +60,7 @@ impl Context {
         }
     }
 
-    /// As [`aws`](Self::aws), with the region and endpoint that a KCL properties file gives for Kinesis alone.
+    /// As [`aws`](Self::aws), with the region that a KCL properties file gives for its stream.
     pub async fn aws_for_streams(&self) -> Result<SdkConfig> {
         let aws = self.aws().await?;
         let Some(application) = &self.settings.application else { return Ok(aws.clone()) };
@@ -71,7 +71,6 @@ impl Context {
         if let Some(region) = self.common.region.as_ref().or(application.region.as_ref()) {
             builder.set_region(Region::new(region.clone()));
         }
-        builder.set_endpoint_url(aws.endpoint_url().map(str::to_owned).or(application.kinesis_endpoint.clone()));
         Ok(builder.build())
     }
 

@@ -10,7 +10,7 @@ use aws_config::timeout::TimeoutConfig;
 use aws_config::{Region, SdkConfig};
 use aws_credential_types::provider::SharedCredentialsProvider;
 
-use super::StreamName;
+use super::{Service, StreamName};
 use crate::credentials::Keyring;
 use crate::model::{Error, Result};
 
@@ -19,6 +19,9 @@ pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 #[derive(Clone, Debug)]
 pub(crate) struct Access {
     pub role_arn: Option<String>,
+    pub external_id: Option<String>,
+    /// For Kinesis alone, where the configuration names no endpoint.
+    pub kinesis_endpoint: Option<String>,
     pub consumer: Option<String>,
     pub request_timeout: Duration,
 }
@@ -47,12 +50,19 @@ pub(super) async fn reach(aws: &SdkConfig, stream: &StreamName, access: &Access)
     let source = match &access.role_arn {
         None => config.credentials_provider(),
         Some(role) => {
-            let role = AssumeRoleProvider::builder(role).session_name("shardmux").configure(&config).build().await;
-            Some(SharedCredentialsProvider::new(role))
+            let mut role = AssumeRoleProvider::builder(role).session_name("shardmux").configure(&config);
+            if let Some(id) = &access.external_id {
+                role = role.external_id(id);
+            }
+            Some(SharedCredentialsProvider::new(role.build().await))
         }
     };
     let keyring = source.map(Keyring::new);
+    let has_endpoint = config.endpoint_url().is_some();
     let mut config = config.into_builder();
+    if stream.service == Service::Kinesis && !has_endpoint {
+        config.set_endpoint_url(access.kinesis_endpoint.clone());
+    }
     config.set_credentials_provider(keyring.clone().map(SharedCredentialsProvider::new));
     Ok(Reach { config: config.build(), keyring })
 }

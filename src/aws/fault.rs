@@ -4,6 +4,7 @@ use aws_credential_types::provider::error::CredentialsError;
 use aws_sdk_kinesis::config::http::HttpResponse;
 use aws_sdk_kinesis::error::{ProvideErrorMetadata, SdkError};
 
+use crate::credentials::LookupFailure;
 use crate::model::{backoff, chain};
 use crate::stream::{ReadError, ReadErrorKind};
 
@@ -53,6 +54,12 @@ impl ReadError {
     {
         let causes = || std::iter::successors(Some(error as &dyn std::error::Error), |cause| cause.source());
         if let Some(cause) = causes().find_map(|cause| cause.downcast_ref::<CredentialsError>()) {
+            let failure = LookupFailure::of(cause);
+            if failure.is_refusal {
+                let advice = "check the profile or source.role_arn, the role's trust policy and source.external_id";
+                let problem = format!("the source of AWS credentials refuses ({}); {advice}", failure.message);
+                return Self::new(ReadErrorKind::KeysRefused, problem);
+            }
             let advice = "set AWS_PROFILE or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, and check source.role_arn if it is set";
             return Self::new(
                 ReadErrorKind::Unreachable,

@@ -51,6 +51,15 @@ impl Standing {
             }
         };
         self.keyring.iter().for_each(Keyring::doubt);
+        if let Some(failure) = self.keyring.as_ref().and_then(Keyring::failure_behind_expiry) {
+            error = ReadError::new(error.kind, format_args!("{error}; no new keys can be had: {}", failure.message));
+            // New keys will come once their source is back, however long that takes.
+            if !failure.is_refusal {
+                *streak = Streak::default();
+                error.kind = ReadErrorKind::Unreachable;
+                return Err(error);
+            }
+        }
         let is_mistake = error.kind == ReadErrorKind::Denied && !self.has_worked.load(Relaxed);
         let may_heal = !is_mistake && streak.may_heal(time::now());
         error.kind = if may_heal { ReadErrorKind::Unreachable } else { ReadErrorKind::Fatal };

@@ -6,6 +6,7 @@ use aws_config::{ConfigLoader, Region, SdkConfig};
 use aws_credential_types::provider::error::CredentialsError;
 use aws_credential_types::provider::{self, ProvideCredentials, SharedCredentialsProvider, future};
 
+use super::login::login_keys;
 use crate::model::{Error, Result, chain};
 
 /// Where to look for the AWS configuration. What is not given comes from variables and files.
@@ -65,8 +66,25 @@ impl Chain {
         }
     }
 
-    /// The SDK keeps a parsed file for as long as its provider lives, so each lookup builds a new provider.
     async fn look_up(&self) -> provider::Result {
+        let outcome = self.ask_sdk().await;
+        // This is the SDK's answer once its chain has come to a profile that it cannot use.
+        if let Err(CredentialsError::InvalidConfiguration(_)) = outcome {
+            let selected = self.profile.clone().map(Into::into);
+            let profiles =
+                aws_config::profile::load(&Default::default(), &Default::default(), &Default::default(), selected)
+                    .await;
+            if let Ok(profiles) = profiles
+                && let Some(keys) = login_keys(&profiles).await
+            {
+                return keys;
+            }
+        }
+        outcome
+    }
+
+    /// The SDK keeps a parsed file for as long as its provider lives, so each lookup builds a new provider.
+    async fn ask_sdk(&self) -> provider::Result {
         let Some(name) = &self.profile else {
             let config = self.loader().load().await;
             let standard = config.credentials_provider().ok_or_else(CredentialsError::not_loaded_no_source)?;

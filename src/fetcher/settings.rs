@@ -46,6 +46,12 @@ pub struct SourceSettings {
     pub consumer: Option<String>,
     /// A role to assume for the streams alone.
     pub role_arn: Option<String>,
+    /// The external id that the role's trust policy asks for.
+    #[serde(deserialize_with = "lenient::some_text")]
+    pub external_id: Option<String>,
+    /// From a KCL properties file. It is not sent to STS, as the endpoint of an `SdkConfig` would be.
+    #[serde(skip)]
+    pub(crate) kinesis_endpoint: Option<String>,
     /// The time between the starts of two polls of a shard.
     #[serde(deserialize_with = "duration::deserialize")]
     pub poll_interval: Duration,
@@ -63,6 +69,9 @@ pub struct SourceSettings {
     pub max_buffer: usize,
     /// What to do when records may have expired unread.
     pub on_data_loss: OnDataLoss,
+    /// Whether KPL aggregates are unpacked.
+    #[serde(deserialize_with = "lenient::flag")]
+    pub deaggregate: bool,
     /// What to do with a KPL aggregate that has a key outside its shard's range.
     pub out_of_range: OutOfRange,
     /// The steps that turn each record into those that are delivered, after KPL unpacking.
@@ -84,6 +93,9 @@ impl Default for SourceSettings {
             lineage: Lineage::default(),
             consumer: None,
             role_arn: None,
+            external_id: None,
+            kinesis_endpoint: None,
+            deaggregate: true,
             poll_interval: Duration::from_millis(250),
             max_records: MOST_RECORDS,
             discovery_interval: Duration::from_secs(10),
@@ -120,6 +132,12 @@ impl SourceSettings {
         if self.role_arn.as_ref().is_some_and(|role| !role.starts_with("arn:") || !role.contains(":role/")) {
             return Err(Error::setting("source.role_arn", "must look like arn:aws:iam::123456789012:role/reader"));
         }
+        if self.external_id.is_some() && self.role_arn.is_none() {
+            return Err(Error::setting("source.external_id", "needs source.role_arn"));
+        }
+        if !self.deaggregate && self.out_of_range == OutOfRange::Drop {
+            return Err(Error::setting("source.out_of_range", "cannot be \"drop\" while source.deaggregate is false"));
+        }
         Filter::parse(&self.filter)?;
         self.until_at(0)?;
         let mut streams = Vec::<StreamName>::new();
@@ -155,9 +173,10 @@ impl SourceSettings {
         }
     }
 
-    /// The steps of `decode`, as state names them.
+    /// All that decides a record's parts, as state names it.
     pub(crate) fn decode_names(&self) -> Arc<str> {
-        self.decode.iter().map(DecodeStep::to_string).collect::<Vec<_>>().join(",").into()
+        let packed = (!self.deaggregate).then(|| "whole-aggregates".into());
+        packed.into_iter().chain(self.decode.iter().map(DecodeStep::to_string)).collect::<Vec<_>>().join(",").into()
     }
 
     /// The filter, unless no record of one of the `streams` could pass it.
@@ -182,6 +201,8 @@ impl SourceSettings {
     fn access(&self) -> Access {
         Access {
             role_arn: self.role_arn.clone(),
+            external_id: self.external_id.clone(),
+            kinesis_endpoint: self.kinesis_endpoint.clone(),
             consumer: self.consumer.clone(),
             request_timeout: self.request_timeout,
         }
@@ -230,7 +251,7 @@ pub struct WatermarkSettings {
     pub interval: Duration,
     /// `arrival`, or a JSON pointer to a number or an RFC 3339 time in the data.
     pub timestamp: String,
-    /// The zone of times that name none, such as `Europe/Paris` or `+09:00`.
+    /// The zone of times that name none, such as `Europe/Paris` or `+09:00`. The default is UTC.
     pub time_zone: Option<String>,
     /// How far a record's time may lie before the highest one of its shard.
     #[serde(deserialize_with = "duration::deserialize")]

@@ -56,6 +56,11 @@ pub(crate) fn some_whole<'de, D: Deserializer<'de>, N: TryFrom<u64>>(deserialize
     whole(deserializer).map(Some)
 }
 
+/// Text that may have been written as a bare number.
+pub(crate) fn some_text<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
+    Ok(Some(Scalar::deserialize(deserializer)?.to_string()))
+}
+
 /// A number for each second. As elsewhere in go-dmux's settings, 0 means the default.
 pub(crate) fn rate_or_off<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<f64>, D::Error> {
     let text = Scalar::deserialize(deserializer)?.to_string();

@@ -90,7 +90,13 @@ struct Side {
 impl Side {
     async fn new(aws: Builder, stream: &str, is_short: bool) -> Self {
         let stream = StreamName::parse(stream).unwrap();
-        let access = Access { role_arn: None, consumer: None, request_timeout: TIMEOUT };
+        let access = Access {
+            role_arn: None,
+            external_id: None,
+            kinesis_endpoint: None,
+            consumer: None,
+            request_timeout: TIMEOUT,
+        };
         let Reach { config, keyring } = reach(&aws.build(), &stream, &access).await.unwrap();
         let service = Service::default();
         let patterns = Patterns::default();
@@ -198,7 +204,7 @@ async fn both_correct_their_clock_after_a_refusal() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn both_renew_keys_that_expire_and_fail_alike_without_any() {
+async fn both_renew_keys_that_expire_and_keep_the_last_ones() {
     let expiring = |lifetime: Duration, lookups: u32| {
         let count = Arc::new(AtomicU32::new(0));
         let provider = provide_credentials_fn(move || {
@@ -210,7 +216,7 @@ async fn both_renew_keys_that_expire_and_fail_alike_without_any() {
         usual().credentials_provider(SharedCredentialsProvider::new(provider))
     };
     let key_of = |sent: &Sent| sent.headers["authorization"].split('/').next().unwrap().to_owned();
-    for (lifetime, requests) in [(Duration::from_mins(1), 6), (Duration::ZERO, 2)] {
+    for lifetime in [Duration::from_mins(1), Duration::ZERO] {
         let mut seen = Vec::new();
         for side in both(|| expiring(lifetime, 2), "orders").await {
             let mut errors = Vec::new();
@@ -218,7 +224,7 @@ async fn both_renew_keys_that_expire_and_fail_alike_without_any() {
                 errors.push(side.poll("next", None).await.err().map(|error| error.to_string()));
                 tokio::time::sleep(Duration::from_millis(600)).await;
             }
-            assert_eq!(side.sent().len(), requests);
+            assert_eq!(side.sent().len(), 6);
             seen.push((errors, side.sent().iter().map(key_of).collect::<Vec<_>>()));
         }
         assert!(seen[0] == seen[1] && seen[0].1.last().unwrap().ends_with("AKID1"), "{seen:?}");
