@@ -26,6 +26,8 @@ const INTAKE: usize = 24 << 20;
 /// Smaller bodies do not queue, so idle shards are polled on time whatever the busy ones do.
 const SMALL_BODY: usize = 16 << 10;
 const WIDE_CONNECTIONS: usize = 48;
+/// A subscription that is held fills its window, so it counts as two connections.
+const WIDE_SUBSCRIPTION: u32 = 2;
 
 /// An interceptor for one call.
 #[derive(Clone, Debug, Default)]
@@ -144,7 +146,15 @@ impl Intake {
         }
     }
 
-    /// The first few shards get wide connections, for as long as they keep the permit.
+    /// The right to a wide subscription, if few enough have one. Half of them are kept for shards that are behind.
+    pub fn widen_subscription(&self, is_behind: bool) -> Option<OwnedSemaphorePermit> {
+        if !is_behind && self.wide_connections.available_permits() <= WIDE_CONNECTIONS / 2 {
+            return None;
+        }
+        self.wide_connections.clone().try_acquire_many_owned(WIDE_SUBSCRIPTION).ok()
+    }
+
+    /// The first few polled shards get wide connections, for as long as they keep the permit.
     pub fn width(&self) -> (Width, Option<Arc<OwnedSemaphorePermit>>) {
         let permit = self.wide_connections.clone().try_acquire_owned().ok();
         (if permit.is_some() { Width::Wide } else { Width::Narrow }, permit.map(Arc::new))

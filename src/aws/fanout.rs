@@ -8,13 +8,16 @@ use aws_sdk_kinesis::types::StartingPosition;
 use aws_smithy_eventstream::frame::read_message_from;
 use aws_smithy_types::event_stream::Message;
 use serde::Deserialize;
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, sleep_until};
 
 use super::body::{Body, ReplyInterceptor};
 use super::consumer::Consumer;
 use super::fault::Called;
-use super::kinesis_calls::{KinesisCalls, decode, lag_of, starting_place};
+use super::kinesis_calls::{KinesisCalls, Link, decode, lag_of, starting_place};
 use super::polling::Poller;
+use super::shortcut::Patterns;
+use super::transport::{Transport, Width};
 use crate::codec::reply::Reply;
 use crate::model::{SequenceNumber, Shard, time};
 use crate::stream::{ReadError, ReadErrorKind, ReadFrom, Reading, ShardReader};
@@ -26,8 +29,34 @@ const HEARTBEAT: Duration = Duration::from_secs(6);
 /// LocalStack breaks a subscription at a shard's end instead of reporting it. A poll does report it.
 const BREAKS_BEFORE_POLL: u32 = 2;
 
+/// From this lag on, a shard may be held back by its narrow window.
+const BEHIND: Duration = Duration::from_secs(5);
+/// A subscription that has carried less could have done so through a narrow window.
+const BUSY_BYTES_PER_SECOND: f64 = 128_000.0;
+
+/// The right to a wide window, and what was made of it.
+struct WideWindow {
+    _permit: OwnedSemaphorePermit,
+    since: Instant,
+    bytes: usize,
+}
+
+impl WideWindow {
+    fn try_new(kinesis: &KinesisCalls, is_behind: bool) -> Option<Self> {
+        Some(Self { _permit: kinesis.intake.widen_subscription(is_behind)?, since: Instant::now(), bytes: 0 })
+    }
+
+    fn is_idle(&self) -> bool {
+        let seconds = self.since.elapsed().as_secs_f64();
+        seconds > 60.0 && (self.bytes as f64) < BUSY_BYTES_PER_SECOND * seconds
+    }
+}
+
 pub(super) struct Subscriber {
     kinesis: KinesisCalls,
+    transport: Transport,
+    /// Only a few shards can have one. An idle shard gives it up at its next subscription, for one that is behind.
+    wide_window: Option<WideWindow>,
     consumer: Arc<Consumer>,
     shard: Shard,
     subscription: Option<(Body, String)>,
@@ -42,10 +71,12 @@ pub(super) struct Subscriber {
 }
 
 impl Subscriber {
-    pub fn new(kinesis: KinesisCalls, consumer: Arc<Consumer>, shard: &Shard) -> Self {
-        Self {
+    pub fn new(kinesis: KinesisCalls, transport: Transport, consumer: Arc<Consumer>, shard: &Shard) -> Self {
+        let mut subscriber = Self {
             poller: Poller::new(kinesis.clone(), shard),
+            wide_window: WideWindow::try_new(&kinesis, false),
             kinesis,
+            transport,
             consumer,
             shard: shard.clone(),
             subscription: None,
@@ -53,10 +84,37 @@ impl Subscriber {
             place: ReadFrom::Start,
             continuation: None,
             breaks: 0,
+        };
+        subscriber.reconnect();
+        subscriber
+    }
+
+    /// A window's size is fixed for its connection.
+    fn reconnect(&mut self) {
+        let width = if self.wide_window.is_some() { Width::Wide } else { Width::Narrow };
+        let pool = self.transport.pool(width, true);
+        self.kinesis.link = Link::new(self.kinesis.link.client.config(), pool, None, Patterns::default());
+    }
+
+    fn widen_if_behind(&mut self, reading: &Reading) {
+        if let Some(window) = &mut self.wide_window {
+            window.bytes += reading.records.data_bytes();
+        } else if reading.lag >= BEHIND && self.subscribe_after + BEHIND <= Instant::now() {
+            self.wide_window = WideWindow::try_new(&self.kinesis, true);
+            if self.wide_window.is_some() {
+                self.subscription = None;
+                self.reconnect();
+            }
         }
     }
 
     async fn subscribe(&mut self, arn: &str) -> Result<Body, ReadError> {
+        if self.wide_window.take_if(|window| window.is_idle()).is_some() {
+            self.reconnect();
+        } else if let Some(window) = &mut self.wide_window {
+            window.since = Instant::now();
+            window.bytes = 0;
+        }
         sleep_until(self.subscribe_after).await;
         self.subscribe_after = Instant::now() + SUBSCRIPTION_GAP;
         let from = self.continuation.clone().map_or_else(|| self.place.clone(), ReadFrom::After);
@@ -147,7 +205,9 @@ impl ShardReader for Subscriber {
                 Ok(None) => self.breaks += 1,
                 Ok(Some((reply, body))) => {
                     self.subscription = Some((body, arn));
-                    return Ok(self.take(reply));
+                    let reading = self.take(reply);
+                    self.widen_if_behind(&reading);
+                    return Ok(reading);
                 }
                 Err(error) => {
                     self.breaks += u32::from(was_subscribed && error.kind == ReadErrorKind::Transient);

@@ -163,18 +163,14 @@ impl RecordPublisher for KinesisStream {
     }
 
     fn open(&self, shard: &Shard) -> Box<dyn ShardReader> {
-        let (width, _width) = self.calls.intake.width();
-        let link = match (&self.consumer, width) {
-            (Some(_), _) => {
-                Link::new(self.calls.link.client.config(), self.transport.pool(width, true), None, Patterns::default())
-            }
-            (None, Width::Wide) => self.wide_link.clone(),
-            (None, Width::Narrow) => self.calls.link.clone(),
-        };
-        let own = KinesisCalls { link, _width, ..self.calls.clone() };
-        match &self.consumer {
-            Some(consumer) => Box::new(Subscriber::new(own, consumer.clone(), shard)),
-            None => Box::new(Poller::new(own, shard)),
+        if let Some(consumer) = &self.consumer {
+            return Box::new(Subscriber::new(self.calls.clone(), self.transport.clone(), consumer.clone(), shard));
         }
+        let (width, _width) = self.calls.intake.width();
+        let link = match width {
+            Width::Wide => self.wide_link.clone(),
+            Width::Narrow => self.calls.link.clone(),
+        };
+        Box::new(Poller::new(KinesisCalls { link, _width, ..self.calls.clone() }, shard))
     }
 }

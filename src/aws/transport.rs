@@ -53,6 +53,10 @@ pub(super) enum Width {
     Narrow,
 }
 
+/// A shard's 2 MiB a second are 2.7 as base64, and the window opens again only once half of it is used. So this is
+/// enough for a round trip of 180 ms.
+const WIDE_WINDOW: u32 = 1 << 20;
+
 /// None where the SDK's client or the caller's is left in place.
 #[derive(Clone, Debug)]
 pub(super) struct Transport(Option<Trust>);
@@ -84,7 +88,7 @@ impl Transport {
     pub fn pool(&self, width: Width, offers_http2: bool) -> Option<SharedHttpConnector> {
         let Trust { tls, missing_roots } = self.0.clone()?;
         let (buffer, window) = match width {
-            Width::Wide => (256 << 10, 512 << 10),
+            Width::Wide => (256 << 10, WIDE_WINDOW),
             Width::Narrow => (16 << 10, 64 << 10),
         };
         let client = Client::builder(TokioExecutor::new())
