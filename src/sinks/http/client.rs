@@ -9,11 +9,11 @@ use http::{HeaderMap, HeaderValue, Request};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper_util::client::legacy;
-use hyper_util::rt::{TokioExecutor, TokioTimer};
 use tokio::time::timeout;
 
-use super::body::{Content, RequestBody};
-use super::connector::{Connector, Proxy, connector, shake_hands};
+use super::body::Content;
+use super::connector::{Proxy, shake_hands};
+use super::pool::{PoolSettings, RenewedPool};
 use super::token::TokenFile;
 use super::{Endpoint, HttpSettings};
 use crate::dmux::{DmuxSettings, Failure};
@@ -37,8 +37,7 @@ enum Authorization {
 }
 
 pub(super) struct Client {
-    pool: legacy::Client<Connector, RequestBody>,
-    connector: Connector,
+    pool: RenewedPool,
     authorization: Authorization,
     /// For plain HTTP. With HTTPS it goes with the tunnel instead, and never reaches the service.
     proxy_authorization: Option<HeaderValue>,
@@ -54,9 +53,13 @@ impl Client {
     pub fn new(settings: &HttpSettings, dmux: &DmuxSettings, aws: Option<&SdkConfig>) -> Result<Self> {
         let endpoints: Vec<_> = settings.events_endpoint()?.into_iter().chain([settings.endpoint()?]).collect();
         let proxy = settings.proxy()?;
-        let tls = settings.tls.config(endpoints.iter().any(Endpoint::is_https))?;
-        // A connection that cannot be made is an outage, so it must fail before the request times out.
-        let connector = connector(tls, proxy.as_ref().map(Proxy::at).transpose()?, settings.timeout.mul_f32(0.9));
+        let pool = RenewedPool::open(PoolSettings {
+            tls: settings.tls.clone(),
+            is_https: endpoints.iter().any(Endpoint::is_https),
+            proxy: proxy.as_ref().map(Proxy::at).transpose()?,
+            // A connection that cannot be made is an outage, so it must fail before the request times out.
+            connect_timeout: settings.timeout.mul_f32(0.9),
+        })?;
         let authorization = match (&settings.token_file, settings.sigv4.as_ref().zip(aws)) {
             (Some(path), _) => Authorization::Token(TokenFile::open(path)?),
             (None, Some((service, aws))) => Authorization::Signature(Signer::new(service, None, aws)?),
@@ -68,8 +71,7 @@ impl Client {
             .filter(|(name, _)| ![CONTENT_TYPE, ACCEPT].contains(name))
             .flat_map(|(_, value)| secrets_in(value).map(Into::into));
         Ok(Self {
-            pool: legacy::Client::builder(TokioExecutor::new()).pool_timer(TokioTimer::new()).build(connector.clone()),
-            connector,
+            pool,
             authorization,
             secrets: endpoints.iter().chain(&proxy).flat_map(Endpoint::secrets).chain(in_headers).collect(),
             proxy_authorization: proxy.and_then(|proxy| proxy.credentials).map(|(_, value)| value),
@@ -89,7 +91,7 @@ impl Client {
                 .await
                 .map_err(|cause| failed(format!("sink.sigv4: no AWS credentials ({})", chain(&cause))))?;
         }
-        let connected = shake_hands(self.connector.clone(), endpoint, CHECK_TIMEOUT).await;
+        let connected = shake_hands(self.pool.current().connector.clone(), endpoint, CHECK_TIMEOUT).await;
         connected.map_err(|cause| {
             failed(format!("{key}: cannot connect to {}: {cause}{}", endpoint.origin, tls_advice(&cause)))
         })
@@ -114,7 +116,8 @@ impl Client {
         let changing_secrets =
             [AUTHORIZATION.as_str(), "x-amz-security-token"].map(|name| request.headers().get(name).cloned());
         let late = |_| Failure::timeout(format_args!("no answer in {}", duration::format(self.timeout)));
-        let reply = timeout(self.timeout, self.pool.request(request.map(Content::into_body))).await.map_err(late)?;
+        let sent = self.pool.current().client.request(request.map(Content::into_body));
+        let reply = timeout(self.timeout, sent).await.map_err(late)?;
         let (head, body) = reply.map_err(|cause| connection_failure(&cause))?.into_parts();
         let status = head.status.as_u16();
         // A status in both lists parks, since that loses nothing.

@@ -25,6 +25,9 @@ use crate::model::{Error, Result, chain};
 /// With TLS 1.3 a server refuses a client's certificate only after the client has finished its handshake.
 const LATE_REFUSAL: Duration = Duration::from_millis(500);
 
+/// A NAT gateway forgets a connection that is silent for 350 s, as one is that waits for a long call.
+const KEEP_ALIVE: Duration = Duration::from_secs(60);
+
 type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 #[derive(Clone)]
@@ -57,6 +60,7 @@ pub(in crate::sinks) type Connector = HttpsConnector<Dialer>;
 pub(in crate::sinks) fn connector(tls: ClientConfig, proxy: Option<Proxy>, connect_timeout: Duration) -> Connector {
     let mut tcp = HttpConnector::new();
     tcp.set_nodelay(true);
+    tcp.set_keepalive(Some(KEEP_ALIVE));
     tcp.enforce_http(false);
     tcp.set_connect_timeout(Some(connect_timeout));
     HttpsConnectorBuilder::new()

@@ -4,6 +4,7 @@ mod body;
 mod client;
 pub(super) mod connector;
 mod endpoint;
+mod pool;
 mod request;
 mod settings;
 mod sink;

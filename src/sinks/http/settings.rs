@@ -43,7 +43,7 @@ pub(crate) struct HttpSettings {
 }
 
 /// PEM files.
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 pub(crate) struct TlsSettings {
     pub ca: Option<PathBuf>,

@@ -35,6 +35,11 @@ impl TlsSettings {
         builder.with_client_auth_cert(chain, private_key(key)?).map_err(misfit)
     }
 
+    /// The text of each file that is named. It is only for telling a change.
+    pub(super) fn file_contents(&self) -> Vec<Option<String>> {
+        [&self.ca, &self.cert, &self.key].into_iter().flatten().map(|path| read_text(path, LARGEST_FILE).ok()).collect()
+    }
+
     fn roots(&self) -> Result<RootCertStore> {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);

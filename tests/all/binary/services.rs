@@ -95,6 +95,22 @@ async fn check_says_what_a_handshake_lacks_and_a_client_certificate_passes() {
 }
 
 #[tokio::test]
+async fn a_renewed_client_certificate_is_used_once_its_key_fits() {
+    let [old, new] = ["old", "new"].map(|name| rcgen::generate_simple_self_signed([name.into()]).unwrap());
+    let mut world = World::behind_tls(Some(&new.cert)).await;
+    world.settings["sink"]["tls"] = json!({"ca": "ca.pem", "cert": "client.pem", "key": "client.key"});
+    std::fs::write(world.path("client.pem"), old.cert.pem()).unwrap();
+    std::fs::write(world.path("client.key"), old.signing_key.serialize_pem()).unwrap();
+    world.put("k");
+    let run = world.start("run");
+    run.until_stderr("sink failing").await;
+    std::fs::write(world.path("client.pem"), new.cert.pem()).unwrap();
+    run.until_stderr("stay in use").await;
+    std::fs::write(world.path("client.key"), new.signing_key.serialize_pem()).unwrap();
+    world.http.until_accepted(1).await;
+}
+
+#[tokio::test]
 async fn a_proxy_tunnels_https_and_forwards_http() {
     for (mut world, first_words) in
         [(World::behind_tls(None).await, "CONNECT 127.0.0.1:"), (World::with_http(1).await, "POST http://127.0.0.1:")]
