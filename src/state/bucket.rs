@@ -6,12 +6,13 @@ use std::time::Duration;
 use async_trait::async_trait;
 use aws_config::SdkConfig;
 
-use object_store::aws::{AmazonS3, AmazonS3Builder, AwsCredential};
+use object_store::aws::{AmazonS3, AmazonS3Builder, AwsCredential, Checksum};
 use object_store::path::Path;
 
 use object_store::{ClientOptions, CredentialProvider, RetryConfig};
 
-use crate::credentials::{Keyring, configured_endpoint, domain_of};
+use super::bucket_region::{RegionFollower, regional_host};
+use crate::credentials::{Keyring, configured_endpoint};
 use crate::model::{Error, Result, chain};
 
 pub(crate) struct Bucket {
@@ -30,6 +31,10 @@ impl Bucket {
                 format_args!("{bucket:?} is not a bucket's name; write s3://bucket/prefix"),
             ));
         }
+        if bucket.ends_with("--x-s3") || bucket.ends_with("--xa-s3") {
+            let problem = format!("{bucket} is a directory bucket, which does not list its objects in order");
+            return Err(Error::setting(key, format_args!("{problem}; use a general purpose bucket")));
+        }
         let prefix = Path::parse(prefix).map_err(|cause| Error::setting(key, cause))?;
         let keyring =
             Keyring::new(aws.credentials_provider().ok_or_else(|| Error::setting(key, "S3 needs AWS credentials"))?);
@@ -40,6 +45,15 @@ impl Bucket {
             .with_bucket_name(bucket)
             .with_region(region)
             .with_credentials(Arc::new(keyring.clone()))
+            .with_http_connector(RegionFollower {
+                assumed_region: region.into(),
+                aws: aws.clone(),
+                keyring: keyring.clone(),
+            })
+            // Object Lock needs a checksum on each PUT. This one is the signature's, and so costs nothing.
+            .with_checksum_algorithm(Checksum::SHA256)
+            // Without it a requester-pays bucket gives a bare 403. Other buckets ignore it.
+            .with_request_payer(true)
             .with_disable_bulk_delete(true)
             .with_retry(RetryConfig {
                 max_retries: 2,
@@ -57,14 +71,6 @@ impl Bucket {
         let s3 = builder.build().map_err(|cause| Error::setting(key, cause))?;
         Ok(Self { s3, prefix, keyring })
     }
-}
-
-/// `object_store` knows only `s3.REGION.amazonaws.com`.
-fn regional_host(region: &str, aws: &SdkConfig) -> String {
-    let service = if aws.use_fips() == Some(true) { "s3-fips" } else { "s3" };
-    let stack = if aws.use_dual_stack() == Some(true) { ".dualstack" } else { "" };
-    let domain = domain_of(region);
-    format!("{service}{stack}.{region}.{domain}")
 }
 
 /// S3 answers an expired token with a plain 400, which only its text tells from others.
@@ -100,19 +106,5 @@ impl CredentialProvider for Keyring {
             secret_key: keys.secret_access_key().into(),
             token: keys.session_token().map(Into::into),
         }))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_host_follows_the_partition_and_the_sdks_switches() {
-        let plain = SdkConfig::builder().build();
-        let both = SdkConfig::builder().use_fips(true).use_dual_stack(true).build();
-        assert_eq!(regional_host("eu-west-1", &plain), "s3.eu-west-1.amazonaws.com");
-        assert_eq!(regional_host("cn-north-1", &plain), "s3.cn-north-1.amazonaws.com.cn");
-        assert_eq!(regional_host("us-gov-west-1", &both), "s3-fips.dualstack.us-gov-west-1.amazonaws.com");
     }
 }

@@ -2,6 +2,7 @@
 
 mod archive;
 mod bucket;
+mod bucket_region;
 mod conditional;
 mod decodings;
 mod deletions;

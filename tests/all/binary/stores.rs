@@ -172,3 +172,30 @@ async fn a_long_log_of_a_parked_key_is_not_listed_in_full() {
     assert_eq!(world.http.accepted().len(), 2);
     assert!(s3.count(listings_of("sideline")) < 100, "one whole listing takes 100");
 }
+
+#[tokio::test]
+async fn a_locked_requester_pays_bucket_in_another_region_takes_an_archive() {
+    let (mut world, s3) = World::with_archive_on_s3(json!({"partition": "city={/city}"})).await;
+    world.settings["state"] = "s3://jobs/orders".into();
+    s3.on_request(|request| {
+        let signed = request.headers["authorization"].to_str().unwrap();
+        if !signed.contains("/eu-west-1/s3/") {
+            let redirect = (http::StatusCode::MOVED_PERMANENTLY, [("x-amz-bucket-region", "eu-west-1")]);
+            return Some(Fault::Refuse(axum::response::IntoResponse::into_response(redirect)));
+        }
+        let lacks_checksum = request.verb == "PUT" && !signed.contains("x-amz-checksum-sha256");
+        (lacks_checksum || !signed.contains("x-amz-request-payer")).then(|| Fault::status(403))
+    });
+    world.kinesis.put("orders", "k", r#"{"city": "Köln/東京"}"#.as_bytes());
+    world.catch_up(1).await;
+    assert_eq!(s3.paths(|path| path.starts_with("lake/orders/city=Köln%2F東京/")).len(), 1);
+    let misdirected = s3.count(|request| request.headers["authorization"].to_str().unwrap().contains("us-east-1"));
+    assert!(misdirected <= 4, "the region is remembered");
+}
+
+#[tokio::test]
+async fn a_directory_bucket_is_refused_by_name() {
+    let (world, s3) = World::with_state_on_s3(1).await;
+    world.start("run --state s3://jobs--use1-az4--x-s3/orders").exits(2).await.saying(&["directory bucket"]);
+    assert_eq!(s3.count(|_| true), 0);
+}
