@@ -8,7 +8,7 @@ use std::sync::Arc;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::unpacker::{Unpacked, Unpacker};
-use crate::codec::kpl::{self, Aggregate};
+use crate::codec::kpl::Aggregate;
 use crate::decode::{DecodeStep, Expansion, Room, Undecodable, decode};
 use crate::model::{Entry, RecordBuffer};
 use crate::rules::Pricing;
@@ -116,7 +116,7 @@ impl Expander {
     /// False if some part of the record did not fit.
     async fn expand(&mut self, read: &RecordBuffer, entry: &Entry, filling: &mut Filling<'_>) -> bool {
         let data = read.data(entry);
-        let aggregate = kpl::has_magic(data).then(|| Aggregate::parse(data));
+        let aggregate = filling.unpacker.should_unpack(data).then(|| Aggregate::parse(data));
         let outer = Outer {
             sequence: read.sequence(entry),
             arrival: entry.arrival,

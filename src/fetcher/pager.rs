@@ -55,7 +55,13 @@ impl<T: Send + 'static> Pager<T> {
         let steps = &settings.source.decode;
         let required_range = shard.hash_range().filter(|_| drops_foreign_keys);
         Self {
-            unpacker: Unpacker { from, last: checkpoint.last_passed(), pricing: settings.pricing, required_range },
+            unpacker: Unpacker {
+                from,
+                last: checkpoint.last_passed(),
+                pricing: settings.pricing,
+                deaggregates: settings.source.deaggregate,
+                required_range,
+            },
             expander: (!steps.is_empty()).then(|| Expander::new(steps, seat.process.budget.turns.clone())),
             stamper: Stamper::new(hooks, shard, settings, checkpoint.watermark),
             read_ahead: ReadAhead::default(),
@@ -163,7 +169,6 @@ impl<T: Send + 'static> Pager<T> {
         health.odd_records(key, Oddity::MalformedAggregate, malformed);
         health.odd_records(key, Oddity::OutOfRange, out_of_range);
         health.odd_records(key, Oddity::WithoutTime, stamped.counts.without_time);
-        health.odd_records(key, Oddity::WithoutZone, stamped.counts.without_zone);
         health.odd_records(key, Oddity::InFuture, stamped.counts.in_future);
         first_undecodable.iter().for_each(|first| health.undecodable(key, undecodable, first));
         health.filtered(key, &stamped.counts);

@@ -31,14 +31,19 @@ pub(super) struct Unpacker {
     /// The last record that was taken.
     pub last: Option<Position>,
     pub pricing: Pricing,
+    pub deaggregates: bool,
     /// Aggregates with a key outside it are dropped.
     pub required_range: Option<RangeInclusive<u128>>,
 }
 
 impl Unpacker {
+    pub fn should_unpack(&self, data: &[u8]) -> bool {
+        self.deaggregates && kpl::has_magic(data)
+    }
+
     /// What `take` needs for all of `read`, where that is known without unpacking.
     pub fn cost(&self, read: &RecordBuffer) -> usize {
-        if read.entries.iter().any(|entry| kpl::has_magic(read.data(entry))) {
+        if read.entries.iter().any(|entry| self.should_unpack(read.data(entry))) {
             usize::MAX
         } else {
             self.pricing.page(read)
@@ -88,7 +93,7 @@ impl Unpacker {
     fn copy(&self, read: &RecordBuffer, outer: &Entry, page: &mut Unpacked, room: &mut usize) -> bool {
         let sequence = read.sequence(outer);
         let data = read.data(outer);
-        let aggregate = kpl::has_magic(data).then(|| Aggregate::parse(data));
+        let aggregate = self.should_unpack(data).then(|| Aggregate::parse(data));
         let is_dropped = aggregate.iter().flatten().any(|aggregate| self.is_out_of_range(aggregate));
         let mut is_past_last = false;
         let mut push = |key: Option<&str>, data: &[u8], subsequence: u32, count: u32| {

@@ -10,7 +10,7 @@ use crate::codec::lines::{LONGEST_ESCAPE, put_text};
 use crate::model::RawRecord;
 
 /// What a record takes beside its key, data, two sequence numbers and the fields of its source.
-const FRAME_BYTES: usize = 200;
+const FRAME_BYTES: usize = 240;
 
 /// What the records of one stream have in common.
 #[derive(Clone, Debug)]
@@ -53,13 +53,18 @@ impl EventSource {
         put_text(out, record.key().unwrap_or_default());
         out.extend_from_slice(br#","sequenceNumber":""#);
         out.extend_from_slice(record.sequence().as_bytes());
-        out.extend_from_slice(br#"","data":""#);
+        write!(out, r#"","subSequenceNumber":{},"data":""#, record.subsequence()).ok();
         base64_simd::STANDARD.encode_append(record.data(), out);
         let arrival = record.arrival().max(0);
         write!(out, r#"","approximateArrivalTimestamp":{}.{:03}}},"eventID":"#, arrival / 1000, arrival % 1000).ok();
         put_text(out, record.shard().id());
         out.pop();
-        write!(out, r#":{}"{}"#, record.sequence(), self.tail).ok();
+        write!(out, ":{}", record.sequence()).ok();
+        // Handlers drop repeats by this id. A record of one part keeps the one that Lambda gives it.
+        if record.subsequence() > 0 {
+            write!(out, ":{}", record.subsequence()).ok();
+        }
+        write!(out, r#""{}"#, self.tail).ok();
         Ok(())
     }
 
@@ -102,7 +107,7 @@ mod tests {
         let arn = "arn:aws:kinesis:eu-west-1:123456789012:stream/orders";
         let expected = json!({
             "kinesis": {
-                "kinesisSchemaVersion": "1.0", "partitionKey": "\u{1}\"", "sequenceNumber": "42", "data": "aGk=",
+                "kinesisSchemaVersion": "1.0", "partitionKey": "\u{1}\"", "sequenceNumber": "42", "subSequenceNumber": 0, "data": "aGk=",
                 "approximateArrivalTimestamp": 1_700_000_000.012,
             },
             "eventSource": "aws:kinesis", "eventVersion": "1.0", "eventID": "shardId-000000000000:42",

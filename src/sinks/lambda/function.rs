@@ -10,18 +10,22 @@ use http::{Request, Uri};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper_util::client::legacy::Client;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
-use tokio::time::timeout;
+use tokio::time::{Instant, sleep_until, timeout};
 
 use super::reply::{LARGEST_PAYLOAD, describe_error, function_error};
 use crate::aws::transport::tls_config;
 use crate::credentials::{configured_endpoint, domain_of};
 use crate::dmux::Failure;
-use crate::model::{Error, ErrorKind, Result, chain, duration};
+use crate::model::{Error, ErrorKind, Result, WarningLimit, chain, duration, time};
 use crate::sinks::Endpoint;
 use crate::sinks::http::connector::{Connector, Proxy, connector, shake_hands};
 use crate::sinks::signer::Signer;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+/// Lambda's limit of 15 minutes, and time for the function to start.
+const LONGEST_INVOCATION: Duration = Duration::from_mins(16);
+/// A connection that breaks sooner was most likely closed before the request went out.
+const STALE_CONNECTION: Duration = Duration::from_secs(1);
 
 pub(super) struct Function {
     client: Client<Connector, Full<Bytes>>,
@@ -30,6 +34,7 @@ pub(super) struct Function {
     uri: Uri,
     signer: Signer,
     timeout: Duration,
+    slow_warnings: WarningLimit,
 }
 
 fn regional_endpoint(region: &str, aws: &SdkConfig) -> String {
@@ -60,6 +65,7 @@ impl Function {
             endpoint,
             uri,
             timeout,
+            slow_warnings: WarningLimit::default(),
         })
     }
 
@@ -69,13 +75,25 @@ impl Function {
             |cause: &dyn std::fmt::Display| Error::new(ErrorKind::Sink, format_args!("sink.function: {cause}"));
         let connected = shake_hands(self.connector.clone(), &self.endpoint, CONNECT_TIMEOUT).await;
         connected.map_err(|cause| failed(&format_args!("cannot connect to {}: {cause}", self.endpoint.origin)))?;
-        self.call("DryRun", Bytes::new(), 204).await.map_err(|failure| failed(&failure))?;
+        let answer = timeout(self.timeout, self.call("DryRun", Bytes::new(), 204)).await;
+        answer.map_err(|_| failed(&"no answer within sink.timeout"))?.map_err(|failure| failed(&failure))?;
         Ok("the function exists, and may be invoked".into())
     }
 
     /// Gives what the handler returned.
+    ///
+    /// An invocation cannot be cancelled. A retry would run beside it and break key order, so it is waited for.
     pub async fn invoke(&self, event: Bytes) -> Result<Bytes, Failure> {
-        self.call("RequestResponse", event, 200).await
+        let mut call = std::pin::pin!(self.call("RequestResponse", event, 200));
+        if let Ok(outcome) = timeout(self.timeout, &mut call).await {
+            return outcome;
+        }
+        let waited = duration::format(self.timeout);
+        self.slow_warnings.warn(format_args!(
+            "the function has not answered within sink.timeout ({waited}); its keys wait until it has ended"
+        ));
+        let late = |_| Failure::timeout("no answer within Lambda's limit of 15 minutes");
+        timeout(LONGEST_INVOCATION.saturating_sub(self.timeout), call).await.map_err(late)?
     }
 
     async fn call(&self, kind: &str, event: Bytes, success: u16) -> Result<Bytes, Failure> {
@@ -83,18 +101,22 @@ impl Function {
             Request::post(&self.uri).header(CONTENT_TYPE, "application/json").header("x-amz-invocation-type", kind);
         let mut request = request.body(event).map_err(Failure::fatal)?;
         self.signer.sign(&mut request, |event| SignableBody::Bytes(event)).await?;
-        let exchange = async {
-            let broken = |cause: &(dyn std::error::Error + 'static)| {
-                Failure::outage(format_args!("a connection error ({})", chain(cause)))
-            };
-            let (head, body) =
-                self.client.request(request.map(Full::new)).await.map_err(|cause| broken(&cause))?.into_parts();
-            let body = Limited::new(body, 2 * LARGEST_PAYLOAD).collect().await.map_err(|cause| broken(&*cause))?;
-            Ok((head, body.to_bytes()))
+        let broken = |cause: &(dyn std::error::Error + 'static)| {
+            Failure::outage(format_args!("a connection error ({})", chain(cause)))
         };
-        let late =
-            |_| Failure::timeout(format_args!("no answer within sink.timeout ({})", duration::format(self.timeout)));
-        let (head, body) = timeout(self.timeout, exchange).await.map_err(late)??;
+        let sent_at = Instant::now();
+        let expected_end = time::after(self.timeout);
+        let (head, body) = match self.client.request(request.map(Full::new)).await {
+            Ok(reply) => reply.into_parts(),
+            Err(cause) => {
+                // The function runs on without its caller.
+                if !cause.is_connect() && sent_at.elapsed() > STALE_CONNECTION {
+                    sleep_until(expected_end).await;
+                }
+                return Err(broken(&cause));
+            }
+        };
+        let body = Limited::new(body, 2 * LARGEST_PAYLOAD).collect().await.map_err(|cause| broken(&*cause))?.to_bytes();
         let status = head.status.as_u16();
         if status == success {
             return if head.headers.contains_key("x-amz-function-error") {

@@ -29,17 +29,54 @@ struct Thrown {
     #[serde(default)]
     error_type: String,
     error_message: String,
+    /// Python leaves it empty for an error that came before any event.
+    request_id: Option<String>,
+    #[serde(default, alias = "trace")]
+    stack_trace: serde_json::Value,
+}
+
+/// The errors of Lambda's own that can only come from running an event.
+const ERRORS_OF_AN_EVENT: [&str; 4] =
+    ["Runtime.MarshalError", "Runtime.UnmarshalError", "Runtime.OutOfMemory", "Runtime.UnhandledPromiseRejection"];
+/// What the types of errors in loading a function begin with. `Init<…>` is Ruby's.
+const LOAD_ERROR_TYPES: [&str; 7] = [
+    "Runtime.",
+    "Extension.",
+    "Init<",
+    "java.lang.ClassNotFoundException",
+    "java.lang.NoClassDefFoundError",
+    "java.lang.ExceptionInInitializerError",
+    "LambdaValidationException",
+];
+/// Frames that show an exception at the top level of a Node.js module.
+const LOADING_FRAMES: [&str; 2] = ["at Module._compile", "at ModuleJob.run"];
+
+impl Thrown {
+    /// Lambda reports a failed start like any error of the handler, so only the words tell them apart.
+    fn may_be_from_loading(&self) -> bool {
+        let has_type = LOAD_ERROR_TYPES.iter().any(|start| self.error_type.starts_with(start))
+            && !ERRORS_OF_AN_EVENT.contains(&self.error_type.as_str());
+        let trace = self.stack_trace.to_string();
+        has_type
+            || self.request_id.as_deref() == Some("")
+            || self.error_message.contains("Init phase")
+            || LOADING_FRAMES.iter().any(|frame| trace.contains(frame))
+    }
 }
 
 /// The start of an error's body, for people.
 pub(super) fn describe_error(body: &[u8]) -> String {
     let thrown = serde_json::from_slice(body)
-        .map(|Thrown { error_type, error_message }| format!("{error_type}: {error_message}"));
+        .map(|Thrown { error_type, error_message, .. }| format!("{error_type}: {error_message}"));
     excerpt(thrown.as_ref().map_or(body, |words| words.trim_start_matches(": ").as_bytes()), std::iter::empty())
 }
 
 pub(super) fn function_error(body: &[u8]) -> Failure {
-    Failure::retry(format_args!("a function error ({})", describe_error(body)))
+    let words = format!("a function error ({})", describe_error(body));
+    match serde_json::from_slice::<Thrown>(body) {
+        Ok(thrown) if thrown.may_be_from_loading() => Failure::ambiguous(words),
+        _ => Failure::retry(words),
+    }
 }
 
 /// Judges what a handler returned. `places_of` gives the records of the batch with a sequence number.
@@ -69,6 +106,24 @@ mod tests {
     use std::collections::BTreeMap;
 
     use super::*;
+
+    #[test]
+    fn an_error_in_loading_the_function_is_not_simply_the_records_fault() {
+        use crate::dmux::Verdict::{Ambiguous, Retry};
+
+        for (fields, expected) in [
+            (r#""errorType": "Runtime.ImportModuleError""#, Ambiguous),
+            (r#""errorType": "Runtime.ExitError""#, Ambiguous),
+            (r#""errorType": "Init<LoadError>""#, Ambiguous),
+            (r#""errorType": "KeyError", "requestId": """#, Ambiguous),
+            (r#""errorType": "Error", "trace": ["Error: no", "    at Module._compile (node:x)"]"#, Ambiguous),
+            (r#""errorType": "KeyError", "requestId": "7", "stackTrace": []"#, Retry),
+            (r#""errorType": "Runtime.MarshalError""#, Retry),
+        ] {
+            let body = format!(r#"{{"errorMessage": "no", {fields}}}"#);
+            assert_eq!(function_error(body.as_bytes()).verdict, expected, "{fields}");
+        }
+    }
 
     #[test]
     fn a_reply_passes_all_fails_from_its_lowest_record_or_fails_all() {

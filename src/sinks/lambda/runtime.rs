@@ -53,6 +53,7 @@ impl Launch {
             ("AWS_LAMBDA_LOG_GROUP_NAME", format!("/aws/lambda/{name}")),
             ("AWS_LAMBDA_LOG_STREAM_NAME", format!("shardmux-{}", api.address.port())),
             ("LAMBDA_TASK_ROOT", std::env::current_dir()?.to_string_lossy().into()),
+            ("TZ", ":UTC".into()),
             // Node's client ignores a handler that is given as an argument.
             ("_HANDLER", self.program.last_argument().unwrap_or_default().into()),
         ];

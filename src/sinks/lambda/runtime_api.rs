@@ -20,6 +20,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::reply::LARGEST_PAYLOAD;
 use crate::loopback::has_foreign_host;
+use crate::model::time;
 
 const PREFIX: &str = "/2018-06-01/runtime/";
 /// Python's client sends an error's cause as a header of up to 1 MiB.
@@ -125,8 +126,15 @@ async fn next(calls: &mpsc::Sender<Call>) -> Option<Response<Full<Bytes>>> {
         .header("lambda-runtime-aws-request-id", id)
         .header("lambda-runtime-deadline-ms", deadline)
         .header("lambda-runtime-invoked-function-arn", function_arn)
+        .header("lambda-runtime-trace-id", trace_header())
         .body(event.into())
         .ok()
+}
+
+/// A new trace that is not sampled, as Lambda gives one while tracing is off.
+fn trace_header() -> String {
+    let seconds = time::local_now() / 1000;
+    format!("Root=1-{seconds:08x}-{:024x};Parent={:016x};Sampled=0", fastrand::u128(..1 << 96), fastrand::u64(..))
 }
 
 fn status(code: StatusCode) -> Response<Full<Bytes>> {
