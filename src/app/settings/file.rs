@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 
 use super::properties::{self, Application};
 use crate::model::{Error, Result};
-use crate::text_file::read_text;
+use crate::text_file::{read_java_text, read_text};
 
 const LARGEST_SETTINGS: u64 = 1 << 20;
 
@@ -33,7 +33,7 @@ pub(super) fn read(path: &Path) -> Result<Given> {
         Some("json") => read_json(path)?,
         Some("toml") => read_toml(path)?,
         Some("properties") => {
-            let (tree, described) = properties::read(path, &read_text(path, LARGEST_SETTINGS)?)?;
+            let (tree, described) = properties::read(path, &read_java_text(path, LARGEST_SETTINGS)?)?;
             application = Some(described);
             tree
         }

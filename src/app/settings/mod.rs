@@ -1,6 +1,7 @@
 //! The settings of the binary: a file, then variables, then flags.
 
 mod file;
+mod kcl_keys;
 mod keys;
 mod layers;
 mod properties;
@@ -100,6 +101,7 @@ impl Settings {
         if let Some(obstacle) = settings.sink.sideline_obstacle().filter(|_| settings.dmux.sideline.is_some()) {
             return Err(Error::setting("dmux.sideline", format_args!("does not apply, since {obstacle}; remove it")));
         }
+        settings.source.kinesis_endpoint = settings.application.as_ref().and_then(|kcl| kcl.kinesis_endpoint.clone());
         settings.dmux = settings.dmux.checked()?;
         settings.source.check()?;
         settings.watermarks.check()?;

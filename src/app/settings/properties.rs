@@ -6,19 +6,19 @@ use std::path::Path;
 use java_properties::PropertiesIter;
 use serde_json::{Value, json};
 
+use super::kcl_keys::{PROVIDER_PREFIXES, Treatment, treatment_of};
 use crate::aws::StreamName;
+use crate::model::text::printable;
 use crate::model::{Error, Result, time};
 use crate::sinks::Endpoint;
 
 /// With one of these and no `retrievalMode`, KCL polls.
-const POLLING_KEYS: [&str; 4] =
-    ["maxRecords", "idleTimeBetweenReadsInMillis", "retryGetRecordsInSeconds", "maxGetRecordsThreadPool"];
-const PROVIDER_KEYS: [&str; 4] = [
-    "kinesisCredentialsProvider.class",
-    "kinesisCredentialsProvider",
-    "AwsCredentialsProvider.class",
-    "AwsCredentialsProvider",
-];
+const POLLING_KEYS: [&str; 2] = ["retryGetRecordsInSeconds", "maxGetRecordsThreadPool"];
+/// So it does with one of these, for which 0 means that it is not set.
+const POLLING_NUMBERS: [&str; 3] =
+    ["maxRecords", "idleTimeBetweenReadsInMillis", "millisBehindLatestThresholdForReducedTps"];
+/// A quiet subscription has an event about this often.
+const FAN_OUT_IDLE_MILLIS: u64 = 5000;
 const USUAL_IDLE_MILLIS: u64 = 1500;
 const SHORTEST_IDLE_MILLIS: u64 = 200;
 
@@ -63,14 +63,12 @@ struct Properties<'a> {
 /// A null in the settings means that the file does not give that key.
 pub(super) fn read(path: &Path, text: &str) -> Result<(Value, Application)> {
     let properties = Properties::parse(path, text)?;
-    properties.warn_of_differences();
+    properties.check_keys()?;
     let name = properties.required("applicationName")?;
     if !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte)) {
         return Err(properties.refuse("applicationName", "may hold only letters, digits, _ . and -"));
     }
-    let kinesis_endpoint = properties.get("kinesisEndpoint");
-    kinesis_endpoint.map(|url| Endpoint::parse("kinesisEndpoint", url)).transpose()?;
-    let region = properties.get("regionName");
+    let region = properties.get("kinesisClient.region").or(properties.get("regionName"));
     let is_region =
         |name: &str| name.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-');
     if let Some(name) = region.filter(|name| !is_region(name)) {
@@ -81,24 +79,30 @@ pub(super) fn read(path: &Path, text: &str) -> Result<(Value, Application)> {
         lease_table: properties.get("tableName").unwrap_or(name).into(),
         region: region.map(Into::into),
         foreign_provider_key: properties.foreign_provider_key(),
-        kinesis_endpoint: kinesis_endpoint.map(Into::into),
+        kinesis_endpoint: properties.kinesis_endpoint()?,
     };
     let command: Vec<_> = properties.required("executableName")?.split_whitespace().collect();
     let consumer = properties.consumer(name)?;
-    let idle_millis = properties.number("idleTimeBetweenReadsInMillis")?.unwrap_or(USUAL_IDLE_MILLIS);
+    let idle_millis = match consumer {
+        Some(_) => FAN_OUT_IDLE_MILLIS,
+        None => properties.positive("idleTimeBetweenReadsInMillis")?.unwrap_or(USUAL_IDLE_MILLIS),
+    };
+    let idle_time = format!("{}ms", idle_millis.max(SHORTEST_IDLE_MILLIS));
+    let wants_empty_batches = properties.flag("callProcessRecordsEvenForEmptyRecordList")?;
     let settings = json!({
-        "drain_timeout": properties.number("shutdownGraceMillis")?.filter(|millis| *millis > 0).map(|millis| format!("{millis}ms")),
+        "drain_timeout": properties.positive("shutdownGraceMillis")?.map(|millis| format!("{millis}ms")),
         "source": {
             "streams": properties.stream()?.map(|stream| [stream]),
             "from": properties.start()?,
             "consumer": consumer,
-            "max_records": properties.number("maxRecords")?,
-            "poll_interval": consumer.is_none().then(|| format!("{}ms", idle_millis.max(SHORTEST_IDLE_MILLIS))),
+            "max_records": properties.positive("maxRecords")?,
+            "poll_interval": consumer.is_none().then_some(&idle_time),
         },
         "sink": {
             "type": "kcl",
             "command": command,
-            "timeout": properties.number("timeoutInSeconds")?.filter(|seconds| *seconds > 0).map(|seconds| format!("{seconds}s")),
+            "timeout": properties.positive("timeoutInSeconds")?.map(|seconds| format!("{seconds}s")),
+            "empty_batch_interval": wants_empty_batches.then_some(&idle_time),
         },
     });
 
@@ -153,6 +157,30 @@ impl<'a> Properties<'a> {
         self.get(key).map(parse).transpose()
     }
 
+    /// To KCL, 0 is the same as no value.
+    fn positive(&self, key: &str) -> Result<Option<u64>> {
+        Ok(self.number(key)?.filter(|number| *number > 0))
+    }
+
+    /// The words are those of the library that KCL reads its file with.
+    fn flag(&self, key: &str) -> Result<bool> {
+        match self.get(key).unwrap_or("false").to_lowercase().as_str() {
+            "true" | "yes" | "y" | "on" | "1" => Ok(true),
+            "false" | "no" | "n" | "off" | "0" => Ok(false),
+            other => Err(self.refuse(key, format_args!("{other:?} is neither true nor false"))),
+        }
+    }
+
+    fn kinesis_endpoint(&self) -> Result<Option<String>> {
+        let Some(given) = self.get("kinesisClient.endpointOverride").or(self.get("kinesisEndpoint")) else {
+            return Ok(None);
+        };
+        // KCL 1.x takes a bare host.
+        let url = if given.contains("://") { given.into() } else { format!("https://{given}") };
+        Endpoint::parse("kinesisEndpoint", &url)?;
+        Ok(Some(url))
+    }
+
     /// KCL takes only the name from an ARN, and AWS's samples come with one that is made up.
     fn stream(&self) -> Result<Option<String>> {
         let Some(arn) = self.get("streamArn") else { return Ok(self.get("streamName").map(Into::into)) };
@@ -165,7 +193,8 @@ impl<'a> Properties<'a> {
 
     fn start(&self) -> Result<String> {
         const KEY: &str = "initialPositionInStream";
-        if let Some(seconds) = self.number("initialPositionInStreamExtended")? {
+        let of_kcl_1 = self.number("timestampAtInitialPositionInStream")?;
+        if let Some(seconds) = self.number("initialPositionInStreamExtended")?.or(of_kcl_1) {
             return Ok(time::format(i64::try_from(seconds).unwrap_or(i64::MAX).saturating_mul(1000)));
         }
         match self.get(KEY).unwrap_or("LATEST").to_uppercase().as_str() {
@@ -181,7 +210,10 @@ impl<'a> Properties<'a> {
         let polls = match self.get("retrievalMode").unwrap_or("DEFAULT").to_uppercase().as_str() {
             "POLLING" => true,
             "FANOUT" => false,
-            "DEFAULT" => POLLING_KEYS.iter().any(|key| self.get(key).is_some()),
+            "DEFAULT" => {
+                POLLING_KEYS.iter().any(|key| self.get(key).is_some())
+                    || POLLING_NUMBERS.iter().any(|key| self.get(key).is_some_and(|number| number != "0"))
+            }
             other => {
                 return Err(self.refuse("retrievalMode", format_args!("{other:?} is not FANOUT, POLLING or DEFAULT")));
             }
@@ -197,18 +229,36 @@ impl<'a> Properties<'a> {
                 .iter()
                 .any(|name| class.ends_with(name))
         };
-        let (key, classes) = PROVIDER_KEYS.into_iter().find_map(|key| Some((key, self.get(key)?)))?;
-        let are_all_default = classes.split(',').all(|class| is_default(class.trim()));
-        (!are_all_default).then_some(key)
+        let are_default = |classes: &str| classes.split(',').all(|class| is_default(class.trim()));
+        for prefix in PROVIDER_PREFIXES {
+            // Beside the class there may be its arguments, such as a profile's name.
+            let mut given = self.values.iter().filter(|(key, _)| key.starts_with(&prefix.to_lowercase())).peekable();
+            if given.peek().is_some() {
+                return (!given.all(|(_, value)| are_default(value))).then_some(prefix);
+            }
+        }
+        (!are_default(self.get("AwsCredentialsProvider")?)).then_some("AwsCredentialsProvider")
     }
 
-    fn warn_of_differences(&self) {
-        if self.get("callProcessRecordsEvenForEmptyRecordList").is_some_and(|value| value.eq_ignore_ascii_case("true"))
-        {
-            tracing::warn!("callProcessRecordsEvenForEmptyRecordList is ignored: the processor gets no empty batches");
+    fn check_keys(&self) -> Result<()> {
+        let mut unknown = Vec::new();
+        for key in self.values.keys() {
+            match treatment_of(key) {
+                Treatment::Honoured | Treatment::Harmless => {}
+                Treatment::Unknown => unknown.push(printable(key)),
+                Treatment::Refused => {
+                    let problem = "is an option of Java's SDK that shardmux cannot follow";
+                    let advice = "remove it, and use a variable such as AWS_USE_FIPS_ENDPOINT or HTTPS_PROXY";
+                    return Err(self.refuse(&printable(key), format_args!("{problem}; {advice}")));
+                }
+            }
+        }
+        if !unknown.is_empty() {
+            tracing::warn!("as in KCL, keys that it does not know are ignored: {}", unknown.join(", "));
         }
         if self.get("maxLeasesForWorker").is_some() {
             tracing::warn!("maxLeasesForWorker is ignored: subtask.parallelism decides how shards are shared");
         }
+        Ok(())
     }
 }

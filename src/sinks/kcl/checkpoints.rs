@@ -22,15 +22,11 @@ pub(super) enum Wish {
 
 impl Wish {
     pub fn parse(request: &CheckpointRequest) -> Result<Self, Refusal> {
-        let digits = match &request.sequence_number {
-            serde_json::Value::Null => return Ok(Self::AllGiven),
-            given => given.as_str().ok_or(Refusal::IllegalArgument)?,
-        };
+        let Some(digits) = &request.sequence_number else { return Ok(Self::AllGiven) };
         if digits == "SHARD_END" {
             return Ok(Self::ShardEnd);
         }
-        let part = &request.sub_sequence_number;
-        let subsequence = if part.is_null() { Some(0) } else { part.as_u64().and_then(|part| part.try_into().ok()) };
+        let subsequence = request.sub_sequence_number.as_deref().unwrap_or("0").parse().ok();
         let position =
             digits.parse().ok().zip(subsequence).map(|(sequence, subsequence)| Position { sequence, subsequence });
         position.map(Self::At).ok_or(Refusal::IllegalArgument)

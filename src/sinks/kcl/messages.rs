@@ -4,10 +4,12 @@ use std::io;
 use std::time::Duration;
 
 use serde::Deserialize;
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 use crate::codec::lines::{put_number, put_text};
+use crate::codec::pointer::text_of;
 use crate::fetcher::Slice;
 use crate::model::{Position, time};
 
@@ -35,25 +37,75 @@ impl Action {
     }
 }
 
-/// A line that is none of these is the child's own output.
-#[derive(Debug, Deserialize)]
-#[serde(tag = "action", rename_all = "camelCase")]
+/// How a client wants to be told that its shard has ended or its lease is lost.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Dialect {
+    /// `shardEnded` and `leaseLost`.
+    #[default]
+    Current,
+    /// `shutdown` with a reason, as before KCL 2.1.
+    Shutdown,
+}
+
+impl Dialect {
+    pub fn other(self) -> Self {
+        if self == Self::Current { Self::Shutdown } else { Self::Current }
+    }
+
+    /// The message of an action that has no other content.
+    pub fn message(self, action: Action) -> Value {
+        match (self, action) {
+            (Self::Shutdown, Action::ShardEnded) => json!({"action": "shutdown", "reason": "TERMINATE"}),
+            (Self::Shutdown, Action::LeaseLost) => json!({"action": "shutdown", "reason": "ZOMBIE"}),
+            _ => json!({"action": action.name()}),
+        }
+    }
+}
+
+#[derive(Debug)]
 pub(super) enum FromChild {
-    #[serde(rename_all = "camelCase")]
-    Status {
-        response_for: String,
-    },
+    Status { response_for: String },
     Checkpoint(CheckpointRequest),
 }
 
-/// The fields stay as they came, since the reply must echo them.
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+/// As KCL's daemon does, it takes a number for its digits, and digits for their number.
+#[derive(Debug)]
 pub(super) struct CheckpointRequest {
-    /// Clients for KCL up to 1.7.1 name it `checkpoint`.
-    #[serde(alias = "checkpoint")]
-    pub sequence_number: Value,
-    pub sub_sequence_number: Value,
+    pub sequence_number: Option<String>,
+    pub sub_sequence_number: Option<String>,
+}
+
+impl FromChild {
+    /// None for a line of the child's own output.
+    pub fn parse(line: &[u8]) -> Option<Self> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Fields<'a> {
+            action: String,
+            response_for: Option<String>,
+            /// It is kept as written, since no integer type holds 56 digits.
+            #[serde(borrow)]
+            sequence_number: Option<&'a RawValue>,
+            /// Its name in clients for KCL up to 1.7.1.
+            checkpoint: Option<&'a RawValue>,
+            sub_sequence_number: Option<&'a RawValue>,
+        }
+
+        // serde would also take a printed list, such as `["checkpoint"]`, for a message.
+        if !line.trim_ascii_start().starts_with(b"{") {
+            return None;
+        }
+        let fields: Fields<'_> = serde_json::from_slice(line).ok()?;
+        let text = |value: Option<&RawValue>| Some(text_of(value?.get())?.into_owned());
+        match fields.action.as_str() {
+            "status" => Some(Self::Status { response_for: fields.response_for? }),
+            "checkpoint" => Some(Self::Checkpoint(CheckpointRequest {
+                sequence_number: text(fields.sequence_number.or(fields.checkpoint)),
+                sub_sequence_number: text(fields.sub_sequence_number),
+            })),
+            _ => None,
+        }
+    }
 }
 
 /// Why a checkpoint is refused. Clients know these by the names of Java's exceptions.
@@ -68,7 +120,7 @@ pub(super) fn checkpoint_reply(request: &CheckpointRequest, refusal: Option<Refu
     json!({
         "action": "checkpoint",
         "sequenceNumber": request.sequence_number,
-        "subSequenceNumber": request.sub_sequence_number,
+        "subSequenceNumber": request.sub_sequence_number.as_ref().and_then(|digits| digits.parse::<i64>().ok()),
         "error": refusal.map(|refusal| format!("{refusal:?}Exception")),
     })
 }
@@ -81,6 +133,10 @@ pub(super) fn initialize(shard: &str, position: Option<&Position>, start: &str) 
         "sequenceNumber": position.map_or(start, |position| position.sequence.as_str()),
         "subSequenceNumber": position.map_or(0, |position| position.subsequence),
     })
+}
+
+pub(super) fn empty_batch(lag: Duration) -> Value {
+    json!({"action": Action::ProcessRecords.name(), "millisBehindLatest": time::millis(lag), "records": []})
 }
 
 pub(super) async fn write_message(pipe: &mut (impl AsyncWrite + Unpin), message: &Value) -> io::Result<()> {

@@ -1,6 +1,7 @@
 //! KCL record processors, over the MultiLangDaemon protocol: one child for each shard.
 
 mod checkpoints;
+mod dialect;
 mod messages;
 mod processor;
 mod sink;

@@ -5,15 +5,15 @@ use std::pin::pin;
 use std::process::Stdio;
 use std::time::Duration;
 
-use serde_json::json;
 use tokio::process::{ChildStdin, ChildStdout};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 
 use super::checkpoints::{Checkpoints, Wish};
+use super::dialect::DialectGuess;
 use super::messages::{self, Action, CheckpointRequest, FromChild, Refusal};
 use crate::fetcher::{OpenShard, Slice};
-use crate::model::{Closing, Error, ErrorKind, duration};
+use crate::model::{Closing, Error, ErrorKind, duration, time};
 use crate::rules::Mark;
 use crate::sinks::children::{Child, Lines, Program, log_line};
 
@@ -40,13 +40,23 @@ pub(super) struct Order {
 /// What the child did wrong, in words that follow "the processor".
 type Fault = String;
 
+/// What all processors of the sink have in common.
+#[derive(Clone)]
+pub(super) struct Options {
+    pub timeout: Option<Duration>,
+    pub empty_batch_interval: Option<Duration>,
+    pub dialect: DialectGuess,
+}
+
 pub(super) struct Processor {
     shard: OpenShard,
     child: Child,
     stdin: ChildStdin,
     messages: mpsc::Receiver<FromChild>,
     checkpoints: Checkpoints,
-    timeout: Option<Duration>,
+    options: Options,
+    /// It has exited, or closed a pipe.
+    has_ended: bool,
     /// It has checkpointed all of the shard in `shardEnded`.
     has_finished_shard: bool,
     /// Dropped only after a fault has ended the shard's life, so that nothing is tried again on a dead child.
@@ -54,13 +64,23 @@ pub(super) struct Processor {
 }
 
 impl Processor {
-    pub fn start(program: &Program, shard: OpenShard, timeout: Option<Duration>) -> io::Result<Self> {
+    pub fn start(program: &Program, shard: OpenShard, options: Options) -> io::Result<Self> {
         let mut child = Child::start(program.command().stdin(Stdio::piped()), shard.life.shard.key.to_string())?;
         let (stdin, stdout) = child.process.stdin.take().zip(child.process.stdout.take()).expect("both are pipes");
         let (sender, messages) = mpsc::channel(WAITING_MESSAGES);
         tokio::spawn(sort_output(stdout, sender, child.label.clone()));
         let checkpoints = Checkpoints::new(shard.position());
-        Ok(Self { shard, child, stdin, messages, checkpoints, timeout, has_finished_shard: false, done: None })
+        Ok(Self {
+            shard,
+            child,
+            stdin,
+            messages,
+            checkpoints,
+            options,
+            has_ended: false,
+            has_finished_shard: false,
+            done: None,
+        })
     }
 
     /// `start` is what `initialize` says for a shard without a position.
@@ -89,6 +109,7 @@ impl Processor {
         let initialize = messages::initialize(self.shard.life.shard.id(), self.shard.position().as_ref(), start);
         self.request(Action::Initialize, Body::Message(initialize)).await?;
         loop {
+            let empty_batch_at = self.options.empty_batch_interval.map(|interval| time::later(time::now(), interval));
             let order = tokio::select! {
                 biased;
                 message = self.next_message() => {
@@ -98,6 +119,13 @@ impl Processor {
                     continue;
                 }
                 order = orders.recv() => order,
+                () = time::reached(empty_batch_at) => {
+                    if self.shard.may_deliver() {
+                        let message = messages::empty_batch(self.shard.read_lag());
+                        self.request(Action::ProcessRecords, Body::Message(message)).await?;
+                    }
+                    continue;
+                }
             };
             let Some(Order { task, done }) = order else { return Ok(()) };
             self.done = Some(done);
@@ -118,13 +146,13 @@ impl Processor {
 
     async fn close(&mut self, why: Closing) -> Result<(), Fault> {
         if why == Closing::Ended {
-            let answered = self.request(Action::ShardEnded, Body::Bare).await;
+            let answered = self.announce(Action::ShardEnded).await;
             let unfinished = "did not checkpoint in shardEnded, so the shard's children wait";
             return if self.has_finished_shard { Ok(()) } else { answered.and(Err(unfinished.into())) };
         }
         let actions = [Action::ShutdownRequested, Action::LeaseLost];
         for action in &actions[usize::from(why == Closing::Revoked)..] {
-            if let Err(fault) = self.request(*action, Body::Bare).await {
+            if let Err(fault) = self.announce(*action).await {
                 tracing::warn!("{}: the processor {fault} in {}", self.child.label, action.name());
                 break;
             }
@@ -132,8 +160,22 @@ impl Processor {
         Ok(())
     }
 
+    /// Sends one of the messages that close a shard, and learns from the outcome which dialect the client speaks.
+    async fn announce(&mut self, action: Action) -> Result<(), Fault> {
+        let dialect = self.options.dialect.current();
+        let outcome = self.request(action, Body::Message(dialect.message(action))).await;
+        if action != Action::ShutdownRequested {
+            if outcome.is_ok() {
+                self.options.dialect.note_answer(dialect);
+            } else if self.has_ended {
+                self.options.dialect.note_exit(dialect);
+            }
+        }
+        outcome
+    }
+
     async fn request(&mut self, action: Action, body: Body<'_>) -> Result<(), Fault> {
-        let Some(limit) = self.timeout else { return self.converse_without_limit(action, body).await };
+        let Some(limit) = self.options.timeout else { return self.converse_without_limit(action, body).await };
         let late = |_| format!("did not finish {} within sink.timeout ({})", action.name(), duration::format(limit));
         timeout(limit, self.converse(action, body)).await.map_err(late)?
     }
@@ -157,24 +199,27 @@ impl Processor {
     }
 
     async fn converse(&mut self, action: Action, body: Body<'_>) -> Result<(), Fault> {
+        let sent_name = match &body {
+            Body::Message(message) => message["action"].as_str().unwrap_or_default(),
+            Body::Records(_) => action.name(),
+        };
         let write = async {
-            match body {
-                Body::Bare => messages::write_message(&mut self.stdin, &json!({"action": action.name()})).await,
-                Body::Message(message) => messages::write_message(&mut self.stdin, &message).await,
+            match &body {
+                Body::Message(message) => messages::write_message(&mut self.stdin, message).await,
                 Body::Records(slice) => messages::write_records(&mut self.stdin, slice, self.shard.read_lag()).await,
             }
         };
         tokio::select! {
             biased;
             written = write => if written.is_err() { return Err(self.how_it_ended("closed its stdin").await) },
-            exit = self.child.exit() => return Err(exit),
+            _ = self.child.exit() => return Err(self.how_it_ended("exited").await),
         }
         loop {
             match self.next_message().await? {
                 FromChild::Checkpoint(request) => self.answer(&request, Some(action)).await?,
-                FromChild::Status { response_for } if response_for == action.name() => return Ok(()),
+                FromChild::Status { response_for } if response_for == sent_name => return Ok(()),
                 FromChild::Status { response_for } => {
-                    return Err(format!("answered {} with a status for {response_for:.40?}", action.name()));
+                    return Err(format!("answered {sent_name} with a status for {response_for:.40?}"));
                 }
             }
         }
@@ -194,6 +239,7 @@ impl Processor {
     }
 
     async fn how_it_ended(&mut self, otherwise: &str) -> Fault {
+        self.has_ended = true;
         timeout(ENDS_APART, self.child.exit()).await.unwrap_or_else(|_| otherwise.into())
     }
 
@@ -220,8 +266,6 @@ impl Processor {
 }
 
 enum Body<'a> {
-    /// The action alone.
-    Bare,
     Message(serde_json::Value),
     Records(&'a Slice),
 }
@@ -230,10 +274,11 @@ enum Body<'a> {
 async fn sort_output(stdout: ChildStdout, messages: mpsc::Sender<FromChild>, label: String) {
     let mut lines = Lines::new(stdout);
     while let Some(line) = lines.next().await {
-        match serde_json::from_slice(&line) {
-            // serde would also take a printed list, such as `["checkpoint"]`, for a message.
-            Ok(message) if line.trim_ascii_start().starts_with(b"{") => drop(messages.send(message).await),
-            _ => log_line(&label, &line),
+        match FromChild::parse(&line) {
+            Some(message) => {
+                messages.send(message).await.ok();
+            }
+            None => log_line(&label, &line),
         }
     }
 }

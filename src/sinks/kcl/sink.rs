@@ -6,7 +6,8 @@ use serde::Deserialize;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::processor::{Order, Processor, Task};
+use super::dialect::DialectGuess;
+use super::processor::{Options, Order, Processor, Task};
 use crate::dmux::Failure;
 use crate::fetcher::{OpenShard, ShardSink, Slice};
 use crate::model::{Closing, Error, Result, StartFrom, duration};
@@ -21,10 +22,15 @@ pub(crate) struct KclSettings {
     command: Option<Program>,
     #[serde(deserialize_with = "duration::deserialize_or_off")]
     timeout: Option<Duration>,
+    #[serde(deserialize_with = "duration::deserialize_or_off")]
+    empty_batch_interval: Option<Duration>,
 }
 
 impl KclSettings {
     pub fn checked(self) -> Result<Self> {
+        if let Some(interval) = self.empty_batch_interval {
+            duration::require_period("sink.empty_batch_interval", interval)?;
+        }
         self.timeout.map(|timeout| duration::require_period("sink.timeout", timeout)).transpose()?;
         self.program()?;
         Ok(self)
@@ -38,7 +44,7 @@ impl KclSettings {
 #[derive(Clone)]
 pub(crate) struct KclSink {
     pub program: Program,
-    timeout: Option<Duration>,
+    options: Options,
     from: StartFrom,
 }
 
@@ -67,7 +73,8 @@ impl KclSink {
     pub fn new(settings: &KclSettings, from: StartFrom) -> Result<Self> {
         let program = settings.program()?.clone();
         program.try_start()?;
-        Ok(Self { program, timeout: settings.timeout, from })
+        let KclSettings { timeout, empty_batch_interval, .. } = *settings;
+        Ok(Self { program, options: Options { timeout, empty_batch_interval, dialect: DialectGuess::default() }, from })
     }
 }
 
@@ -88,7 +95,7 @@ impl ShardSink for KclSink {
             StartFrom::Latest => "LATEST",
             StartFrom::At(_) | StartFrom::Ago(_) => "AT_TIMESTAMP",
         };
-        let processor = Processor::start(&self.program, shard.clone(), self.timeout);
+        let processor = Processor::start(&self.program, shard.clone(), self.options.clone());
         let processor =
             processor.map_err(|cause| Failure::outage(format_args!("a processor that cannot start ({cause})")))?;
         let (orders, received) = mpsc::channel(1);

@@ -13,6 +13,8 @@ mod handlers;
 mod http;
 mod identity;
 mod imports;
+mod kcl_compatibility;
+mod lambda_compatibility;
 #[cfg(target_os = "linux")]
 mod memory;
 mod network;
@@ -30,6 +32,7 @@ mod state;
 mod status;
 mod stores;
 mod surroundings;
+mod upgrades;
 
 use std::ops::{Deref, DerefMut};
 

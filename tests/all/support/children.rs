@@ -23,6 +23,8 @@ pub struct Plan {
     pub starts_late: bool,
     /// One in so many records makes the child exit, or the handler fail in some way.
     pub frailty: Option<u32>,
+    /// The processor knows `shutdown` in place of `shardEnded` and `leaseLost`, and writes sequences as numbers.
+    pub is_of_kcl_1: bool,
 }
 
 impl Plan {
@@ -35,7 +37,8 @@ impl Plan {
 
     fn given() -> Option<Self> {
         let plan: Self = serde_json::from_str(&std::env::args().next_back()?).ok()?;
-        let variables: BTreeMap<_, _> = std::env::vars().filter(|(name, _)| name.starts_with("AWS_")).collect();
+        let variables: BTreeMap<_, _> =
+            std::env::vars().filter(|(name, _)| name.starts_with("AWS_") || name == "TZ").collect();
         note(json!({"started": variables}));
         while plan.starts_late && !Path::new("go").exists() {
             std::thread::sleep(std::time::Duration::from_millis(10));
@@ -83,11 +86,18 @@ fn kcl() {
     let Some(plan) = Plan::given() else { return };
     let mut messages = std::io::stdin().lines().map(|line| serde_json::from_str::<Value>(&line.unwrap()).unwrap());
     while let Some(message) = messages.next() {
+        let unknown: &[_] = if plan.is_of_kcl_1 { &["shardEnded", "leaseLost"] } else { &["shutdown"] };
+        assert!(!unknown.contains(&message["action"].as_str().unwrap()));
         let mut checkpoint = |at: &Value| {
-            println!(
-                "\n{}",
-                json!({"action": "checkpoint", "sequenceNumber": at["sequenceNumber"], "subSequenceNumber": at["subSequenceNumber"]})
-            );
+            let (sequence, part) = (&at["sequenceNumber"], &at["subSequenceNumber"]);
+            if plan.is_of_kcl_1 {
+                println!("\n{{\"action\": \"checkpoint\", \"checkpoint\": {}}}", sequence.as_str().unwrap_or("null"));
+            } else {
+                println!(
+                    "\n{}",
+                    json!({"action": "checkpoint", "sequenceNumber": sequence, "subSequenceNumber": part})
+                );
+            }
             note(json!({"checkpoint": messages.next().unwrap()["error"]}));
         };
         note(json!({"action": message["action"]}));
@@ -115,6 +125,9 @@ fn call_runtime(method: &str, path: &str, body: &str) -> (String, String) {
     socket.write_all(format!("{head}\r\n\r\n{body}").as_bytes()).unwrap();
     let mut reply = BufReader::new(socket);
     let head: Vec<_> = reply.by_ref().lines().map(Result::unwrap).take_while(|line| !line.is_empty()).collect();
+    if let Some(trace) = head.iter().find_map(|line| line.strip_prefix("Lambda-Runtime-Trace-Id: ")) {
+        note(json!({"trace": trace}));
+    }
     let id = head.iter().find_map(|line| line.strip_prefix("Lambda-Runtime-Aws-Request-Id: ")).unwrap_or_default();
     (id.into(), std::io::read_to_string(reply).unwrap())
 }
@@ -130,6 +143,7 @@ fn lambda() {
             continue;
         }
         let event: Value = serde_json::from_str(&event).unwrap();
+        note(json!({"event": event}));
         let mut failures = Vec::new();
         for record in event["Records"].as_array().unwrap().iter().map(|record| &record["kinesis"]) {
             if plan.strikes() || (plan.refuses.contains(&pair_of(record)) && !Path::new("cured").exists()) {
