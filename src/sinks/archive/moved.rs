@@ -120,7 +120,7 @@ impl FormerChains {
             return Ok(end.clone());
         }
         let chain = chain_prefix(&folder, &self.stem);
-        let path = format!("{OWN_FOLDER}_moved/{}", digest(&chain));
+        let path = format!("{OWN_FOLDER}_moved-{}", digest(&chain));
         let text = loop {
             if let Some(text) = shelf.read(&path, 0..LARGEST_NOTE).await? {
                 break text;

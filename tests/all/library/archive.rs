@@ -134,7 +134,7 @@ fn a_record_with_a_wild_event_time_goes_into_the_partition_of_its_arrival() {
         let mut job = Job::new(1);
         job.watermarks.timestamp = "/t".into();
         let lake = Lake::default();
-        job.stream.put_in(0, "ticks", 638_400_000_000_000_000);
+        job.stream.put_in(0, "in-no-unit", 99_000_000_000_000_000);
         job.stream.put_in(0, "before-year-1", -99_000_000_000_000);
         lake.start(&job, true, json!({"partition": "%Y"})).await.join().await.unwrap();
         let files = lake.paths(|path| !path.starts_with('_'));
