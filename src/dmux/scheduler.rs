@@ -54,6 +54,8 @@ pub(super) struct Scheduler<T, S> {
     outage: Option<Outage>,
     /// The lanes of the keys that have failed, and have neither succeeded nor been parked since.
     failing_keys: HashSet<u64>,
+    /// The source was asked for more than its budget holds, and no request has succeeded since.
+    is_reading_further: bool,
     /// Whose own route is served first, so that all have their turn.
     next_worker: usize,
     rate: Option<RateLimit>,
@@ -66,6 +68,7 @@ impl<T: Item, S: Surroundings<T>> Scheduler<T, S> {
         Self {
             outage: surroundings.has_circuit_breaker().then(Outage::default),
             failing_keys: HashSet::default(),
+            is_reading_further: false,
             next_worker: 0,
             rate: settings
                 .rate_limit
@@ -284,6 +287,10 @@ impl<T: Item, S: Surroundings<T>> Scheduler<T, S> {
         };
         if situation.are_many_keys_failing && situation.retries.is_some_and(|retries| retries > 0) {
             failure.failing_keys = Some(self.failing_keys.len());
+            // Only another key's success can get these parked, and they may fill the budget.
+            if !situation.is_sink_down {
+                self.read_further_if_all_are_tried();
+            }
         }
         let failure = &failure;
         match delivery.judge(failure, situation, &mut self.history) {

@@ -39,11 +39,9 @@ pub(super) enum News<'a, T> {
     SidelineFull,
     /// A probe has failed, and the sink is at fault.
     Outage(&'a Failure),
-    /// Every key in the stage has failed in this outage.
-    OutOfUntriedKeys,
-    OutageOver {
-        was_told: bool,
-    },
+    OutageOver,
+    /// True when every key in the stage has failed, and false at the next success.
+    ReadFurther(bool),
     /// These items are now parked behind an earlier one of their key.
     Followed(&'a [T]),
 }

@@ -94,11 +94,10 @@ impl<S: Source, K: Sink<S::Item>> Surroundings<S::Item> for Wiring<S, K> {
                     .outage
                     .warn(format_args!("{problem}; records wait unparked, and delivery resumes when a probe succeeds"));
             }
-            News::OutOfUntriedKeys => self.custody.iter().for_each(|custody| custody.read_further(true)),
-            News::OutageOver { was_told } => {
-                self.custody.iter().for_each(|custody| custody.read_further(false));
-                if was_told {
-                    tracing::info!("the sink takes records again");
+            News::OutageOver => tracing::info!("the sink takes records again"),
+            News::ReadFurther(is_needed) => {
+                if let Some(custody) = &self.custody {
+                    custody.read_further(is_needed);
                 }
             }
             News::SidelineFull => {

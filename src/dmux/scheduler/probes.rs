@@ -24,11 +24,21 @@ struct Probe {
 impl<T: Item, S: Surroundings<T>> Scheduler<T, S> {
     pub(super) fn note_success(&mut self, start: u64) {
         self.history.note_success(start);
+        if std::mem::take(&mut self.is_reading_further) {
+            self.surroundings.report(News::ReadFurther(false));
+        }
         if let Some(outage) = &mut self.outage {
-            if outage.rounds() > 0 {
-                self.surroundings.report(News::OutageOver { was_told: outage.rounds() > SILENT_ROUNDS });
+            if outage.rounds() > SILENT_ROUNDS {
+                self.surroundings.report(News::OutageOver);
             }
             outage.note_success();
+        }
+    }
+
+    pub(super) fn read_further_if_all_are_tried(&mut self) {
+        if self.ready.len == 0 {
+            self.is_reading_further = true;
+            self.surroundings.report(News::ReadFurther(true));
         }
     }
 
@@ -73,9 +83,7 @@ impl<T: Item, S: Surroundings<T>> Scheduler<T, S> {
         if started == 0 {
             return None;
         }
-        if self.ready.len == 0 {
-            self.surroundings.report(News::OutOfUntriedKeys);
-        }
+        self.read_further_if_all_are_tried();
         let outage = self.outage.as_mut()?;
         outage.note_round(now, |failures| self.surroundings.retry_delay(failures));
         outage.closed_until(now).or(Some(now))
