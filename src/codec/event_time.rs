@@ -54,8 +54,9 @@ impl TimeReader {
         }
         let after_time = text.find(':')?;
         let (local, rest) = text.split_at(after_time + text[after_time..].find(' ')?);
-        // Go writes the offset, and then the zone's abbreviation.
-        self.read_iso(local, Some(zone_named(rest.split_whitespace().next()?)?))
+        // An offset may have a name beside it, as in Go's `+0900 JST` or in `UTC +09:00`.
+        let offset = rest.split_whitespace().find(|word| word.starts_with(['+', '-']));
+        self.read_iso(local, Some(zone_named(offset.or(rest.split_whitespace().next())?)?))
     }
 
     /// It works on the calendar, since the library's instants end a day before the year 9999 does.
@@ -132,6 +133,7 @@ mod tests {
             "\"2023-11-14 17:13:20,123 -05:00\"",
             "\"2023-11-15 07:13:20.123 +0900 JST\"",
             "\"2023-11-15 07:13:20.123 GMT+0900\"",
+            "\"2023-11-15 07:13:20.123 UTC +09:00\"",
             "\"2023-11-14 23:13:20.123 Europe/Paris\"",
             "\"2023-11-14T23:13:20.123[Europe/Paris]\"",
         ] {

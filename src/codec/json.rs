@@ -12,9 +12,14 @@ pub(crate) fn with_non_finite_quoted(data: &[u8]) -> Option<Vec<u8>> {
     quote_non_finite(data, |word| word)
 }
 
-/// As [`with_non_finite_quoted`], but the quotes replace letters, so that every value keeps its place.
-pub(crate) fn with_non_finite_masked(data: &[u8]) -> Option<Vec<u8>> {
-    quote_non_finite(data, |word| &word[2..])
+/// A copy in standard JSON in which every value keeps its place, for several values that a parser has refused. Each may
+/// have its own byte order mark. None if there is nothing to mask.
+pub(crate) fn masked(data: &[u8]) -> Option<Vec<u8>> {
+    let mut masked = quote_non_finite(data, |word| &word[2..]);
+    for start in memchr::memmem::find_iter(data, BYTE_ORDER_MARK) {
+        masked.get_or_insert_with(|| data.into())[start..start + BYTE_ORDER_MARK.len()].fill(b' ');
+    }
+    masked
 }
 
 fn quote_non_finite(data: &[u8], between_quotes: fn(&[u8]) -> &[u8]) -> Option<Vec<u8>> {

@@ -287,6 +287,13 @@ fn a_filter_agrees_with_a_search_through_the_flattened_record() {
     for_seeds(5000, |random| {
         let pattern = any_pattern(random, 2);
         let data = any_object(random, 3);
+        let names_a_field_twice = |rule: &Vec<(String, &Value)>| {
+            rule.iter().enumerate().any(|(place, (name, _))| rule[..place].iter().any(|(other, _)| other == name))
+        };
+        if rules_of("", &pattern).iter().any(names_a_field_twice) {
+            assert!(Filter::parse(&[pattern.to_string()]).is_err(), "{pattern}");
+            return;
+        }
         let is_passed = passes(&json!({"data": pattern}), data.to_string().as_bytes());
         let fields = flatten("", &data, &BTreeMap::new());
         let is_expected = rules_of("", &pattern).iter_mut().any(|rule| {
@@ -297,4 +304,38 @@ fn a_filter_agrees_with_a_search_through_the_flattened_record() {
         passed += usize::from(is_passed);
     });
     assert!((500..4500).contains(&passed));
+}
+
+#[test]
+fn a_pattern_that_would_lose_a_condition_or_never_hold_is_refused() {
+    for (pattern, cause) in [
+        (r#"{"data.a": [1], "data": {"a": [2]}}"#, "two conditions"),
+        (r#"{"data": {"a": [1], "$or": [{"a": [2]}, {"b": [2]}]}}"#, "two conditions"),
+        (r#"{"data": {"a": [1]}, "data": {"b": [2]}}"#, "twice"),
+        (r#"{"data": {"a": [{"numeric": [">", 5, "<", 1]}]}}"#, "no number"),
+        (r#"{"data": {"a": [{"numeric": [">", 5, "<=", 5]}]}}"#, "no number"),
+        (r#"{"a": [{"exists": false}]}"#, "no record has"),
+        (r#"{"$or": [{"a": [1]}, {"data": {"a": [2]}}]}"#, "no record has"),
+    ] {
+        let filter = Filter::parse(&[pattern.into()]);
+        let checked = filter.and_then(|filter| filter.unwrap().check(&[("orders", Subject::Kinesis)], false));
+        assert!(checked.is_err_and(|error| error.to_string().contains(cause)), "{pattern}");
+    }
+    assert!(passes(&json!({"data": {"a": [{"numeric": ["<=", 5, ">=", 5]}]}}), br#"{"a": 5}"#));
+}
+
+#[test]
+fn case_counts_in_a_payloads_names_and_not_under_equals_ignore_case() {
+    assert!(!passes(&json!({"data": {"userIdentity": {"type": ["x"]}}}), br#"{"userIdentity": {"Type": "x"}}"#));
+    for (lower, upper) in [("οδος", "ΟΔΟΣ"), ("straße", "STRASSE")] {
+        let pattern = json!({"data": {"a": [{"equals-ignore-case": lower}]}});
+        assert!(passes(&pattern, json!({"a": upper}).to_string().as_bytes()), "{lower}");
+    }
+}
+
+#[test]
+fn each_joined_value_may_have_its_own_byte_order_mark() {
+    let joined = "\u{feff}{\"a\":1}\n\u{feff}{\"a\":\"\u{feff}\"}\n";
+    let split = parts(&[DecodeStep::JsonValues], joined.as_bytes(), Room::Large).unwrap();
+    assert_eq!(split, ["{\"a\":1}".as_bytes(), "{\"a\":\"\u{feff}\"}".as_bytes()]);
 }

@@ -8,7 +8,7 @@ use serde_json::Deserializer;
 use serde_json::value::RawValue;
 
 use super::{Room, Undecodable, slice};
-use crate::codec::json::with_non_finite_masked;
+use crate::codec::json::masked;
 
 /// The text of a part, without a byte order mark.
 pub(super) fn text_of<'a>(bytes: &'a [u8], place: &Range<u32>) -> Result<&'a str, Undecodable> {
@@ -25,7 +25,7 @@ pub(super) fn malformed(expected: &str, cause: &serde_json::Error) -> Undecodabl
 /// The places of the values within each of `places`.
 pub(super) fn split(bytes: &[u8], places: &[Range<u32>], room: Room) -> Result<Vec<Range<u32>>, Undecodable> {
     match split_standard(bytes, places, room) {
-        Err(Undecodable::Malformed(cause)) => match with_non_finite_masked(bytes) {
+        Err(Undecodable::Malformed(cause)) => match masked(bytes) {
             Some(masked) => split_standard(&masked, places, room),
             None => Err(Undecodable::Malformed(cause)),
         },

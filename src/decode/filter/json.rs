@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::fmt;
 
-use serde::de::{Deserializer as _, Visitor};
+use serde::de::{Deserializer as _, Error as _, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 /// Up to here a double holds every integer.
@@ -101,6 +101,28 @@ impl Visitor<'_> for LossyText {
     }
 }
 
+/// A map would keep only the last of two equal keys, and so drop a condition.
+struct DistinctFields;
+
+impl<'de> Visitor<'de> for DistinctFields {
+    type Value = BTreeMap<String, &'de RawValue>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Self::Value, A::Error> {
+        let mut fields = BTreeMap::new();
+        while let Some((name, value)) = entries.next_entry::<String, _>()? {
+            if fields.contains_key(&name) {
+                return Err(A::Error::custom(format_args!("has the key {name:?} twice; join the two in one object")));
+            }
+            fields.insert(name, value);
+        }
+        Ok(fields)
+    }
+}
+
 /// The JSON of a pattern.
 #[derive(Debug)]
 pub(super) enum Tree {
@@ -112,8 +134,8 @@ pub(super) enum Tree {
 impl Tree {
     pub fn parse(json: &str) -> Result<Self, String> {
         // Unlike a raw value, this limits the depth.
-        let checked = serde_json::from_str::<serde_json::Value>(json);
-        checked.and_then(|_| Self::from_checked(json.trim())).map_err(|cause| format!("is not JSON: {cause}"))
+        serde_json::from_str::<serde_json::Value>(json).map_err(|cause| format!("is not JSON: {cause}"))?;
+        Self::from_checked(json.trim()).map_err(|cause| cause.to_string())
     }
 
     fn from_checked(json: &str) -> serde_json::Result<Self> {
@@ -128,7 +150,7 @@ impl Tree {
                 .collect::<Result<_, _>>()
                 .map(Self::List);
         }
-        let fields: BTreeMap<String, &RawValue> = serde_json::from_str(json)?;
+        let fields = serde_json::Deserializer::from_str(json).deserialize_map(DistinctFields)?;
         let fields = fields.into_iter().map(|(name, value)| Ok((name, Self::from_checked(value.get())?)));
         fields.collect::<Result<_, _>>().map(Self::Object)
     }

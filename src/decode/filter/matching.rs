@@ -44,6 +44,8 @@ impl Masks {
 pub(super) struct Node {
     name: String,
     children: Vec<Node>,
+    /// Lambda spells the fields of a change's `userIdentity` otherwise than DynamoDB Streams does.
+    ignores_case: bool,
     /// None stands for `exists: false`.
     tests: Vec<(Bits, Option<Arc<[Operator]>>)>,
     masks: Vec<Masks>,
@@ -75,8 +77,9 @@ impl Matcher {
             self.conditions += 1;
             let mut node = &mut self.root;
             node.note(alternative, bit, &condition.test);
-            for step in condition.steps() {
+            for (depth, step) in condition.steps().enumerate() {
                 node = node.child_or_new(step);
+                node.ignores_case = depth == 0 && step == "userIdentity";
                 node.note(alternative, bit, &condition.test);
             }
             let operators = if let Test::Any(operators) = &condition.test { Some(operators.clone()) } else { None };
@@ -112,10 +115,10 @@ impl Node {
     /// The field that `key` names, with or without dots.
     pub fn find(&self, key: &str) -> Option<&Self> {
         key.split('.').try_fold(self, |node, step| {
-            // Lambda spells the fields of `userIdentity` otherwise than DynamoDB Streams does.
-            let ignores_case = || node.name == "userIdentity";
             let exact = node.children.iter().find(|child| child.name == step);
-            exact.or_else(|| node.children.iter().find(|child| ignores_case() && child.name.eq_ignore_ascii_case(step)))
+            exact.or_else(|| {
+                node.children.iter().find(|child| node.ignores_case && child.name.eq_ignore_ascii_case(step))
+            })
         })
     }
 

@@ -10,7 +10,7 @@ mod shape;
 
 use self::json::{Leaf, Tree};
 use self::matching::{Bits, Matcher, Node};
-use self::pattern::Pattern;
+use self::pattern::{Condition, Pattern};
 use self::shape::{KINESIS_RECORD, Shape, TABLE_RECORD};
 use crate::model::{Error, RawRecord, Result};
 
@@ -24,15 +24,19 @@ pub(crate) enum Subject {
 }
 
 impl Subject {
-    /// Why no record can match `pattern`, if none can.
-    fn contradiction(&self, pattern: &Pattern, is_decoded: bool) -> Option<String> {
+    /// The first of `conditions` that `find_fault` objects to, with advice.
+    fn fault_in(
+        &self,
+        conditions: &[Condition],
+        is_decoded: bool,
+        find_fault: fn(Shape, &Condition) -> Option<String>,
+    ) -> Option<String> {
         let (shape, advice) = match self {
             Self::Kinesis => (KINESIS_RECORD, "on Kinesis, the payload's fields go under \"data\""),
             Self::Table(_) if is_decoded => (Shape::Anything, ""),
             Self::Table(_) => (TABLE_RECORD, "on DynamoDB, an item's fields go under \"dynamodb\" and \"NewImage\""),
         };
-        let in_alternative = |conditions: &Vec<_>| conditions.iter().find_map(|one| shape.contradiction_of(one));
-        first_if_all(pattern.alternatives.iter().map(in_alternative)).map(|cause| format!("{cause}; {advice}"))
+        conditions.iter().find_map(|one| find_fault(shape, one)).map(|cause| format!("{cause}; {advice}"))
     }
 
     /// None if it is a table's record and no JSON.
@@ -74,19 +78,23 @@ impl Filter {
         Ok((!patterns.is_empty()).then_some(Self { patterns, matchers }))
     }
 
-    /// Refuses a stream of which no record can pass, and a pattern that fits none of the `streams`.
+    /// Refuses a stream of which no record can pass, and a part of a pattern that fits none of the `streams`.
     pub fn check(&self, streams: &[(&str, Subject)], is_decoded: bool) -> Result<()> {
         let refuse = |what: &str, cause| Error::setting("source.filter", format_args!("{what}, since {cause}"));
         for (name, subject) in streams {
-            let causes = self.patterns.iter().map(|pattern| subject.contradiction(pattern, is_decoded));
+            let alternatives = self.patterns.iter().flat_map(|pattern| &pattern.alternatives);
+            let causes = alternatives.map(|one| subject.fault_in(one, is_decoded, Shape::contradiction_of));
             if let Some(cause) = first_if_all(causes) {
                 return Err(refuse(&format!("no record of stream {name:?} can match"), cause));
             }
         }
         for (pattern, number) in self.patterns.iter().zip(1..) {
-            let causes = streams.iter().map(|(_, subject)| subject.contradiction(pattern, is_decoded));
-            if let Some(cause) = first_if_all(causes) {
-                return Err(refuse(&format!("no record can match pattern {number}"), cause));
+            for conditions in &pattern.alternatives {
+                let causes =
+                    streams.iter().map(|(_, subject)| subject.fault_in(conditions, is_decoded, Shape::slip_in));
+                if let Some(cause) = first_if_all(causes) {
+                    return Err(refuse(&format!("pattern {number} does not fit the records"), cause));
+                }
             }
         }
         Ok(())

@@ -62,9 +62,11 @@ impl Operator {
             "cidr" => {
                 text()?.parse().map(Self::Cidr).map_err(|_| "needs a network for cidr, such as \"10.0.0.0/24\"".into())
             }
-            "numeric" => bounds(operand)
-                .map(Self::Numeric)
-                .ok_or("needs one or two comparisons for numeric, such as [\">\", 0, \"<=\", 5]".into()),
+            "numeric" => match bounds(operand) {
+                Some(bounds) if is_empty_range(&bounds) => Err("has a numeric range that no number is in".into()),
+                Some(bounds) => Ok(Self::Numeric(bounds)),
+                None => Err("needs one or two comparisons for numeric, such as [\">\", 0, \"<=\", 5]".into()),
+            },
             "exists" => match operand {
                 Tree::Leaf(Leaf::Flag(exists)) => Ok(Self::Exists(*exists)),
                 _ => Err("needs true or false for exists".into()),
@@ -99,9 +101,10 @@ impl Operator {
     }
 }
 
-/// Letter by letter, so that a piece is lowered as it would be within a longer text.
+/// Letter by letter, so that a piece is lowered as it would be within a longer text. The way through upper case makes
+/// `ς` equal to `σ`, and `ß` to `ss`.
 fn lower(text: &str) -> String {
-    text.chars().flat_map(char::to_lowercase).collect()
+    text.chars().flat_map(char::to_uppercase).flat_map(char::to_lowercase).collect()
 }
 
 fn only_entry(given: &Tree) -> Result<(&str, &Tree), String> {
@@ -147,6 +150,18 @@ fn bounds(operand: &Tree) -> Option<Vec<Bound>> {
         Tree::List(entries) if matches!(entries.len(), 2 | 4) => entries.chunks(2).map(bound).collect(),
         _ => None,
     }
+}
+
+fn is_empty_range(bounds: &[Bound]) -> bool {
+    use Ordering::{Equal, Greater, Less};
+    let [first, second] = bounds else { return false };
+    // How a number compares with the two limits: below both, at the lower, between them, at the higher, above both.
+    let places: &[[Ordering; 2]] = match first.limit.partial_cmp(&second.limit) {
+        Some(Less) => &[[Less, Less], [Equal, Less], [Greater, Less], [Greater, Equal], [Greater, Greater]],
+        Some(Greater) => &[[Less, Less], [Less, Equal], [Less, Greater], [Equal, Greater], [Greater, Greater]],
+        _ => &[[Less, Less], [Equal, Equal], [Greater, Greater]],
+    };
+    !places.iter().any(|[to_first, to_second]| first.allowed.contains(to_first) && second.allowed.contains(to_second))
 }
 
 fn split_wildcard(wildcard: &str) -> Result<Vec<String>, String> {

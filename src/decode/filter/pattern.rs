@@ -46,6 +46,10 @@ impl Pattern {
         for conditions in &mut alternatives {
             // The order matters to `exists: false` within an array.
             conditions.sort_by_cached_key(|condition| condition.names.join("."));
+            if let Some([twice, _]) = conditions.windows(2).find(|pair| pair[0].steps().eq(pair[1].steps())) {
+                let field = format!("/{}", twice.names.join("/").escape_debug());
+                return Err(at(&field, "has two conditions, of which EventBridge would use only one; keep one"));
+            }
         }
         Ok(Self { alternatives })
     }

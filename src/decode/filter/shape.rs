@@ -82,11 +82,27 @@ impl Shape {
     /// Why no value of this shape can meet `condition`, if none can.
     pub fn contradiction_of(self, condition: &Condition) -> Option<String> {
         let Test::Any(operators) = &condition.test else { return None };
-        let value = condition.names.iter().fold(self, |shape, name| shape.field(name));
+        let value = self.value_of(condition);
         if operators.iter().any(|operator| value.can_meet(operator)) {
             return None;
         }
-        Some(format!("/{} {}", condition.names.join("/").escape_debug(), value.describe()))
+        Some(value.explain(condition))
+    }
+
+    /// As [`contradiction_of`](Self::contradiction_of), and also an `exists: false` that every record meets.
+    pub fn slip_in(self, condition: &Condition) -> Option<String> {
+        match self.value_of(condition) {
+            Self::Absent => Some(Self::Absent.explain(condition)),
+            _ => self.contradiction_of(condition),
+        }
+    }
+
+    fn value_of(self, condition: &Condition) -> Self {
+        condition.names.iter().fold(self, |shape, name| shape.field(name))
+    }
+
+    fn explain(self, condition: &Condition) -> String {
+        format!("/{} {}", condition.names.join("/").escape_debug(), self.describe())
     }
 
     /// What a value of this shape is, in words that follow its name.
