@@ -2,6 +2,8 @@
 
 mod probes;
 mod starts;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};

@@ -26,6 +26,7 @@ pub struct World {
     /// The sink rejects these until they are cured.
     pub poison: Mutex<BTreeSet<Pair>>,
     pub sink_down_until: Mutex<Instant>,
+    pub sink_hangs_until: Mutex<Instant>,
     /// The sink blames every record, as it does when a token has expired.
     pub refusing_until: Mutex<Instant>,
     pub store_down_until: Mutex<Instant>,
@@ -87,6 +88,7 @@ pub struct Power {
     cut_off_until: Mutex<Option<Instant>>,
     /// Counts down before and after each store request.
     fuse: Mutex<Option<u64>>,
+    pub last_read: Mutex<Option<Instant>>,
 }
 
 impl Power {
@@ -311,6 +313,7 @@ impl ShardReader for Reader {
     async fn read(&mut self, from: &ReadFrom, limit: usize) -> Result<Reading, ReadError> {
         let Wiring { world, power, .. } = &self.wiring;
         power.pass(40).await;
+        *power.last_read.lock() = Some(Instant::now());
         world.checker.lock().read(self.shard, self.id, world.stream.now());
         if world.chance(8) {
             return Err(if fastrand::bool() {
@@ -365,7 +368,9 @@ impl Sink<Record> for Wiring {
         }
         self.power.pass(0).await;
         pairs.iter().enumerate().for_each(|(index, pair)| world.checker.lock().sent(pair, &pairs[..index]));
-        sleep(ms(fastrand::u64(..if world.chance(3) { 1500 } else { 30 }))).await;
+        let answers_at = Instant::now() + ms(fastrand::u64(..if world.chance(3) { 1500 } else { 30 }));
+        let hangs_until = *world.sink_hangs_until.lock();
+        sleep_until(answers_at.max(hangs_until)).await;
         tracing::debug!("{} {:?} sends {pairs:?}", world.stream.now(), self.subtask);
         let outcome = match () {
             () if Instant::now() < *world.refusing_until.lock() => {

@@ -46,10 +46,10 @@ pub enum Bug {
     ForgetsTheSwitch,
 }
 
-struct Process {
+pub struct Process {
     wiring: Wiring,
     stage: Arc<OnceLock<DmuxHandle>>,
-    task: JoinHandle<shardmux::Result<()>>,
+    pub task: JoinHandle<shardmux::Result<()>>,
 }
 
 pub struct Job {
@@ -58,7 +58,7 @@ pub struct Job {
     /// The operator also resets the job and switches its sink.
     pub has_commands: bool,
     command: Option<JoinHandle<()>>,
-    parallelism: u32,
+    pub parallelism: u32,
     /// The number of processes that a fleet should have. They are keyed by a number that is no index.
     members: u32,
     settings: Settings,
@@ -112,6 +112,7 @@ impl Job {
             checker: Mutex::new(checker),
             poison: Mutex::default(),
             sink_down_until: Mutex::new(Instant::now()),
+            sink_hangs_until: Mutex::new(Instant::now()),
             refusing_until: Mutex::new(Instant::now()),
             store_down_until: Mutex::new(Instant::now()),
             writes_down_until: Mutex::new(Instant::now()),
@@ -154,7 +155,8 @@ impl Job {
         }
     }
 
-    fn start(&mut self, index: u32) -> Option<Process> {
+    /// Gives the process that had the index, which still runs.
+    pub fn start(&mut self, index: u32) -> Option<Process> {
         let (wiring, stage) = (
             self.wiring(Subtask::new(index % self.parallelism, self.parallelism).unwrap(), false),
             Arc::<OnceLock<_>>::default(),
@@ -200,7 +202,11 @@ impl Job {
         process.task.abort();
     }
 
-    fn stop(&self, index: u32) {
+    pub async fn exit_of(&mut self, index: u32) -> shardmux::Result<()> {
+        self.processes.remove(&index).unwrap().task.await.unwrap()
+    }
+
+    pub fn stop(&self, index: u32) {
         if let Some(stage) = self.processes[&index].stage.get().cloned() {
             tokio::spawn(async move { stage.stop().await });
         }

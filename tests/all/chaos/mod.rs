@@ -8,6 +8,7 @@ mod commands;
 mod faults;
 mod handlers;
 mod job;
+mod scripted;
 
 use std::ops::Range;
 
@@ -67,25 +68,6 @@ fn the_promises_hold_under_chaos() {
         .filter_map(|seed| run(seed, None).err().map(|broken| format!("CHAOS_SEEDS={seed}..{}: {broken}", seed + 1)))
         .collect();
     assert!(failures.is_empty(), "{} seeds failed:\n{}", failures.len(), failures.join("\n"));
-}
-
-#[test]
-fn a_subtask_whose_archive_is_slow_to_close_is_not_taken_for_dead() {
-    for seed in [789, 969, 984] {
-        run(seed, None).unwrap();
-    }
-}
-
-#[test]
-fn an_archive_that_is_frozen_past_its_drain_timeout_loses_nothing() {
-    for seed in [104, 139] {
-        run(seed, None).unwrap();
-    }
-}
-
-#[test]
-fn a_replaced_subtask_reads_nothing_while_its_last_deliveries_end() {
-    run(8485, None).unwrap();
 }
 
 #[test]
