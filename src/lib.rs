@@ -40,44 +40,38 @@
 
 #[cfg(feature = "cli")]
 #[doc(hidden)]
-pub mod app;
-mod aws;
+pub mod cli;
 pub mod codec;
-mod credentials;
-mod decode;
 pub mod dmux;
 #[cfg(feature = "emulator")]
 pub mod emulator;
 mod fetcher;
 mod fleet;
 #[cfg(feature = "cli")]
-mod loopback;
-mod model;
-mod rules;
+#[doc(hidden)]
+pub mod job;
+mod memory;
+mod record;
 mod sideline;
 #[cfg(feature = "cli")]
 mod sinks;
+mod source;
 mod state;
-mod stream;
 #[cfg(test)]
 mod testing;
-#[cfg(feature = "cli")]
-mod text_file;
+mod util;
 
 pub use anyhow;
 pub use async_trait::async_trait;
 pub use aws_config::SdkConfig;
-pub use decode::DecodeStep;
 pub use fetcher::{
-    Deserializer, Fetched, Fetcher, FetcherBuilder, FetcherHandle, OutOfRange, SnapshotSettings, SourceSettings,
-    WatermarkAssigner, WatermarkSettings, WatermarkTracker,
+    Assigner, Deserializer, Fetched, Fetcher, FetcherBuilder, FetcherHandle, Lineage, OnDataLoss, OutOfRange,
+    ShardAssigner, SnapshotSettings, SourceSettings, WatermarkAssigner, WatermarkSettings, WatermarkTracker,
 };
 pub use fleet::FleetSettings;
-pub use model::{
-    Checkpoint, Error, ErrorKind, Event, JobState, Progress, RawRecord, Record, Result, SequenceNumber, Shard,
-    Snapshot, StartFrom, Subtask,
-};
-pub use rules::{Assigner, Lineage, OnDataLoss, ShardAssigner};
+pub use record::{Checkpoint, Event, Progress, RawRecord, Record, SequenceNumber, Shard, Snapshot, StartFrom, Subtask};
 pub use sideline::{ParkedRecord, Selection, StoreSideline};
-pub use state::{StateStore, Storage};
-pub use stream::{Listing, ReadError, ReadFrom, Reading, RecordPublisher, ShardReader};
+pub use source::decode::DecodeStep;
+pub use source::{Listing, ReadError, ReadFrom, Reading, RecordPublisher, ShardReader};
+pub use state::{JobState, StateStore, Storage};
+pub use util::{Error, ErrorKind, Result};

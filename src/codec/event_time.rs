@@ -7,7 +7,7 @@ use jiff::fmt::temporal::{DateTimeParser, Pieces};
 use jiff::tz::{AmbiguousOffset, TimeZone};
 
 use super::pointer::{Pointer, text_of};
-use crate::model::time;
+use crate::util::time;
 
 /// From 1980 to 2286. No two units give a time within it for one number.
 const LIKELY_SECONDS: Range<i128> = 315_532_800..10_003_564_800;

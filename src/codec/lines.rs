@@ -4,7 +4,7 @@ use std::convert::Infallible;
 
 use serde::Serialize;
 
-use crate::model::{Checkpoint, Event, RawRecord, Record, SequenceNumber, Shard, Subtask};
+use crate::record::{Checkpoint, Event, RawRecord, Record, SequenceNumber, Shard, Subtask};
 
 /// What each kind of line begins with.
 pub(crate) const LINE_STARTS: [&str; 4] = [

@@ -9,10 +9,9 @@ pub(crate) mod pointer;
 pub(crate) mod reply;
 mod scanner;
 
+pub use crate::util::duration::{format as format_duration, parse as parse_duration};
 pub use batch::{DecodeError, Payload, decode, decode_payload, decode_v2, encode, encode_payload, encode_v2};
 pub(crate) use batch::{put_v1, put_v2, v1_head_of_one, v2_head_of_one};
-
-pub use crate::model::duration::{format as format_duration, parse as parse_duration};
 
 #[cfg(all(test, feature = "emulator"))]
 mod tests;

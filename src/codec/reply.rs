@@ -6,7 +6,8 @@ use std::fmt;
 use serde::Deserialize;
 use serde::de::{Deserializer, Error as _, SeqAccess, Visitor};
 
-use crate::model::{RecordBuffer, is_sequence, time};
+use crate::record::{RecordBuffer, is_sequence};
+use crate::util::time;
 
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "PascalCase")]

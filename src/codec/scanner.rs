@@ -2,7 +2,8 @@
 
 use memchr::memchr;
 
-use crate::model::{RecordBuffer, is_sequence, time};
+use crate::record::{RecordBuffer, is_sequence};
+use crate::util::time;
 
 /// Reads the `Records` array that opens `body`'s object or follows plain fields, and gives where its elements lie.
 pub(super) fn scan(body: &[u8]) -> Option<(RecordBuffer, std::ops::Range<usize>)> {

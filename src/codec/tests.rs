@@ -13,8 +13,8 @@ use super::pointer::Pointer;
 use super::reply::{self, Reply};
 use super::scanner;
 use crate::emulator::{Emulator, Fault};
-use crate::model::time;
 use crate::testing::{fuzz, mutate};
+use crate::util::time;
 
 type Row = (String, Option<String>, Vec<u8>, i64);
 

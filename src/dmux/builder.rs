@@ -6,11 +6,11 @@ use tokio::sync::{Semaphore, mpsc};
 
 use super::sideline::SharedSideline;
 use super::stage::Stage;
-use super::wiring::{Warnings, Wiring};
+use super::stage_host::{Warnings, Wiring};
 use super::{
     Distributor, DistributorType, DmuxHandle, DmuxSettings, Fnv1a, Hash, RoundRobin, Sideline, Sink, Source, Stats,
 };
-use crate::model::{Error, Result};
+use crate::util::{Error, Result};
 
 /// Sets up a stage.
 pub struct Dmux {

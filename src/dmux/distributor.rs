@@ -1,4 +1,4 @@
-use crate::model::fnv1a;
+use crate::record::fnv1a;
 
 /// Chooses the worker for each item.
 pub trait Distributor: Send + 'static {

@@ -2,7 +2,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::{BatchId, Item, Source};
-use crate::model::Result;
+use crate::util::Result;
 
 /// A fixed list of items in batches, as Trident's `FixedBatchSpout` gives them. Clones share the count of acks.
 #[derive(Clone, Debug)]

@@ -7,7 +7,7 @@ use tokio::sync::{mpsc, oneshot};
 use super::Stats;
 use super::settings::check_size;
 use super::stage::{Command, Request};
-use crate::model::{Error, ErrorKind, Result, Watched};
+use crate::util::{Error, ErrorKind, Result, Watched};
 
 /// Controls a running stage. Dropping the last clone stops it.
 ///

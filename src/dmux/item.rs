@@ -1,4 +1,4 @@
-use crate::model::Record;
+use crate::record::Record;
 
 /// What a [`Source`](super::Source) emits.
 pub trait Item: Send + Sync + 'static {

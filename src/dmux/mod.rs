@@ -20,33 +20,32 @@
 //! ```
 
 mod builder;
-mod custody;
+mod circuit_breaker;
 mod distributor;
 mod failure;
 mod fixed;
-mod gate;
 mod handle;
 mod item;
-mod outage;
+mod key_queues;
 mod parking;
 mod rate;
 mod ready;
 mod retry;
 mod scheduler;
+mod scheduler_host;
 mod settings;
 mod side_tasks;
 mod sideline;
 mod sink;
 mod source;
+mod source_control;
 mod stage;
+mod stage_host;
 mod stats;
-mod surroundings;
 mod timers;
-mod wiring;
 mod workers;
 
 pub use builder::Dmux;
-pub(crate) use custody::{Custody, CustodyHandle, Recall};
 pub use distributor::{Distributor, Fnv1a, Hash, Hasher, KeyOrdered, RoundRobin};
 pub use failure::Failure;
 pub(crate) use failure::Verdict;
@@ -58,5 +57,6 @@ pub(crate) use side_tasks::persist;
 pub use sideline::{Cause, Sideline};
 pub use sink::Sink;
 pub use source::{BatchId, Flow, Source};
+pub(crate) use source_control::{Custody, CustodyHandle, Recall};
+pub(crate) use stage_host::warn_of_followers;
 pub(crate) use stats::Stats;
-pub(crate) use wiring::warn_of_followers;

@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 
 use super::Cause;
-use super::gate::{Gate, Ticket};
 use super::item::Item;
+use super::key_queues::{Gate, Ticket};
 
 const LARGEST_GROUP: usize = 10_000;
 const MOST_WRITES: usize = 8;

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, BinaryHeap, VecDeque};
 
-use super::gate::Ticket;
+use super::key_queues::Ticket;
 use super::retry::Delivery;
 
 /// Who may take an item.

@@ -4,7 +4,7 @@
 //! likelier cause. A try is then a strike only if other requests succeeded both before and after it, so one request
 //! that gets through an outage parks nothing.
 
-use super::gate::Ticket;
+use super::key_queues::Ticket;
 use super::{Failure, Verdict};
 
 /// An outage that lasts may yet be one record's doing, so a few batches are split on trial after this many failures.

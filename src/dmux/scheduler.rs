@@ -10,18 +10,19 @@ use std::time::{Duration, Instant};
 
 use foldhash::HashSet;
 
-use super::gate::{Gate, Ticket};
-use super::outage::{KEYS_THAT_BLAME_THE_SINK, Outage};
+use super::circuit_breaker::{KEYS_THAT_BLAME_THE_SINK, Outage};
+use super::key_queues::{Gate, Ticket};
 use super::parking::{Parking, ParkingQueue};
 use super::rate::RateLimit;
 use super::ready::{Ready, Route, Waiting};
 use super::retry::{Delivery, History, Next, Situation};
-use super::surroundings::{News, Surroundings};
+use super::scheduler_host::{News, Surroundings};
 use super::timers::Timers;
 use super::workers::Workers;
 use super::{BatchId, Cause, Distributor, DmuxSettings, Failure, Item, Verdict};
-use crate::model::time::later;
-use crate::model::{Error, ErrorKind, Life, Result};
+use crate::record::Life;
+use crate::util::time::later;
+use crate::util::{Error, ErrorKind, Result};
 
 /// Later items of a parked key gather this long. That groups their writes, and leaves a replay a gap to close the key in.
 const GATHERING: Duration = Duration::from_millis(100);

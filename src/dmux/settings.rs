@@ -2,8 +2,8 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
-use crate::model::lenient::{self, choice};
-use crate::model::{Error, Result, duration};
+use crate::util::lenient::{self, choice};
+use crate::util::{Error, Result, duration};
 
 const MOST_WORKERS: usize = 65_536;
 const LARGEST_BATCH: usize = 100_000;

@@ -8,8 +8,7 @@ use tokio::time::sleep;
 
 use super::sideline::SharedSideline;
 use super::{BatchId, Sink, Source, Verdict};
-use crate::model::{Error, ErrorKind, Result};
-use crate::model::{WarningLimit, backoff};
+use crate::util::{Error, ErrorKind, Result, WarningLimit, backoff};
 
 const REFRESH_WHEN_FULL: Duration = Duration::from_secs(2);
 const REFRESH_WHILE_PARKED: u32 = 15;

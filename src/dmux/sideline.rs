@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use crate::model::Result;
+use crate::util::Result;
 
 pub(super) type SharedSideline<T> = Arc<dyn Sideline<T>>;
 

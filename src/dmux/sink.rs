@@ -1,7 +1,8 @@
 use std::time::Duration;
 
 use super::Failure;
-use crate::model::{Event, backoff};
+use crate::record::Event;
+use crate::util::backoff;
 
 /// Takes items. Each worker has its own clone, and makes one call at a time.
 ///

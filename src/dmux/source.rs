@@ -1,6 +1,7 @@
-use super::custody::CustodyHandle;
+use super::source_control::CustodyHandle;
 use super::{Failure, Item};
-use crate::model::{Event, Result};
+use crate::record::Event;
+use crate::util::Result;
 
 /// Numbers the batches of one connection, from 0.
 pub type BatchId = u64;

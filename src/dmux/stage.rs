@@ -9,15 +9,15 @@ use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio::task::{JoinError, JoinSet};
 use tokio::time::{sleep, timeout, timeout_at};
 
-use super::custody::{Custody, Recall};
 use super::parking::Parking;
 use super::retry::Delivery;
 use super::scheduler::{Job, Scheduler};
+use super::scheduler_host::Surroundings;
 use super::side_tasks::{self, Emitted, persist};
-use super::surroundings::Surroundings;
-use super::wiring::Wiring;
+use super::source_control::{Custody, Recall};
+use super::stage_host::Wiring;
 use super::{Distributor, DmuxSettings, Failure, Flow, Sink, Source};
-use crate::model::{Error, ErrorKind, Result, duration, time};
+use crate::util::{Error, ErrorKind, Result, duration, time};
 
 /// How long the last events may take once the source is closed.
 const LAST_EVENTS: Duration = Duration::from_secs(2);

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use crate::model::LastError;
+use crate::util::LastError;
 
 #[derive(Debug, Default)]
 pub(crate) struct Stats {

@@ -5,22 +5,24 @@ use std::sync::{Arc, OnceLock};
 use aws_config::SdkConfig;
 
 use super::discovery::Streams;
-use super::feed::Feed;
 use super::health::Health;
 use super::launcher::Launcher;
-use super::leases::SharedBudget;
 use super::preflight::Preflight;
 use super::process::{FetcherSettings, Process};
-use super::stamper::Hooks;
 use super::{
     Deserializer, Fetcher, SnapshotSettings, SourceSettings, WatermarkAssigner, WatermarkSettings, WatermarkTracker,
 };
-use crate::credentials::Chain;
-use crate::model::{Error, RawRecord, Result, RunIdentity, Shard, StreamIdentity, Subtask};
-use crate::rules::{Policy, Pricing, ShardAssigner};
+use crate::fetcher::shard::feed::Feed;
+use crate::fetcher::shard::timestamps::Hooks;
+use crate::fetcher::subtask::assigner::ShardAssigner;
+use crate::fetcher::subtask::ownership::Policy;
+use crate::memory::{Pricing, SharedBudget};
+use crate::record::{RawRecord, Shard, Subtask};
 use crate::sideline::StoreSideline;
-use crate::state::{Loader, StateStore};
-use crate::stream::RecordPublisher;
+use crate::source::RecordPublisher;
+use crate::source::credentials::Chain;
+use crate::state::{Loader, RunIdentity, StateStore, StreamIdentity};
+use crate::util::{Error, Result};
 
 /// The service's clock is read to the second, and a record takes a moment to arrive.
 const GOAL_SLACK_MS: i64 = 1500;

@@ -12,17 +12,18 @@ use tokio_util::sync::CancellationToken;
 
 use super::control::Control;
 use super::diversion::Diversion;
-use super::feed::{FetchedPage, Queued, ShardNews};
 use super::shard_sink::{OpenShard, ShardOutlet, ShardSink, Slice};
-use super::shard_state::Setback;
-use super::shard_table::ShardTable;
 use super::source::Fetcher;
 use crate::dmux::{
     BatchId, Custody, CustodyHandle, Dmux, DmuxHandle, Failure, Flow, Item, Recall, Sink, Source, Stats,
 };
-use crate::model::time::Moment;
-use crate::model::{Closing, Error, ErrorKind, Event, Life, Result, duration};
+use crate::fetcher::shard::feed::{FetchedPage, Queued, ShardNews};
+use crate::fetcher::shard::state::Setback;
+use crate::fetcher::shard::table::ShardTable;
+use crate::record::{Closing, Event, Life};
 use crate::sideline::StoreSideline;
+use crate::util::time::Moment;
+use crate::util::{Error, ErrorKind, Result, duration};
 
 /// What a record's line takes beside its data.
 const LINE_BYTES: usize = 200;

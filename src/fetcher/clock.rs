@@ -2,8 +2,8 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 
-use crate::model::time::{self, Moment};
-use crate::rules::Now;
+use crate::fetcher::subtask::ownership::Now;
+use crate::util::time::{self, Moment};
 
 const LARGEST_DELAY_MS: i64 = 60_000;
 

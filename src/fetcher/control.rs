@@ -7,9 +7,10 @@ use std::time::Instant;
 use tokio::sync::oneshot;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::lease::Tenure;
 use crate::dmux::{Flow, Recall};
-use crate::model::{Error, Event, Life, Result, Watched, time};
-use crate::rules::Tenure;
+use crate::record::{Event, Life};
+use crate::util::{Error, Result, Watched, time};
 
 /// It only moves forward.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]

@@ -11,10 +11,9 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::clock::Clock;
 use super::health::Health;
-use crate::model::time::Moment;
-use crate::model::{Error, ErrorKind, Result, WarningLimit, Watched, backoff};
-use crate::rules::{Listed, Topology};
-use crate::stream::{Listing, ReadError, ReadErrorKind, RecordPublisher};
+use crate::source::{Listed, Listing, ReadError, ReadErrorKind, RecordPublisher, Topology};
+use crate::util::time::Moment;
+use crate::util::{Error, ErrorKind, Result, WarningLimit, Watched, backoff};
 
 /// An endpoint that has never answered is tried for this long.
 const FIRST_CONTACT: Duration = Duration::from_secs(2);
@@ -28,7 +27,7 @@ struct Stream {
 
 /// Names one of the [`Streams`].
 #[derive(Clone, Copy, Debug)]
-pub(super) struct StreamId(usize);
+pub(crate) struct StreamId(usize);
 
 pub(crate) struct Streams {
     pub clock: Clock,

@@ -6,8 +6,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::shard_sink::Slice;
 use crate::dmux::{Sideline, Stats, persist, warn_of_followers};
-use crate::model::{Record, Result, WarningLimit};
+use crate::record::Record;
 use crate::sideline::StoreSideline;
+use crate::util::{Result, WarningLimit};
 
 pub(super) struct Diversion {
     sideline: StoreSideline,

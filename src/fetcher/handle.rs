@@ -6,9 +6,10 @@ use tokio::time::timeout;
 
 use super::control::Phase;
 use super::process::Process;
-use super::shard_state::ShardReport;
-use super::subtask::{self, SubtaskHandle};
-use crate::model::{Checkpoint, Result, Snapshot};
+use crate::fetcher::shard::state::ShardReport;
+use crate::fetcher::subtask::handle::{SubtaskHandle, stopped};
+use crate::record::{Checkpoint, Snapshot};
+use crate::util::Result;
 
 const REPORT_PATIENCE: Duration = Duration::from_secs(1);
 
@@ -42,7 +43,7 @@ impl FetcherHandle {
     pub(crate) fn fixed_subtask(&self) -> Result<Option<Arc<SubtaskHandle>>> {
         match self.process.member.get() {
             Some(_) => Ok(None),
-            None => self.subtasks().into_iter().next().ok_or_else(subtask::stopped).map(Some),
+            None => self.subtasks().into_iter().next().ok_or_else(stopped).map(Some),
         }
     }
 
@@ -51,7 +52,7 @@ impl FetcherHandle {
     /// A member of a fleet stores one for each of its subtasks, and gives that of the lowest index. It fails if it has none.
     pub async fn snapshot(&self) -> Result<Arc<Snapshot>> {
         let snapshots = try_join_all(self.subtasks().iter().map(|subtask| subtask.snapshot())).await?;
-        snapshots.into_iter().next().ok_or_else(subtask::stopped)
+        snapshots.into_iter().next().ok_or_else(stopped)
     }
 
     /// Where each shard of this process stands now, which may be past the last snapshot.

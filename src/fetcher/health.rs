@@ -6,10 +6,11 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
-use super::stamper::Counts;
-use crate::model::{Error, ErrorKind, LastError, ReportedProblem, Result, ShardKey, WarningLimit};
-use crate::rules::{Loss, OnDataLoss};
-use crate::stream::ReadError;
+use crate::fetcher::shard::loss::{Loss, OnDataLoss};
+use crate::fetcher::shard::timestamps::Counts;
+use crate::record::{ReportedProblem, ShardKey};
+use crate::source::ReadError;
+use crate::util::{Error, ErrorKind, LastError, Result, WarningLimit};
 
 #[derive(Debug, Default)]
 pub(crate) struct Counters {

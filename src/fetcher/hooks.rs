@@ -1,6 +1,6 @@
 use async_trait::async_trait;
 
-use crate::model::{Progress, RawRecord, Subtask};
+use crate::record::{Progress, RawRecord, Subtask};
 
 /// Makes a typed value of each record. A closure will do.
 ///

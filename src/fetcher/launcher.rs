@@ -8,21 +8,24 @@ use tokio::task::JoinSet;
 
 use super::WatermarkTracker;
 use super::control::Phase;
-use super::coordinator::Coordinator;
-use super::feed::FeedSender;
 use super::preflight::{patiently, propose_start};
 use super::process::Process;
-use super::readers::Readers;
-use super::reset_watch::watch_for_reset;
-use super::saver::Saver;
-use super::stamper::Hooks;
-use super::subtask::SubtaskHandle;
-use super::timekeeper::Timekeeper;
-use super::tracker::{SharedTracker, share, track};
-use super::viewer::Viewer;
-use crate::model::{Generation, Result, Snapshot, StreamStart, Subtask, time};
-use crate::rules::{Listed, Ownership, Policy, Steadiness, View};
-use crate::state::{Members, Writer};
+use crate::fetcher::shard::feed::FeedSender;
+use crate::fetcher::shard::timestamps::Hooks;
+use crate::fetcher::subtask::coordinator::Coordinator;
+use crate::fetcher::subtask::cycle::Steadiness;
+use crate::fetcher::subtask::handle::SubtaskHandle;
+use crate::fetcher::subtask::ownership::{Ownership, Policy, View};
+use crate::fetcher::subtask::peer_poller::Viewer;
+use crate::fetcher::subtask::readers::Readers;
+use crate::fetcher::subtask::reset_watch::watch_for_reset;
+use crate::fetcher::subtask::snapshotter::Saver;
+use crate::fetcher::subtask::tracker::{SharedTracker, share, track};
+use crate::fetcher::subtask::watermark_emitter::Timekeeper;
+use crate::record::{Snapshot, StreamStart, Subtask};
+use crate::source::Listed;
+use crate::state::{Generation, Members, Writer};
+use crate::util::{Result, time};
 
 /// While it lives the streams are listed. Dropping it closes the process, so it must outlive its subtasks.
 pub(crate) struct Launcher<T = ()> {

@@ -8,9 +8,11 @@ use std::time::Duration;
 
 use super::health::Health;
 use super::settings::SourceSettings;
-use crate::model::{Error, Result, RunIdentity, StartFrom, StreamStart};
-use crate::rules::{Listed, fit_start_to_retention};
-use crate::state::{SharedUntil, StateStore, retry_for};
+use crate::fetcher::shard::loss::fit_start_to_retention;
+use crate::record::{StartFrom, StreamStart};
+use crate::source::Listed;
+use crate::state::{RunIdentity, SharedUntil, StateStore, retry_for};
+use crate::util::{Error, Result};
 
 /// A store that fails at the start is more likely mistyped than down.
 const STORE_PATIENCE: Duration = Duration::from_secs(3);
@@ -68,7 +70,7 @@ impl Preflight<'_> {
         let proposal = SharedUntil { given: given.to_string(), parallelism, decided: now, until };
         let shared = patiently(|| self.store.share_until(&proposal, indexes.clone())).await?;
         if shared != until {
-            tracing::info!("source.until is {}, as an earlier start has stored it", crate::model::time::format(shared));
+            tracing::info!("source.until is {}, as an earlier start has stored it", crate::util::time::format(shared));
         }
         Ok(Some(shared))
     }

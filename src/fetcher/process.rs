@@ -10,15 +10,13 @@ use parking_lot::Mutex;
 use super::control::Control;
 use super::discovery::Streams;
 use super::health::Health;
-use super::leases::SharedBudget;
 use super::shard_sink::ShardOutlet;
-use super::shard_table::ShardTable;
-use super::subtask::SubtaskHandle;
 use super::{SnapshotSettings, SourceSettings, WatermarkSettings};
-use crate::model::RunIdentity;
-use crate::rules::Pricing;
+use crate::fetcher::shard::table::ShardTable;
+use crate::fetcher::subtask::handle::SubtaskHandle;
+use crate::memory::{Pricing, SharedBudget};
 use crate::sideline::StoreSideline;
-use crate::state::{Loader, StateStore};
+use crate::state::{Loader, RunIdentity, StateStore};
 
 /// Fixed from the start.
 #[derive(Debug)]

@@ -4,15 +4,18 @@ use std::time::Duration;
 use aws_config::SdkConfig;
 use serde::Deserialize;
 
-use crate::aws::{self, Access, Registration, Service, StreamName};
 use crate::codec::event_time::{TimePointer, TimeReader};
 use crate::codec::pointer::Pointer;
-use crate::decode::{DecodeStep, Filter, Subject};
-use crate::model::duration::{self, require_period};
-use crate::model::lenient::{self, choice};
-use crate::model::{Error, Result, StartFrom};
-use crate::rules::{Assigner, Lineage, OnDataLoss};
-use crate::stream::RecordPublisher;
+use crate::fetcher::shard::loss::OnDataLoss;
+use crate::fetcher::subtask::assigner::Assigner;
+use crate::fetcher::subtask::lineage::Lineage;
+use crate::record::StartFrom;
+use crate::source::RecordPublisher;
+use crate::source::aws::{self, Access, Registration, Service, StreamName};
+use crate::source::decode::{DecodeStep, Filter, Subject};
+use crate::util::duration::{self, require_period};
+use crate::util::lenient::{self, choice};
+use crate::util::{Error, Result};
 
 const MOST_RECORDS: usize = 10_000;
 const SMALLEST_BUFFER: usize = 1024;

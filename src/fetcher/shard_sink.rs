@@ -8,12 +8,13 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use super::control::Control;
-use super::shard_state::{Setback, ShardState};
-use super::shard_table::ShardTable;
 use crate::dmux::Failure;
-use crate::model::{Closing, Error, Event, Life, Page, Position, RawRecord, Result, Shard};
-use crate::rules::Mark;
+use crate::fetcher::shard::ledger::Mark;
+use crate::fetcher::shard::state::{Setback, ShardState};
+use crate::fetcher::shard::table::ShardTable;
+use crate::record::{Closing, Event, Life, Page, Position, RawRecord, Shard};
 use crate::state::StateStore;
+use crate::util::{Error, Result};
 
 /// Each worker has its own clone. The calls for one shard come one at a time: `open`, any `take`s, then `close`.
 ///

@@ -8,10 +8,11 @@ use async_trait::async_trait;
 
 use super::FetcherHandle;
 use super::control::Phase;
-use super::feed::Feed;
 use super::process::Process;
 use crate::dmux::{BatchId, Custody, CustodyHandle, Failure, Flow, Item, Recall, Sideline, Source};
-use crate::model::{Error, ErrorKind, Event, Life, Record, Result};
+use crate::fetcher::shard::feed::Feed;
+use crate::record::{Event, Life, Record};
+use crate::util::{Error, ErrorKind, Result};
 
 /// What [`Fetcher::next`] gives.
 #[derive(Debug)]

@@ -9,10 +9,12 @@ use super::launcher::Launcher;
 use super::*;
 use crate::dmux::{Dmux, DmuxHandle, DmuxSettings, Failure, Sink};
 use crate::emulator::Emulator;
-use crate::model::{Closing, ErrorKind, Record, Subtask, Watched};
-use crate::rules::{Mark, Pricing};
+use crate::fetcher::shard::ledger::Mark;
+use crate::memory::Pricing;
+use crate::record::{Closing, Record, Subtask};
 use crate::sideline::StoreSideline;
 use crate::state::StateStore;
+use crate::util::{ErrorKind, Watched};
 
 type Diary = Arc<Watched<Vec<String>>>;
 

@@ -5,10 +5,12 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use super::heart::Heart;
+use super::heartbeater::Heart;
 use crate::fetcher::{Process, patiently};
-use crate::model::time::Moment;
-use crate::model::{Error, Membership, Presence, Result, Snapshot};
+use crate::record::Snapshot;
+use crate::state::{Membership, Presence};
+use crate::util::time::Moment;
+use crate::util::{Error, Result};
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(500);
 /// A fixed index whose snapshots are further apart than this cannot be told from a dead one in any useful time.

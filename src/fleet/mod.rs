@@ -7,21 +7,24 @@
 //! 5. `slots.rs` runs a subtask for each index that was won.
 
 mod admission;
-mod heart;
+mod arrivals;
+mod heartbeater;
+mod index_claimer;
+mod load;
+mod placement;
+mod rebalancer;
 mod settings;
-mod slots;
-mod steward;
-mod vacancies;
+mod subtasks;
 
 use std::sync::Arc;
 
 pub use settings::FleetSettings;
 
-use self::heart::Heart;
-use self::steward::Steward;
+use self::heartbeater::Heart;
+use self::rebalancer::Steward;
 use crate::fetcher::{Fetcher, FetcherBuilder, Launcher};
-use crate::model::{Membership, Presence, Result, time};
-use crate::state::new_member_id;
+use crate::state::{Membership, Presence, new_member_id};
+use crate::util::{Result, time};
 
 impl<T: Send + Sync + 'static> FetcherBuilder<T> {
     /// Starts as a member of a fleet, whose processes share `parallelism` indexes and take over those of the dead.

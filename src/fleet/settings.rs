@@ -2,8 +2,8 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
-use crate::model::Result;
-use crate::model::duration::{self, require_period};
+use crate::util::Result;
+use crate::util::duration::{self, require_period};
 
 /// The `fleet` settings.
 #[derive(Clone, Debug, Deserialize)]

@@ -13,10 +13,10 @@ use super::listing::Seen;
 use super::parking::PARALLEL_READS;
 use super::replay_memory::{self, SMALL_SLOT_BYTES};
 use super::replay_stage::{Pending, Progress, ReplayStage};
-use crate::model::time::Moment;
-use crate::model::{Error, ErrorKind, Result, Watched};
 use crate::state::parked::{Cursor, Head, Log, Place, Restored, SlotRead};
 use crate::state::replays::Claim;
+use crate::util::time::Moment;
+use crate::util::{Error, ErrorKind, Result, Watched};
 
 /// A replay that is killed repeats about this much of its work.
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);

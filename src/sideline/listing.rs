@@ -8,8 +8,9 @@ use serde::Serialize;
 
 use super::parking::PARALLEL_READS;
 use super::{Selection, StoreSideline};
-use crate::model::{Error, Position, Record, Result};
+use crate::record::{Position, Record};
 use crate::state::parked::{Entry, Head, Log, Place, Restored};
+use crate::util::{Error, Result};
 
 /// A record in the sideline.
 #[derive(Clone, Debug)]

@@ -9,11 +9,13 @@ use parking_lot::RwLock;
 use serde_json::{Map, Value};
 
 use crate::dmux::{Cause, Sideline, SidelineSettings};
-use crate::model::time::{self, Moment};
-use crate::model::{Allowance, ErrorKind, RawRecord, Record, Result};
+use crate::memory::Allowance;
+use crate::record::{RawRecord, Record};
 use crate::state::StateStore;
 use crate::state::parked::{Encoded, Entry, Head, Log, Place};
 use crate::state::replays::give_way;
+use crate::util::time::{self, Moment};
+use crate::util::{ErrorKind, Result};
 
 const GROUP_BYTES: usize = 1 << 20;
 /// What all writes in flight may take, beside the byte budget.
@@ -118,7 +120,7 @@ impl StoreSideline {
                 Some(known) => Some(known),
                 None => log.listed_head(slot).await?.map(Arc::new),
             };
-            Ok::<_, crate::model::Error>((log.folder, (began, head)))
+            Ok::<_, crate::util::Error>((log.folder, (began, head)))
         };
         let mut logs: BTreeMap<_, _> =
             stream::iter(Log::all(&self.store).await?).map(read).buffered(PARALLEL_READS).try_collect().await?;

@@ -13,7 +13,8 @@ use super::key_replay::KeyReplay;
 use super::replay_stage::ReplayStage;
 use super::{Selection, StoreSideline};
 use crate::dmux::{DmuxSettings, Failure, Sink};
-use crate::model::{Error, Record, Result};
+use crate::record::Record;
+use crate::util::{Error, Result};
 
 /// Each key that is being replayed makes three requests a second to renew its claim.
 const MOST_KEYS_AT_ONCE: usize = 256;

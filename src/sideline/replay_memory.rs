@@ -5,7 +5,7 @@
 
 use tokio::sync::OwnedSemaphorePermit;
 
-use crate::model::Allowance;
+use crate::memory::Allowance;
 
 /// A slot that was filled with small records is under this size.
 pub(super) const SMALL_SLOT_BYTES: usize = 3 << 19;

@@ -15,9 +15,10 @@ use crate::dmux::{
     BatchId, Cause, DistributorType, Dmux, DmuxSettings, Failure, Flow, Sideline, SidelineSettings, Sink, Source,
     Verdict,
 };
-use crate::model::time::Moment;
-use crate::model::{Error, ErrorKind, Record, Result, Watched};
+use crate::record::Record;
 use crate::state::parked::Cursor;
+use crate::util::time::Moment;
+use crate::util::{Error, ErrorKind, Result, Watched};
 
 /// A record that fails more often stops its key.
 const RETRIES: u32 = 3;

@@ -8,9 +8,10 @@ use super::null::NullSink;
 use super::{ArchiveSink, KclSink, LambdaSink};
 use crate::dmux::{Dmux, DmuxHandle, Sink};
 use crate::fetcher::Fetcher;
-use crate::model::{Record, Result};
-use crate::rules::Pricing;
+use crate::memory::Pricing;
+use crate::record::Record;
 use crate::sideline::StoreSideline;
+use crate::util::Result;
 
 pub(crate) enum Destination {
     Null,

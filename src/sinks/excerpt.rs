@@ -1,6 +1,6 @@
 //! What is shown of a service's own words.
 
-use crate::model::text::printable;
+use crate::util::text::printable;
 
 const SHOWN_BYTES: usize = 200;
 /// Anything shorter is no secret, and would blot out ordinary words.

@@ -10,10 +10,10 @@ use super::http::HttpSettings;
 use super::kcl::KclSettings;
 use super::lambda::LambdaSettings;
 use super::lines::FileSettings;
-use crate::model::lenient::{choice, read_table};
-use crate::model::schema::Schema;
-use crate::model::{Address, DestinationId, Error, Result};
-use crate::state::{digest, resolve_path};
+use crate::state::{Address, DestinationId, digest, resolve_path};
+use crate::util::lenient::{choice, read_table};
+use crate::util::schema::Schema;
+use crate::util::{Error, Result};
 
 choice! {
     enum SinkType {

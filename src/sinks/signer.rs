@@ -7,9 +7,9 @@ use aws_sigv4::http_request::{SignableBody, SignableRequest, SigningSettings, si
 use aws_sigv4::sign::v4::SigningParams;
 use http::Request;
 
-use crate::credentials::Keyring;
 use crate::dmux::Failure;
-use crate::model::{Error, Result, chain};
+use crate::source::credentials::Keyring;
+use crate::util::{Error, Result, chain};
 
 pub(super) struct Signer {
     service: String,

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::StateStore;
 use super::format::Stored;
 use super::names::{digest, numbered};
-use crate::model::Result;
+use crate::util::Result;
 
 #[derive(Serialize, Deserialize)]
 struct Identity {

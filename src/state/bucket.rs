@@ -12,8 +12,8 @@ use object_store::path::Path;
 use object_store::{ClientOptions, CredentialProvider, RetryConfig};
 
 use super::bucket_region::{RegionFollower, regional_host};
-use crate::credentials::{Keyring, configured_endpoint};
-use crate::model::{Error, Result, chain};
+use crate::source::credentials::{Keyring, configured_endpoint};
+use crate::util::{Error, Result, chain};
 
 pub(crate) struct Bucket {
     pub s3: AmazonS3,

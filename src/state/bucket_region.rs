@@ -11,7 +11,7 @@ use object_store::client::{
 use object_store::{ClientOptions, CredentialProvider};
 use parking_lot::Mutex;
 
-use crate::credentials::{Keyring, domain_of};
+use crate::source::credentials::{Keyring, domain_of};
 
 /// `object_store` knows only `s3.REGION.amazonaws.com`.
 pub(super) fn regional_host(region: &str, aws: &SdkConfig) -> String {

@@ -6,7 +6,7 @@
 
 use tokio::time::sleep;
 
-use crate::model::{Error, ErrorKind, Result, backoff};
+use crate::util::{Error, ErrorKind, Result, backoff};
 
 /// How often a name is tried that is refused although nothing is stored under it.
 const MOST_ATTEMPTS: u32 = 4;

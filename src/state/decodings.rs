@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use super::StateStore;
 use super::names::{DECODINGS, SNAPSHOTS, SUBTASKS, numbered};
-use crate::model::{Decoding, Result};
+use crate::record::Decoding;
+use crate::util::Result;
 
 impl StateStore {
     /// Lets a new job begin with `steps` as its epoch 0. Call it before the first claim.

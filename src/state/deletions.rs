@@ -2,7 +2,8 @@
 
 use parking_lot::Mutex;
 
-use crate::model::{Error, ReportedProblem, Result, WarningLimit};
+use crate::record::ReportedProblem;
+use crate::util::{Error, Result, WarningLimit};
 
 /// Fewer failures in a row are taken for a passing fault.
 const FAILURES_TO_REPORT: u32 = 3;

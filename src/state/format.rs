@@ -3,7 +3,9 @@
 //! A release ignores unknown fields and refuses a newer format. So an object has a higher format only where ignoring
 //! one of its fields would be wrong, and a job that uses nothing new can be upgraded one subtask at a time.
 
-use crate::model::{Beat, Checkpoint, Decoding, EndNotice, Generation, Snapshot, StreamStart};
+use super::heartbeat::Beat;
+use super::job_state::{EndNotice, Generation};
+use crate::record::{Checkpoint, Decoding, Snapshot, StreamStart};
 
 pub(crate) trait Stored {
     /// The highest format of this kind of object that this release reads.

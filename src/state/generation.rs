@@ -2,10 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use super::job_state::Generation;
 use super::names::{GENERATIONS, numbered};
 use super::retry::{COMMAND_PATIENCE, retry_for};
 use super::{Members, StateStore, Writer};
-use crate::model::{Checkpoint, Error, ErrorKind, Generation, Result, Snapshot, StreamStart};
+use crate::record::{Checkpoint, Snapshot, StreamStart};
+use crate::util::{Error, ErrorKind, Result};
 
 impl StateStore {
     /// Gives `streams` the positions in `shards`, leaves other streams their positions and generations, and stops all

@@ -1,9 +1,10 @@
 //! The record of the job that a state belongs to. Each change takes the next number, and the highest counts.
 
 use super::format::Stored;
+use super::job_identity::{DestinationId, EarlierRecords, JobIdentity, RunIdentity};
 use super::retry::{COMMAND_PATIENCE, retry_for};
 use super::store::StateStore;
-use crate::model::{DestinationId, EarlierRecords, JobIdentity, Result, RunIdentity};
+use crate::util::Result;
 
 const FOLDER: &str = "job";
 

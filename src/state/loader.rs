@@ -7,10 +7,12 @@ use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
 
 use super::StateStore;
+use super::job_state::{EndNotice, JobState, NoticeId, merge_into};
 use super::names::{
     DECODINGS, GENERATIONS, SNAPSHOTS, SUBTASKS, SubtaskObject, notice_name, numbered, snapshot_folder,
 };
-use crate::model::{EndNotice, Error, ErrorKind, JobState, NoticeId, Result, Snapshot, merge_into};
+use crate::record::Snapshot;
+use crate::util::{Error, ErrorKind, Result};
 
 const PARALLEL_READS: usize = 16;
 const ATTEMPTS: usize = 50;

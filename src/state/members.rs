@@ -9,9 +9,10 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::time::sleep;
 
 use super::StateStore;
+use super::failure_detector::{BeatNumber, Roster};
+use super::heartbeat::{Beat, Membership};
 use super::series::Naming;
-use crate::model::{Beat, Error, ErrorKind, Membership, Result, time};
-use crate::rules::{BeatNumber, Roster};
+use crate::util::{Error, ErrorKind, Result, time};
 
 const MEMBERS: &str = "members";
 const ID_DIGITS: usize = 12;

@@ -2,8 +2,8 @@
 
 use sha2::{Digest, Sha256};
 
+use super::job_state::NoticeId;
 use super::series::Naming;
-use crate::model::NoticeId;
 
 pub(super) const GENERATIONS: &str = "generations";
 pub(super) const SUBTASKS: &str = "subtasks";

@@ -19,8 +19,8 @@ use super::bucket::Bucket;
 use super::series::ListPage;
 use super::store::{ObjectStart, PartialReads, in_time};
 use super::{StateStore, Storage};
-use crate::credentials::Keyring;
-use crate::model::{Error, Result};
+use crate::source::credentials::Keyring;
+use crate::util::{Error, Result};
 
 /// As many names as S3 gives in one answer.
 const PAGE_NAMES: usize = 1000;

@@ -20,8 +20,10 @@ use serde::{Deserialize, Serialize};
 
 use super::StateStore;
 use super::format::Stored;
+use super::job_state::JobState;
 use super::names::{NUMBERED, digest, numbered, split_numbered};
-use crate::model::{JobState, Life, Page, Position, RawRecord, Record, RecordBuffer, Result, Shard, ShardKey, time};
+use crate::record::{Life, Page, Position, RawRecord, Record, RecordBuffer, Shard, ShardKey};
+use crate::util::{Result, time};
 
 const FOLDER: &str = "sideline";
 /// A head that is further behind is found by a listing.

@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use super::format::Stored;
 use super::names::numbered;
 use super::store::StateStore;
-use crate::model::{Error, ErrorKind, Result};
+use crate::util::{Error, ErrorKind, Result};
 
 const ATTEMPTS: usize = 50;
 /// A listing that runs beside a write and a pruning still finds one of two.

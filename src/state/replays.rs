@@ -12,7 +12,7 @@ use super::StateStore;
 use super::format::Stored;
 use super::names::numbered;
 use super::parked::Log;
-use crate::model::{Error, ErrorKind, Result};
+use crate::util::{Error, ErrorKind, Result};
 
 const RENEWAL_INTERVAL: Duration = Duration::from_secs(1);
 /// A replay sends nothing once its last renewal began this long ago.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use crate::model::{ErrorKind, Result, backoff};
+use crate::util::{ErrorKind, Result, backoff};
 
 /// A command that has begun to change a job tries this long, rather than leave it half done.
 pub(super) const COMMAND_PATIENCE: Duration = Duration::from_mins(1);

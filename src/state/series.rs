@@ -4,7 +4,7 @@
 //! number of fixed width. Most readers need only the highest. So when a whole page lies within one series, the next
 //! request starts further on, by a step that doubles while it still finds that series and shrinks once it does not.
 
-use crate::model::Result;
+use crate::util::Result;
 
 /// One page of a listing, in ascending order of names.
 pub(crate) struct ListPage<T> {

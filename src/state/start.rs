@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 
 use super::StateStore;
+use super::job_state::Generation;
 use super::names::digest;
-use crate::model::{Generation, Result, StreamStart};
+use crate::record::StreamStart;
+use crate::util::Result;
 
 impl StateStore {
     /// Stores `proposal` unless the stream has a start already, and gives the one that holds.

@@ -11,7 +11,8 @@ use super::deletions::DeleteMonitor;
 use super::format::Stored;
 use super::names::{NUMBERED, is_ours, numbered, split_numbered};
 use super::series::{ListPage, Naming, list_ends_of_series};
-use crate::model::{Error, ErrorKind, ReportedProblem, Result};
+use crate::record::ReportedProblem;
+use crate::util::{Error, ErrorKind, Result};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
 
@@ -115,7 +116,7 @@ impl StateStore {
     }
 
     fn failed(&self, verb: &str, name: &str, cause: &anyhow::Error) -> Error {
-        let cause = crate::model::chain(cause.as_ref());
+        let cause = crate::util::chain(cause.as_ref());
         let advice = "check that the place in `state` exists and may be read and written";
         Error::new(ErrorKind::Store, format_args!("cannot {verb} {self}/{name}: {cause}; {advice}"))
     }

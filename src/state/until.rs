@@ -6,8 +6,10 @@
 use serde::{Deserialize, Serialize};
 
 use super::format::Stored;
+use super::job_state::JobState;
 use super::store::StateStore;
-use crate::model::{JobState, Result, Snapshot};
+use crate::record::Snapshot;
+use crate::util::Result;
 
 const FOLDER: &str = "until";
 

@@ -16,8 +16,10 @@ use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
 
 use super::StateStore;
+use super::job_state::{EndNotice, NoticeId};
 use super::names::{notice_name, numbered, snapshot_folder};
-use crate::model::{EndNotice, Error, ErrorKind, NoticeId, Progress, Result, Snapshot};
+use crate::record::{Progress, Snapshot};
+use crate::util::{Error, ErrorKind, Result};
 
 /// A listing that runs beside a write and a pruning still finds one of two.
 const KEPT: usize = 2;

@@ -1,4 +1,4 @@
-//! Gives the [`Outage`](crate::dmux::outage::Outage) its evidence, and picks the probes that it allows.
+//! Gives the [`Outage`](crate::dmux::circuit_breaker::Outage) its evidence, and picks the probes that it allows.
 //!
 //! A run of bad keys looks like an outage too, and only a success tells them apart. So probes go where one is likeliest:
 //! to untried keys, at both ends of the queue, and to single items, which no bad neighbour can spoil.
@@ -6,11 +6,12 @@
 use std::time::Instant;
 
 use super::{Job, Scheduler};
-use crate::dmux::outage::{Evidence, PROBES_PER_ROUND};
+use crate::dmux::circuit_breaker::{Evidence, PROBES_PER_ROUND};
+use crate::dmux::failure::{Failure, Verdict};
+use crate::dmux::item::Item;
 use crate::dmux::ready::Route;
 use crate::dmux::retry::Delivery;
-use crate::dmux::surroundings::{News, Surroundings};
-use crate::dmux::{Failure, Item, Verdict};
+use crate::dmux::scheduler_host::{News, Surroundings};
 
 /// One bad record in a batch of many keys makes an outage that the first probes end. That is worth no word.
 const SILENT_ROUNDS: u32 = 1;

@@ -3,12 +3,12 @@
 use std::time::{Duration, Instant};
 
 use super::{Job, Scheduler};
-use crate::dmux::Item;
-use crate::dmux::gate::{Gate, Ticket};
+use crate::dmux::item::Item;
+use crate::dmux::key_queues::{Gate, Ticket};
 use crate::dmux::ready::{Queue, Route, Waiting};
 use crate::dmux::retry::Delivery;
-use crate::dmux::surroundings::Surroundings;
-use crate::model::time::later;
+use crate::dmux::scheduler_host::Surroundings;
+use crate::util::time::later;
 
 /// The room that is left in one batch.
 struct Filling<'a, T, S> {

@@ -8,11 +8,14 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 
 use super::{Job, Scheduler};
-use crate::dmux::surroundings::{News, Surroundings};
-use crate::dmux::{BatchId, Distributor, DmuxSettings, Failure, Fnv1a, Hash, SidelineSettings};
-use crate::model::time::Moment;
-use crate::model::{Life, Shard};
+use crate::dmux::distributor::{Distributor, Fnv1a, Hash};
+use crate::dmux::failure::Failure;
+use crate::dmux::scheduler_host::{News, Surroundings};
+use crate::dmux::settings::{DmuxSettings, SidelineSettings};
+use crate::dmux::source::BatchId;
+use crate::record::{Life, Shard};
 use crate::testing::for_seeds;
+use crate::util::time::Moment;
 
 const RETRY_DELAY: Duration = Duration::from_millis(50);
 

@@ -10,9 +10,9 @@ use super::chain::{Head, stamp};
 use super::partition::Partitioning;
 use super::times::time_of;
 use crate::codec::lines::RecordWriter;
-use crate::fetcher::Slice;
-use crate::model::{Position, time};
-use crate::rules::Mark;
+use crate::fetcher::{Mark, Slice};
+use crate::record::Position;
+use crate::util::time;
 
 /// What an open file counts beside its content. It is more than it takes, and so bounds the files that a stop must store.
 pub(super) const FILE_OVERHEAD: usize = 16 << 10;

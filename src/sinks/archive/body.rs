@@ -8,7 +8,7 @@ use super::parquet::{ParquetFile, ROW_GROUP_BYTES, Table};
 use super::settings::{ArchiveSettings, Encoding};
 use crate::codec::event_time::TimeReader;
 use crate::codec::lines::RecordWriter;
-use crate::model::RawRecord;
+use crate::record::RawRecord;
 
 /// Only decoding gives a record above this size. It gets special care, since a few copies of it pass the memory bound.
 pub(super) const HUGE_RECORD: usize = 16 << 20;

@@ -7,7 +7,8 @@ use bytes::Bytes;
 use super::names::{CHAINS, FileName, LAST_PADDED_NUMBER};
 use super::settings::{Compression, Encoding, Format};
 use super::shelf::{Shelf, StoredFile};
-use crate::model::{Error, ErrorKind, Position, Result};
+use crate::record::Position;
+use crate::util::{Error, ErrorKind, Result};
 
 const STAMP_START: &str = "shardmux-end:";
 /// Only a few bytes for each column follow the stamp in a Parquet footer.

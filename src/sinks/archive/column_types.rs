@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::columns::Column;
 use super::names::OWN_FOLDER;
 use super::shelf::Shelf;
-use crate::model::{Error, ErrorKind, Result};
+use crate::util::{Error, ErrorKind, Result};
 
 const FORMAT: u32 = 3;
 const LARGEST_RECORD: u64 = 4 << 20;

@@ -15,9 +15,10 @@ use super::settings::Encoding;
 use super::shelf::{PARALLEL_REQUESTS, StoredFile};
 use super::{ArchiveSettings, JobSettings, Shelf};
 use crate::fetcher::patiently;
-use crate::model::lenient::read_table;
-use crate::model::{Checkpoint, EarlierRecords, Error, ErrorKind, JobState, Result, ShardKey, time};
-use crate::state::StateStore;
+use crate::record::{Checkpoint, ShardKey};
+use crate::state::{EarlierRecords, JobState, StateStore};
+use crate::util::lenient::read_table;
+use crate::util::{Error, ErrorKind, Result, time};
 
 /// The archive came with format 2 of the state. Format 3 finds some records' partitions differently, and has more fields.
 const HIGHEST_FORMAT: u32 = 3;

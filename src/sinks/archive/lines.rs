@@ -9,7 +9,7 @@ use super::blocks::Blocks;
 use super::body::{Body, HUGE_RECORD, Size};
 use super::settings::{Compression, Format};
 use crate::codec::lines::{RecordWriter, escape_bytes};
-use crate::model::RawRecord;
+use crate::record::RawRecord;
 
 /// The line that passes it mostly still fits a buffer of 256 KiB.
 pub(super) const FRAME_BYTES: usize = 224 << 10;

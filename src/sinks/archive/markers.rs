@@ -12,10 +12,10 @@ use super::names::MARKER;
 use super::period::Calendar;
 use super::shelf::PARALLEL_REQUESTS;
 use super::sink::Archive;
-use crate::fetcher::{FetcherHandle, Phase, patiently};
-use crate::model::{EarlierRecords, Error, JobState, Result, WarningLimit, time};
-use crate::rules::{ARRIVAL_DISORDER_MS, Listed, on_time_settled_before};
-use crate::state::Loader;
+use crate::fetcher::{ARRIVAL_DISORDER_MS, FetcherHandle, Phase, on_time_settled_before, patiently};
+use crate::source::Listed;
+use crate::state::{EarlierRecords, JobState, Loader};
+use crate::util::{Error, Result, WarningLimit, time};
 
 const SHORTEST_GAP: Duration = Duration::from_millis(500);
 

@@ -24,8 +24,9 @@ use super::times::READABLE;
 use crate::codec::event_time::TimePointer;
 use crate::codec::pointer::text_of;
 use crate::fetcher::Slice;
-use crate::model::{Error, ErrorKind, Position, RawRecord, Result, time};
+use crate::record::{Position, RawRecord};
 use crate::state::digest;
+use crate::util::{Error, ErrorKind, Result, time};
 
 const FORMAT: u32 = 3;
 const LARGEST_NOTE: u64 = 4 << 10;

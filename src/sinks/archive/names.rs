@@ -3,7 +3,7 @@
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode_byte, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 
-use crate::model::ShardKey;
+use crate::record::ShardKey;
 use crate::state::{Naming, digest};
 
 pub(super) const OWN_FOLDER: &str = "_shardmux/";

@@ -21,7 +21,7 @@ use super::shelf::{Shelf, StoredFile};
 use super::times::time_of;
 use crate::codec::event_time::TimeReader;
 use crate::codec::lines::RecordWriter;
-use crate::model::RawRecord;
+use crate::record::RawRecord;
 
 pub(super) const ROW_GROUP_BYTES: usize = 4 << 20;
 /// About what the writer keeps of each column of each row group, for the footer.
@@ -92,7 +92,7 @@ fn field(name: &str, kind: Option<ColumnType>) -> Result<Arc<Type>> {
 }
 
 /// The types of a stored file's `sink.columns`. There are none where its footer cannot be read.
-pub(super) async fn read_column_types(shelf: &Shelf, file: &StoredFile) -> crate::model::Result<Types> {
+pub(super) async fn read_column_types(shelf: &Shelf, file: &StoredFile) -> crate::util::Result<Types> {
     // A file ends in its footer, the footer's length, and `PAR1`.
     let footer_end = file.size.saturating_sub(8);
     let tail = shelf.read(&file.path, footer_end..file.size.max(1)).await?.unwrap_or_default();

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::body::HUGE_RECORD;
-use crate::model::Watched;
-use crate::model::time::Moment;
+use crate::util::Watched;
+use crate::util::time::Moment;
 
 #[derive(Debug)]
 struct Account<H> {

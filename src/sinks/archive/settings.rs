@@ -4,8 +4,8 @@ use serde::Deserialize;
 
 use super::columns::{self, Column, OWN_COLUMNS};
 use super::partition::Partitioning;
-use crate::model::lenient::{self, choice};
-use crate::model::{Error, Result, duration};
+use crate::util::lenient::{self, choice};
+use crate::util::{Error, Result, duration};
 
 /// S3 takes at most 5 GiB in one request.
 const LARGEST_ROLL_SIZE: usize = 4 << 30;

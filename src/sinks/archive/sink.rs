@@ -21,8 +21,9 @@ use crate::dmux::{Dmux, DmuxHandle, Failure};
 use crate::fetcher::{
     Fetcher, FetcherHandle, OpenShard, ShardSink, Slice, SourceSettings, WatermarkSettings, patiently,
 };
-use crate::model::{Closing, Error, ErrorKind, Result, WarningLimit, Watched, backoff, time};
+use crate::record::Closing;
 use crate::state::{StateStore, retry_for};
+use crate::util::{Error, ErrorKind, Result, WarningLimit, Watched, backoff, time};
 
 const SLICE_BYTES: usize = 1 << 20;
 /// A slice with more partitions is added in parts, so that memory can be freed between them.

@@ -9,9 +9,9 @@ use super::partition::Partitioning;
 use super::period::Calendar;
 use super::room::{Accounts, Advice};
 use crate::codec::event_time::TimeReader;
-use crate::model::Shard;
-use crate::model::time::{self, Moment};
+use crate::record::Shard;
 use crate::testing::{for_seeds, fuzz, mutate};
+use crate::util::time::{self, Moment};
 
 fn awkward_text(random: &mut fastrand::Rng) -> String {
     let letters: Vec<_> = "./_%=\\ \n\0{}~aAя🙂".chars().collect();

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use crate::model::RawRecord;
+use crate::record::RawRecord;
 
 /// From the year 1 to the year 9999, less a day at each end for time zones.
 pub(super) const READABLE: RangeInclusive<i64> = -62_135_510_400_000..=253_402_128_000_000;

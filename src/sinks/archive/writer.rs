@@ -16,8 +16,8 @@ use super::names::{chain_prefix, file_path};
 use super::shelf::PARALLEL_REQUESTS;
 use super::sink::Archive;
 use crate::fetcher::{OpenShard, Slice};
-use crate::model::time::{self, Moment};
-use crate::model::{Error, ErrorKind, Result};
+use crate::util::time::{self, Moment};
+use crate::util::{Error, ErrorKind, Result};
 
 /// Work on fewer bytes is not worth a thread of its own.
 const SMALL_WORK: usize = 64 << 10;

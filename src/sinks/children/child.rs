@@ -8,8 +8,8 @@ use tokio::process::{self, Command};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
-use super::keeper::Keeper;
 use super::output::Lines;
+use super::reaper::Keeper;
 
 /// A process that has left the group could hold the pipes open for ever.
 const LAST_WORDS: Duration = Duration::from_millis(500);

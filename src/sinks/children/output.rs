@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 use tokio::time::timeout;
 
-use crate::model::text::printable;
+use crate::util::text::printable;
 
 /// A longer line comes in pieces.
 const LONGEST_LINE: usize = 64 << 10;

@@ -6,10 +6,10 @@ use serde::de::{Deserialize, Deserializer, Error as _};
 use serde_json::Value;
 use tokio::process::Command;
 
-use super::keeper::Keeper;
-use crate::model::lenient::Scalar;
-use crate::model::{Address, Error, Result};
-use crate::state::digest;
+use super::reaper::Keeper;
+use crate::state::{Address, digest};
+use crate::util::lenient::Scalar;
+use crate::util::{Error, Result};
 
 /// Not `Debug`, since an argument may be a secret.
 #[derive(Clone)]

@@ -17,9 +17,9 @@ use super::pool::{PoolSettings, RenewedPool};
 use super::token::TokenFile;
 use super::{Endpoint, HttpSettings};
 use crate::dmux::{DmuxSettings, Failure};
-use crate::model::{Error, ErrorKind, Result, chain, duration, time};
 use crate::sinks::excerpt::excerpt;
 use crate::sinks::signer::Signer;
+use crate::util::{Error, ErrorKind, Result, chain, duration, time};
 
 /// A reply's body is read this far, so that its connection can be used again.
 const LARGEST_REPLY: usize = 64 << 10;

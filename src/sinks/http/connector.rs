@@ -20,7 +20,7 @@ use tokio::time::timeout;
 use tower_service::Service;
 
 use super::Endpoint;
-use crate::model::{Error, Result, chain};
+use crate::util::{Error, Result, chain};
 
 /// With TLS 1.3 a server refuses a client's certificate only after the client has finished its handshake.
 const LATE_REFUSAL: Duration = Duration::from_millis(500);

@@ -2,12 +2,12 @@
 
 mod body;
 mod client;
-pub(super) mod connector;
-mod endpoint;
+pub(crate) mod connector;
+pub(crate) mod endpoint;
 mod pool;
 mod request;
 mod settings;
-mod sink;
+pub(crate) mod sink;
 mod tls;
 mod token;
 

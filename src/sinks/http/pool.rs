@@ -10,7 +10,7 @@ use parking_lot::RwLock;
 use super::body::RequestBody;
 use super::connector::{Connector, Proxy, connector};
 use super::settings::TlsSettings;
-use crate::model::{Result, WarningLimit};
+use crate::util::{Result, WarningLimit};
 
 const READ_INTERVAL: Duration = Duration::from_secs(1);
 

@@ -7,8 +7,8 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::endpoint::{Endpoint, secret};
-use crate::model::lenient::{self, Scalar, choice};
-use crate::model::{Error, Result, backoff, duration};
+use crate::util::lenient::{self, Scalar, choice};
+use crate::util::{Error, Result, backoff, duration};
 
 choice! {
     pub(crate) enum SinkFormat {

@@ -17,8 +17,9 @@ use super::settings::{RetryWaits, SinkFormat};
 use super::{Endpoint, HttpSettings};
 use crate::codec::lines::event_line;
 use crate::dmux::{DmuxSettings, Failure, Sink};
-use crate::model::{Event, Record, Result, backoff};
-use crate::rules::Pricing;
+use crate::memory::Pricing;
+use crate::record::{Event, Record};
+use crate::util::{Result, backoff};
 
 const GENERATION: HeaderName = HeaderName::from_static("x-shardmux-generation");
 const SHARD_ID: HeaderName = HeaderName::from_static("x-kinesis-shard-id");

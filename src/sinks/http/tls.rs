@@ -8,9 +8,9 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, RootCertStore};
 
 use super::settings::TlsSettings;
-use crate::aws::transport::tls_config;
-use crate::model::{Error, Result};
-use crate::text_file::read_text;
+use crate::source::aws::transport::tls_config;
+use crate::util::text_file::read_text;
+use crate::util::{Error, Result};
 
 const LARGEST_FILE: u64 = 4 << 20;
 

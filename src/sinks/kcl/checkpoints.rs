@@ -8,8 +8,8 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
 
 use super::messages::{CheckpointRequest, Refusal};
-use crate::model::{Page, Position};
-use crate::rules::Mark;
+use crate::fetcher::Mark;
+use crate::record::{Page, Position};
 
 const MOST_ENDS: usize = 256;
 
@@ -91,10 +91,11 @@ mod tests {
     use std::ops::Range;
 
     use super::*;
-    use crate::model::time::Moment;
-    use crate::model::{Checkpoint, Life, RecordBuffer, Shard};
-    use crate::rules::{Ledger, Memory};
+    use crate::fetcher::shard::ledger::Ledger;
+    use crate::memory::Memory;
+    use crate::record::{Checkpoint, Life, RecordBuffer, Shard};
     use crate::testing::for_seeds;
+    use crate::util::time::Moment;
 
     struct Free;
 

@@ -11,7 +11,8 @@ use tokio::io::{AsyncWrite, AsyncWriteExt};
 use crate::codec::lines::{put_number, put_text};
 use crate::codec::pointer::text_of;
 use crate::fetcher::Slice;
-use crate::model::{Position, time};
+use crate::record::Position;
+use crate::util::time;
 
 /// A batch is written in pieces of about this size, so that it needs no second copy in memory.
 const WRITE_BYTES: usize = 48 << 10;

@@ -4,6 +4,6 @@ mod checkpoints;
 mod dialect;
 mod messages;
 mod processor;
-mod sink;
+pub(crate) mod sink;
 
 pub(crate) use sink::{KclSettings, KclSink};

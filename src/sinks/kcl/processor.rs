@@ -12,10 +12,10 @@ use tokio::time::timeout;
 use super::checkpoints::{Checkpoints, Wish};
 use super::dialect::DialectGuess;
 use super::messages::{self, Action, CheckpointRequest, FromChild, Refusal};
-use crate::fetcher::{OpenShard, Slice};
-use crate::model::{Closing, Error, ErrorKind, duration, time};
-use crate::rules::Mark;
+use crate::fetcher::{Mark, OpenShard, Slice};
+use crate::record::Closing;
 use crate::sinks::children::{Child, Lines, Program, log_line};
+use crate::util::{Error, ErrorKind, duration, time};
 
 /// How long a child may take to exit once its stdin is closed.
 const EXIT_PATIENCE: Duration = Duration::from_secs(5);

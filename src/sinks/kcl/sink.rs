@@ -10,8 +10,9 @@ use super::dialect::DialectGuess;
 use super::processor::{Options, Order, Processor, Task};
 use crate::dmux::Failure;
 use crate::fetcher::{OpenShard, ShardSink, Slice};
-use crate::model::{Closing, Error, Result, StartFrom, duration};
+use crate::record::{Closing, StartFrom};
 use crate::sinks::children::{Program, started_too_late};
+use crate::util::{Error, Result, duration};
 
 /// As much as one call of GetRecords gives.
 const BATCH_BYTES: usize = 10 << 20;

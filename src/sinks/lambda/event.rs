@@ -7,7 +7,7 @@ use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 
 use crate::codec::lines::{LONGEST_ESCAPE, put_text};
-use crate::model::RawRecord;
+use crate::record::RawRecord;
 
 /// What a record takes beside its key, data, two sequence numbers and the fields of its source.
 const FRAME_BYTES: usize = 240;
@@ -87,8 +87,8 @@ mod tests {
     use std::sync::Arc;
 
     use super::*;
-    use crate::model::time::Moment;
-    use crate::model::{Life, Page, RecordBuffer, Shard};
+    use crate::record::{Life, Page, RecordBuffer, Shard};
+    use crate::util::time::Moment;
 
     fn written(arn: &str, key: &str, data: &[u8]) -> Value {
         let mut records = RecordBuffer::default();

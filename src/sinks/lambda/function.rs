@@ -13,13 +13,13 @@ use hyper_util::rt::{TokioExecutor, TokioTimer};
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::reply::{LARGEST_PAYLOAD, describe_error, function_error};
-use crate::aws::transport::tls_config;
-use crate::credentials::{configured_endpoint, domain_of};
 use crate::dmux::Failure;
-use crate::model::{Error, ErrorKind, Result, WarningLimit, chain, duration, time};
-use crate::sinks::Endpoint;
 use crate::sinks::http::connector::{Connector, Proxy, connector, shake_hands};
+use crate::sinks::http::endpoint::Endpoint;
 use crate::sinks::signer::Signer;
+use crate::source::aws::transport::tls_config;
+use crate::source::credentials::{configured_endpoint, domain_of};
+use crate::util::{Error, ErrorKind, Result, WarningLimit, chain, duration, time};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// Lambda's limit of 15 minutes, and time for the function to start.

@@ -1,12 +1,12 @@
 //! Lambda handlers: as children behind the Runtime API, or as a function on AWS.
 
-mod event;
+pub(crate) mod event;
 mod function;
 mod reply;
 mod runtime;
 mod runtime_api;
 mod settings;
-mod sink;
+pub(crate) mod sink;
 
 pub(crate) use event::EventSource;
 pub(crate) use settings::LambdaSettings;

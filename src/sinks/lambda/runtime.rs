@@ -12,8 +12,8 @@ use tokio::time::{Instant, sleep_until, timeout};
 use super::reply::{describe_error, function_error};
 use super::runtime_api::{Answer, Call, Invocation, RuntimeApi};
 use crate::dmux::Failure;
-use crate::model::{backoff, duration, time};
 use crate::sinks::children::{Child, Program, started_too_late};
+use crate::util::{backoff, duration, time};
 
 /// A start may take this long even where `sink.timeout` is shorter.
 const SHORTEST_START: Duration = Duration::from_secs(30);

@@ -19,8 +19,8 @@ use tokio::task::JoinSet;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::reply::LARGEST_PAYLOAD;
-use crate::loopback::has_foreign_host;
-use crate::model::time;
+use crate::util::loopback::has_foreign_host;
+use crate::util::time;
 
 const PREFIX: &str = "/2018-06-01/runtime/";
 /// Python's client sends an error's cause as a header of up to 1 MiB.

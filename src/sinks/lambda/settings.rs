@@ -2,8 +2,8 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
-use crate::model::{Error, Result, backoff, duration};
 use crate::sinks::children::Program;
+use crate::util::{Error, Result, backoff, duration};
 
 #[derive(Deserialize)]
 #[serde(default)]

@@ -15,7 +15,8 @@ use super::runtime::{Launch, Outgoing, Runtime};
 use super::{EventSource, LambdaSettings};
 use crate::dmux::{Failure, Sink};
 use crate::fetcher::Control;
-use crate::model::{Error, Record, Result, backoff};
+use crate::record::Record;
+use crate::util::{Error, Result, backoff};
 
 /// A batch stops short of 6 MB, however that is counted.
 const FULL_EVENT: usize = 5_990_000;

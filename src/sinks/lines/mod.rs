@@ -1,9 +1,9 @@
 //! JSON lines, to stdout or to a file.
 
-mod output;
+pub(crate) mod output;
 mod reader;
 mod settings;
-mod sink;
+pub(crate) mod sink;
 mod torn;
 mod unread;
 

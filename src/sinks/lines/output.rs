@@ -19,7 +19,8 @@ use rustix::io::ioctl_fionread;
 use super::reader::Look;
 use super::torn::{mend, unended_line};
 use crate::codec::lines::{ESCAPED_AT_ONCE, RecordWriter};
-use crate::model::{Error, ErrorKind, RawRecord, Result};
+use crate::record::RawRecord;
+use crate::util::{Error, ErrorKind, Result};
 
 /// Small enough for the buffer to stay in the processor's cache.
 pub(super) const WRITE_BYTES: usize = 128 << 10;

@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use serde::Deserialize;
 
-use crate::model::{Error, Result};
+use crate::util::{Error, Result};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]

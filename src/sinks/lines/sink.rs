@@ -14,7 +14,8 @@ use super::unread::Unread;
 use crate::codec::lines::{ESCAPED_AT_ONCE, RecordWriter, event_line};
 use crate::dmux::{Failure, Sink};
 use crate::fetcher::{OpenShard, ShardSink, Slice};
-use crate::model::{Closing, Error, ErrorKind, Event, Record, Result};
+use crate::record::{Closing, Event, Record};
+use crate::util::{Error, ErrorKind, Result};
 
 /// A buffer that one huge record has stretched is not kept.
 const LARGEST_KEPT_BUFFER: usize = 1 << 20;

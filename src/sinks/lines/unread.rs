@@ -12,9 +12,8 @@ use tokio::time::{Instant, sleep};
 use super::output::Output;
 use super::reader::ReaderProgress;
 use crate::codec::lines::SYNC_LINE;
-use crate::fetcher::OpenShard;
-use crate::model::Watched;
-use crate::rules::Mark;
+use crate::fetcher::{Mark, OpenShard};
+use crate::util::Watched;
 
 /// A pipe tells nobody when it is read, so it is asked this often while lines wait.
 const LOOK_INTERVAL: Duration = Duration::from_millis(5);

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 use shardmux::StartFrom;
-use shardmux::app::rig;
+use shardmux::job::rig;
 use tokio::time::sleep;
 
 use super::faults::Wiring;

@@ -337,7 +337,7 @@ async fn run(wiring: Wiring, settings: Settings, stage: Arc<OnceLock<DmuxHandle>
     if wiring.world.is_archiving() {
         let fleet = wiring.world.is_fleet.then_some(fleet);
         let sink = &wiring.world.lake.sink;
-        let handle = shardmux::app::rig::archive(fetcher, fleet, sink, Files(wiring.clone())).await?;
+        let handle = shardmux::job::rig::archive(fetcher, fleet, sink, Files(wiring.clone())).await?;
         return stage.get_or_init(|| handle).join().await;
     }
     let fetcher = match wiring.world.is_fleet {

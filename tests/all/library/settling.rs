@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use shardmux::app::rig;
 use shardmux::dmux::{Failure, Sink};
+use shardmux::job::rig;
 use shardmux::{ErrorKind, OnDataLoss, Record, Selection, StartFrom};
 use tokio::time::{Instant, sleep};
 

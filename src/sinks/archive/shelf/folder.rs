@@ -11,7 +11,8 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use tokio::task::spawn_blocking;
 
-use super::{Entries, OWN_FOLDER, PageStart, Place, StoredFile, split_path};
+use super::{Entries, PageStart, Place, StoredFile, split_path};
+use crate::sinks::archive::names::OWN_FOLDER;
 
 /// DuckDB reads whatever a pattern matches, hidden or not. A name without a dot escapes every pattern with an extension.
 const UNFINISHED_PREFIX: &str = "_unfinished-";

@@ -15,8 +15,8 @@ use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use super::names::OWN_FOLDER;
-use crate::model::{Error, ErrorKind, Result, chain};
 use crate::state::{Bucket, Found, ListPage, Naming, Storage, create_and_verify, list_ends_of_series};
+use crate::util::{Error, ErrorKind, Result, chain};
 
 /// Each takes a connection or a file handle.
 pub(super) const PARALLEL_REQUESTS: usize = 32;

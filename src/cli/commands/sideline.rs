@@ -1,0 +1,188 @@
+use std::collections::BTreeSet;
+use std::io::{self, Write};
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use crate::cli::arguments::Keys;
+use crate::cli::tables::{Row, or_dash, table, time_cell};
+use crate::cli::terminal::{confirm, counted, counter, say};
+use crate::cli::{memory, signals};
+use crate::codec::lines::RecordWriter;
+use crate::dmux::DmuxSettings;
+use crate::job::context::Context;
+use crate::sideline::{ParkedRecord, Replay, Selection, StoreSideline};
+use crate::sinks::{Destination, ReplayedLines, SinkSettings};
+use crate::source::aws::StreamName;
+use crate::util::text::printable;
+use crate::util::{Error, Result};
+
+const PREVIEW_CHARS: usize = 68;
+const LINES_AT_ONCE: usize = 1000;
+
+async fn open(context: &Context) -> Result<StoreSideline> {
+    Ok(StoreSideline::new(context.store().await?, &Default::default()))
+}
+
+pub(crate) async fn list(context: &Context, key: Option<&str>, json: bool) -> anyhow::Result<()> {
+    let sideline = open(context).await?;
+    let mut rows = Vec::new();
+    let mut written = Ok(());
+    let visit = |parked: ParkedRecord| match json {
+        true if written.is_ok() => written = write_json_line(parked),
+        true => {}
+        false => rows.push(row(&parked)),
+    };
+    sideline.list(&key.map_or_else(Selection::all, Selection::key), visit).await?;
+    match (json, rows.is_empty()) {
+        // A reader that has gone is no error.
+        (true, _) if written.as_ref().is_err_and(|cause| cause.kind() == io::ErrorKind::BrokenPipe) => {}
+        (true, _) => written?,
+        (false, true) => {
+            let store = context.store().await?;
+            let whose = key.map_or_else(String::new, |key| format!(" for key {key:?}"));
+            let doubt = if store.load().await?.latest.is_empty() {
+                ", which holds no job; check --config or --state"
+            } else {
+                ""
+            };
+            say(format_args!("Nothing is parked{whose} in {store}{doubt}."))?;
+        }
+        (false, false) => say(table(["STREAM", "KEY", "OFFSET", "PARKED AT", "ATTEMPTS"], rows))?,
+    }
+    Ok(())
+}
+
+fn write_json_line(ParkedRecord { record, error, attempts, parked_at, mut labels }: ParkedRecord) -> io::Result<()> {
+    let mut stdout = io::stdout().lock();
+    let mut line = Vec::new();
+    let drain = |piece: &mut Vec<u8>| stdout.write_all(piece).map(|()| piece.clear());
+    RecordWriter::for_shard(record.raw().shard()).write_in_pieces(&mut line, record.raw(), drain)?;
+    line.pop();
+    // The stored labels lie beside the record's place, which the line has already. `type` is the line's own too.
+    labels.retain(|name, _| !["shard", "sequence", "subsequence"].contains(&name.as_str()));
+    let connection_type = labels.remove("type").map(|given| ("sidelineType".into(), given));
+    labels.extend(connection_type.into_iter().chain([
+        ("error".into(), error.into()),
+        ("attempts".into(), attempts.into()),
+        ("parked_at".into(), parked_at.into()),
+    ]));
+    writeln!(line, ",{}", &serde_json::Value::from(labels).to_string()[1..])?;
+    stdout.write_all(&line)
+}
+
+fn row(parked: &ParkedRecord) -> Row<5> {
+    let raw = parked.record.raw();
+    let text = String::from_utf8_lossy(&raw.data()[..raw.data().len().min(char::MAX_LEN_UTF8 * (PREVIEW_CHARS + 1))]);
+    let preview = text
+        .char_indices()
+        .nth(PREVIEW_CHARS)
+        .map_or_else(|| text.to_string(), |(cut, _)| format!("{}…", &text[..cut]));
+    let cells = [
+        raw.shard().stream().into(),
+        or_dash(raw.key()),
+        raw.offset().to_string(),
+        time_cell(Some(parked.parked_at)),
+        parked.attempts.to_string(),
+    ];
+    Row { cells, notes: vec![format!("error: {}", parked.error), format!("data: {preview}")] }
+}
+
+struct Chosen<'a> {
+    keys: &'a Keys,
+    sideline: StoreSideline,
+    /// The keys that were found, and none that is parked later.
+    selection: Selection,
+    key_count: usize,
+}
+
+impl<'a> Chosen<'a> {
+    async fn find(context: &Context, keys: &'a Keys) -> Result<Self> {
+        let mut selection = keys.key.as_deref().map_or_else(Selection::all, Selection::key);
+        if let Some(stream) = &keys.stream {
+            selection = selection.in_stream(&StreamName::parse(stream)?.name);
+        }
+        let sideline = open(context).await?;
+        let selection = sideline.narrow(selection).await?;
+        Ok(Self { keys, sideline, key_count: selection.among.as_ref().map_or(0, BTreeSet::len), selection })
+    }
+
+    fn describe(&self, records: usize) -> String {
+        let named = self.keys.key.as_ref().map(|key| format!("key \"{}\"", printable(key)));
+        let whose = named.unwrap_or_else(|| counted(self.key_count, "key"));
+        format!("{} of {whose}", counted(records, "parked record"))
+    }
+
+    /// Counting reads every record, which takes long in a large sideline. So it is done only for a question.
+    async fn ask(&self, question: impl FnOnce(String) -> String) -> anyhow::Result<()> {
+        if self.keys.yes || self.key_count == 0 {
+            return Ok(());
+        }
+        let mut records = 0;
+        self.sideline.list(&self.selection, |_| records += 1).await?;
+        confirm(&question(self.describe(records)), records == 0)
+    }
+
+    async fn with_progress(&self, replay: &Replay, verb: &str, work: impl Future<Output = Result<u64>>) -> Result<()> {
+        let bar = counter("records");
+        let mut work = std::pin::pin!(work);
+        let outcome = loop {
+            bar.set_position(replay.done.load(Relaxed));
+            if let Ok(outcome) = tokio::time::timeout(Duration::from_millis(100), &mut work).await {
+                break outcome;
+            }
+        };
+        drop(bar);
+        match replay.done.load(Relaxed) {
+            0 if outcome.is_ok() => tracing::info!("nothing to do: there are {}", self.describe(0)),
+            done => tracing::info!("{verb} {}", counted(done as usize, "record")),
+        }
+        outcome.map(drop)
+    }
+}
+
+pub(crate) async fn replay(context: &Context, keys: &Keys) -> anyhow::Result<()> {
+    if let Some(obstacle) = context.settings.sink.sideline_obstacle() {
+        anyhow::bail!(Error::setting("sink.type", format_args!("cannot take a replay, since {obstacle}; pass --sink")));
+    }
+    let chosen = Chosen::find(context, keys).await?;
+    let destination = context.destination().await?;
+    if matches!(destination, Destination::Null) {
+        chosen.ask(|records| format!("The sink is null, so this discards {records}. Go on?")).await?;
+    }
+    if matches!(context.settings.sink, SinkSettings::Unset) {
+        chosen
+            .ask(|records| format!("No sink is set (--sink), so this prints {records} and removes them. Go on?"))
+            .await?;
+    }
+    memory::watch(context.settings.source.max_buffer)?;
+    let replay = Replay { stop: signals::stop_requested()?, ..Replay::default() };
+    let sideline = &chosen.sideline;
+    let selection = &chosen.selection;
+    let dmux = &context.settings.dmux;
+    let work = async {
+        match destination {
+            Destination::Null => sideline.discard_selected(selection, &replay).await,
+            Destination::Http(sink) => sideline.drain(selection, sink, dmux, &replay).await,
+            Destination::Lambda(mut sink) => {
+                sink.keeps_keys_apart = true;
+                sideline.drain(selection, *sink, dmux, &replay).await
+            }
+            Destination::Kcl(_) | Destination::Archive(_) => unreachable!("such a sink is refused above"),
+            Destination::Lines(output) => {
+                // Lines are synced after each call, and need no batch to be configured.
+                let dmux = DmuxSettings { batch_size: LINES_AT_ONCE, batch_per_key: 0, ..dmux.clone() };
+                sideline
+                    .drain(selection, ReplayedLines::new(output, context.settings.drain_timeout), &dmux, &replay)
+                    .await
+            }
+        }
+    };
+    Ok(chosen.with_progress(&replay, "replayed", work).await?)
+}
+
+pub(crate) async fn discard(context: &Context, keys: &Keys) -> anyhow::Result<()> {
+    let chosen = Chosen::find(context, keys).await?;
+    chosen.ask(|records| format!("Discard {records} for good, with any that follow them meanwhile?")).await?;
+    let replay = Replay { stop: signals::stop_requested()?, ..Replay::default() };
+    Ok(chosen.with_progress(&replay, "dropped", chosen.sideline.discard_selected(&chosen.selection, &replay)).await?)
+}

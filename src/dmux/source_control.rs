@@ -1,0 +1,50 @@
+//! What the fetcher may still do with records that wait in the stage: call them back, and move them in memory.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use async_trait::async_trait;
+use tokio::sync::oneshot;
+
+use super::sideline::Sideline;
+use crate::record::Life;
+
+/// Asks the stage to drop the items of withdrawn lives. It is dropped once none of them is in flight any more.
+pub(crate) type Recall = oneshot::Sender<()>;
+
+#[async_trait]
+pub(crate) trait Custody<T: Sync>: Send + Sync {
+    /// The life that `item`, and with it its whole batch, belongs to.
+    fn life_of(&self, item: &T) -> Arc<Life>;
+
+    /// Gets all the unsettled items of a batch, in order, and may swap them for copies that hold less memory.
+    fn repack(&self, _items: &mut [T]) {}
+
+    /// How many records the item stands for, if items are slices of a shard.
+    fn records_in(&self, _item: &T) -> usize {
+        1
+    }
+
+    fn emits_slices(&self) -> bool {
+        false
+    }
+
+    /// Asks for items beyond the byte budget, or with `false` for an end to that. Keys that all fail may fill it.
+    fn read_further(&self, _is_needed: bool) {}
+
+    /// The keys that earlier runs have parked, for a stage that parks none itself.
+    fn stored_sideline(&self) -> Option<Arc<dyn Sideline<T>>> {
+        None
+    }
+
+    /// The stage starts no more deliveries, and waits for those in flight until `deadline`.
+    fn begin_stop(&self, deadline: Instant);
+
+    /// Whether another process may have the shards by now. It is asked at the last moment before deliveries start.
+    fn is_in_doubt(&self) -> bool;
+
+    async fn next_recall(&self) -> Recall;
+}
+
+/// Keeps [`Custody`] out of the public interface.
+pub struct CustodyHandle<T: Sync>(pub(crate) Arc<dyn Custody<T>>);

@@ -1,0 +1,3 @@
+//! Where a bounded run ends.
+
+pub(crate) mod cutter;

@@ -1,0 +1,214 @@
+//! All that is known of one shard while it is read: its ledger, and what status and event time need.
+
+use std::time::Duration;
+
+use super::ledger::Ledger;
+use super::loss::RetentionWatch;
+use crate::fetcher::subtask::watermarks::ShardTime;
+use crate::memory::Lease;
+use crate::record::{Activity, Checkpoint, Completion, Holding, Progress, Reason};
+use crate::util::time;
+
+/// A shard whose oldest pending record is younger counts as caught up.
+const CAUGHT_UP: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Totals {
+    pub records: u64,
+    pub bytes: u64,
+    pub throttles: u64,
+}
+
+/// The oldest record that the sink has failed on.
+#[derive(Debug)]
+struct Stall {
+    offset: u64,
+    words: String,
+}
+
+/// Trouble of a shard sink with this shard.
+#[derive(Debug)]
+pub(crate) struct Setback {
+    pub words: String,
+    /// It is over once the sink has taken all before this offset. None if the sink itself will say so.
+    pub ends_at: Option<u64>,
+}
+
+/// What a shard's coordinator must hear of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Milestone {
+    /// The sink has taken all that a bounded run waits for.
+    Goal,
+    End,
+}
+
+#[derive(Debug)]
+pub(crate) struct ShardState {
+    pub ledger: Ledger<Lease>,
+    pub time: ShardTime,
+    pub retention: RetentionWatch,
+    /// Why the shard's task is not reading, if it is not.
+    pub obstacle: Option<Activity>,
+    /// How far the last read was behind the shard's newest record.
+    pub read_lag: Option<Duration>,
+    pub is_fetched_to_goal: bool,
+    /// `source.until`, once reading has stopped there.
+    pub stopped_at: Option<i64>,
+    /// A shard sink has yet to close the shard. Until it has, the shard has not ended.
+    pub is_open_in_sink: bool,
+    /// A bounded run waits until its records are settled, and not only taken, and snapshots tell how far that is.
+    pub is_held_to_settling: bool,
+    /// The reads of this life have fetched all that arrived before this time.
+    fetched_before: Option<i64>,
+    /// When the last record arrived that this life has fetched.
+    newest_arrival: Option<i64>,
+    pub totals: Totals,
+    pub is_revoked: bool,
+    pub setback: Option<Setback>,
+    stall: Option<Stall>,
+}
+
+/// One owned shard as it is now.
+#[derive(Clone, Debug)]
+pub(crate) struct ShardReport {
+    pub checkpoint: Checkpoint,
+    pub activity: Activity,
+    pub lag: Option<Duration>,
+    pub totals: Totals,
+    /// A bounded run need not wait for it.
+    pub is_done: bool,
+    pub stopped_at: Option<i64>,
+    pub completion: Option<Completion>,
+    pub retention: Option<Duration>,
+}
+
+impl ShardReport {
+    pub fn holding(&self) -> Holding {
+        Holding {
+            activity: self.activity.clone(),
+            lag_ms: self.lag.map(time::millis),
+            stopped_at: self.stopped_at,
+            completion: self.completion,
+        }
+    }
+}
+
+impl ShardState {
+    pub fn new(checkpoint: Checkpoint, has_shard_sink: bool) -> Self {
+        Self {
+            retention: RetentionWatch::new(checkpoint.through),
+            ledger: Ledger::new(checkpoint),
+            time: ShardTime::default(),
+            obstacle: None,
+            read_lag: None,
+            is_fetched_to_goal: false,
+            stopped_at: None,
+            is_open_in_sink: has_shard_sink,
+            is_held_to_settling: false,
+            fetched_before: None,
+            newest_arrival: None,
+            totals: Totals::default(),
+            is_revoked: false,
+            setback: None,
+            stall: None,
+        }
+    }
+
+    pub fn is_ended(&self) -> bool {
+        self.ledger.is_ended() && !self.is_open_in_sink
+    }
+
+    pub fn milestone(&self) -> Option<Milestone> {
+        if self.is_ended() {
+            return Some(Milestone::End);
+        }
+        let is_done = if self.is_held_to_settling { self.ledger.is_empty() } else { self.ledger.is_all_taken() };
+        (self.is_fetched_to_goal && is_done).then_some(Milestone::Goal)
+    }
+
+    /// Whether no record will come until those that the sink has taken are settled.
+    pub fn waits_for_settling(&self) -> bool {
+        let is_aligned = self.obstacle.as_ref().is_some_and(|obstacle| obstacle.reason == Reason::Aligned);
+        (self.is_fetched_to_goal || is_aligned) && self.ledger.is_all_taken()
+    }
+
+    pub fn checkpoint(&self) -> Checkpoint {
+        let mut checkpoint = self.ledger.checkpoint();
+        checkpoint.ended = self.is_ended();
+        checkpoint
+    }
+
+    /// Takes a read's last arrival, and the time before which it proves that nothing else is unread.
+    pub fn note_fetched(&mut self, newest: Option<i64>, empty_until: Option<i64>) {
+        self.newest_arrival = self.newest_arrival.max(newest);
+        self.fetched_before = self.fetched_before.max(newest).max(empty_until);
+    }
+
+    pub fn completion(&self, idle_after: Option<Duration>) -> Option<Completion> {
+        let settled_before =
+            self.ledger.oldest_unsettled().or(self.fetched_before).filter(|_| self.is_held_to_settling)?;
+        // A bounded run does not stay to see a shard become idle, so arrival times must tell.
+        let quiet_for = self.newest_arrival.map_or(Duration::MAX, |newest| time::between(newest, settled_before));
+        let is_idle_at_goal =
+            self.milestone().is_some() && idle_after.is_some_and(|idle_after| quiet_for >= idle_after);
+        Some(Completion { settled_before, is_idle: is_idle_at_goal || self.progress(idle_after) == Progress::Idle })
+    }
+
+    pub fn note_stall(&mut self, offset: u64, words: String) {
+        if self.current_stall().is_none_or(|older| offset <= older.offset) {
+            self.stall = Some(Stall { offset, words });
+        }
+    }
+
+    pub fn note_taken_until(&mut self, next_offset: u64) {
+        self.setback.take_if(|setback| setback.ends_at.is_some_and(|ends_at| ends_at <= next_offset));
+    }
+
+    fn sink_trouble(&self) -> Option<&String> {
+        self.current_stall().map(|stall| &stall.words).or(self.setback.as_ref().map(|setback| &setback.words))
+    }
+
+    fn current_stall(&self) -> Option<&Stall> {
+        self.stall.as_ref().filter(|stall| self.ledger.is_pending(stall.offset))
+    }
+
+    pub fn progress(&self, idle_after: Option<Duration>) -> Progress {
+        self.time.progress(&self.ledger, self.obstacle.is_none(), idle_after)
+    }
+
+    pub fn alignment(&self, idle_after: Option<Duration>) -> Progress {
+        // A sink that cannot be asked to settle, such as a KCL processor, may need more records before it does.
+        let watermark = if self.is_held_to_settling { self.ledger.watermark() } else { self.ledger.taken_watermark() };
+        match self.milestone() {
+            Some(_) => Progress::Idle,
+            None => self.time.alignment(&self.ledger, watermark, self.obstacle.is_none(), idle_after),
+        }
+    }
+
+    /// `overriding` is what holds every shard of the subtask, if anything does.
+    pub fn report(&self, overriding: Option<&Activity>, retention: Option<Duration>, now: i64) -> ShardReport {
+        // Delivery may be further behind than reading.
+        let lag = self.read_lag.max(self.ledger.oldest_pending().map(|arrival| time::between(arrival, now)));
+        let activity = match (overriding, self.sink_trouble(), &self.obstacle) {
+            _ if self.is_ended() => Activity::ended(),
+            (Some(overriding), ..) => overriding.clone(),
+            (_, Some(words), _) => Activity::new(Reason::SinkFailing, words),
+            (.., Some(obstacle)) => obstacle.clone(),
+            _ if self.read_lag == Some(Duration::ZERO) && lag < Some(CAUGHT_UP) => {
+                Activity::new(Reason::CaughtUp, "caught up")
+            }
+            _ => Activity::new(Reason::CatchingUp, "catching up"),
+        };
+        let is_done = self.milestone().is_some();
+        ShardReport {
+            checkpoint: self.checkpoint(),
+            activity,
+            lag,
+            totals: self.totals,
+            is_done,
+            stopped_at: self.stopped_at,
+            completion: None,
+            retention,
+        }
+    }
+}

@@ -1,0 +1,399 @@
+//! One subtask's task. It feeds listings, views, milestones and the time to the rules, and carries out what they decide.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::mpsc;
+use tokio::time::{sleep, timeout};
+
+use super::cycle::Write;
+use super::handle::{Message, replaced_by_reset};
+use super::ownership::{Action, Ownership, View};
+use super::peer_poller::Viewer;
+use super::readers::{CloseReason, Readers};
+use super::snapshotter::Saver;
+use super::watermark_emitter::Timekeeper;
+use crate::fetcher::control::Phase;
+use crate::fetcher::process::Process;
+use crate::fetcher::shard::loss::Loss;
+use crate::fetcher::shard::state::{Milestone, ShardReport, ShardState, Totals};
+use crate::record::{Activity, Checkpoint, Progress, Reason, ShardEntry, ShardKey};
+use crate::source::Listed;
+use crate::util::time::{Moment, reached};
+use crate::util::{Error, ErrorKind, Result};
+
+/// The least time that the last snapshot gets, also where deliveries have used up `drain_timeout`.
+const LAST_SNAPSHOT: Duration = Duration::from_secs(10);
+const LAST_SNAPSHOT_RETRY: Duration = Duration::from_millis(500);
+/// A revoked shard's sink can settle nothing more, so it gets this long to finish its calls, and as long to close.
+const REVOCATION: Duration = Duration::from_secs(2);
+
+/// Why a subtask stops reading.
+#[derive(Clone, Copy)]
+enum Stop {
+    ProcessStops,
+    /// The subtask is let go while its process goes on, so this subtask's records are called back from the stage.
+    Released {
+        drain_timeout: Duration,
+    },
+}
+
+/// What wakes the coordinator.
+enum Wake {
+    TaskFailed(Error),
+    Written(Result<Option<Vec<Checkpoint>>>),
+    Loaded(Result<Option<View>>),
+    Listed(Arc<Listed>),
+    Message(Message),
+    HoldDue,
+    WatermarkDue,
+    AlignmentDue,
+    WriteDue,
+    LoadDue,
+}
+
+pub(crate) struct Coordinator<T> {
+    pub process: Arc<Process>,
+    pub messages: mpsc::UnboundedReceiver<Message>,
+    pub ownership: Ownership,
+    /// The last listing of each stream that `ownership` was given.
+    pub listings: Vec<Arc<Listed>>,
+    pub readers: Readers<T>,
+    pub saver: Saver,
+    pub viewer: Viewer,
+    pub timekeeper: Timekeeper,
+    /// False from a stop or a failure on. Snapshots go on while the deliveries in flight finish.
+    pub is_reading: bool,
+    /// The goal that the last snapshot reports as reached.
+    pub reached: Option<i64>,
+    /// When a close was given up, and may have left a write of the sink on its way.
+    pub abandoned_at: Option<i64>,
+}
+
+impl<T: Send + 'static> Coordinator<T> {
+    /// Runs the subtask until the process stops, the goal is reached, or `release` gives a time for draining.
+    ///
+    /// It fails if the subtask is replaced or its last snapshot is not stored. Other failures stop the whole process.
+    pub async fn run(mut self, release: impl Future<Output = Duration>) -> Result<()> {
+        let outcome = self.read_and_close(release).await;
+        if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Replaced) {
+            self.readers.revoke();
+            timeout(REVOCATION, self.process.control.recall()).await.ok();
+            timeout(REVOCATION, self.readers.close(CloseReason::Revocation).await).await.ok();
+        }
+        outcome
+    }
+
+    async fn read_and_close(&mut self, release: impl Future<Output = Duration>) -> Result<()> {
+        let control = self.process.control.clone();
+        let reviewed = self.review();
+        self.go_on_after(reviewed)?;
+        let stop = async {
+            tokio::select! {
+                biased;
+                () = control.reached(Phase::Stopping) => Stop::ProcessStops,
+                drain_timeout = release => Stop::Released { drain_timeout },
+            }
+        };
+        let stop = self.work_until(stop).await?;
+        self.stop_reading();
+        if stop.is_none() {
+            self.reached = self.process.settings.goal();
+        }
+        // A sink may take long to close, and without snapshots meanwhile a peer would take this subtask for dead.
+        let finishing = self.finish_deliveries(stop).await;
+        if let Some(Err(error)) = self.work_until(finishing).await? {
+            self.reached = None;
+            self.abandoned_at = Some(self.process.streams.clock.now());
+            // The next member reads those records again, which is no reason for this one to stop.
+            if error.kind() == ErrorKind::DrainTimeout && matches!(stop, Some(Stop::Released { .. })) {
+                tracing::warn!("{error}");
+            } else {
+                self.go_on_after(Err(error))?;
+            }
+        }
+        self.timekeeper.advance_watermark(&self.readers, &self.ownership);
+        // After a handover the process goes on, so it waits for the store rather than have the next member repeat.
+        let goes_on = matches!(stop, Some(Stop::Released { .. })) || self.process.member.get().is_some();
+        let patience = async {
+            sleep(LAST_SNAPSHOT).await;
+            if goes_on || stop.is_some() {
+                control.stop_deadline_passed().await;
+            }
+        };
+        tokio::select! {
+            biased;
+            stored = self.store_last_snapshot() => stored,
+            () = patience => Err(self.last_snapshot_missing()),
+        }
+    }
+
+    /// Gives the work of waiting for the calls in flight, and of closing each shard in a shard sink. None is the goal.
+    async fn finish_deliveries(&mut self, stop: Option<Stop>) -> impl Future<Output = Result<()>> + use<T> {
+        let control = self.process.control.clone();
+        let has_shard_sink = self.process.shard_sink.get().is_some();
+        let handover_patience = match stop {
+            Some(Stop::Released { drain_timeout }) => Some(drain_timeout),
+            Some(Stop::ProcessStops) | None => None,
+        };
+        // At the goal all is taken, but a shard sink may have settled its last records inside a call that still runs.
+        let must_recall = handover_patience.is_some() || has_shard_sink;
+        if must_recall {
+            self.readers.withdraw();
+        }
+        let recall = must_recall.then(|| control.recall());
+        let reason = if handover_patience.is_some() { CloseReason::Handover } else { CloseReason::Stop };
+        let closings = self.readers.close(reason).await;
+        let calls_end = async move {
+            let recalled = async {
+                match (recall, stop) {
+                    (_, Some(Stop::ProcessStops)) => std::future::pending().await,
+                    (Some(recall), _) => drop(recall.await),
+                    (None, _) => {}
+                }
+            };
+            tokio::select! {
+                biased;
+                () = recalled => {}
+                () = control.reached(Phase::Closing) => {}
+            }
+        };
+        async move {
+            let mut work = pin!(async { tokio::join!(closings, calls_end).0 });
+            let Some(patience) = handover_patience else { return work.await };
+            if let Ok(outcome) = timeout(patience, &mut work).await {
+                return outcome;
+            }
+            tracing::warn!(
+                "a handover has waited for drain_timeout, and waits on until the sink has finished its calls"
+            );
+            work.await
+        }
+    }
+
+    /// Handles what comes until `done` gives something. None if the goal is reached first.
+    async fn work_until<R>(&mut self, done: impl Future<Output = R>) -> Result<Option<R>> {
+        let mut done = pin!(done);
+        while !self.has_reached_goal() {
+            let wake = tokio::select! {
+                biased;
+                outcome = &mut done => return Ok(Some(outcome)),
+                wake = self.next_wake() => wake,
+            };
+            let handled = self.handle(wake);
+            self.go_on_after(handled)?;
+        }
+        Ok(None)
+    }
+
+    /// Being replaced ends the subtask at once. Any other failure stops the process in good order.
+    fn go_on_after(&mut self, outcome: Result<()>) -> Result<()> {
+        match outcome {
+            Err(error) if error.kind() != ErrorKind::Replaced => {
+                self.stop_reading();
+                self.process.control.fail(error);
+                Ok(())
+            }
+            outcome => outcome,
+        }
+    }
+
+    fn stop_reading(&mut self) {
+        self.is_reading = false;
+        self.readers.stop_reading();
+    }
+
+    fn has_reached_goal(&self) -> bool {
+        let is_done = |_: &ShardKey, state: &ShardState| state.milestone().is_some();
+        let has_stopped = |key: &ShardKey| self.readers.read(key, |state| state.stopped_at.is_some()) == Some(true);
+        self.is_reading
+            && self.process.settings.goal().is_some()
+            && self.readers.map(is_done).all(|done| done)
+            && self.ownership.has_opened_all(has_stopped)
+    }
+
+    /// It is safe to cancel.
+    async fn next_wake(&mut self) -> Wake {
+        let hold_at = self.saver.hold_at();
+        let write_at = self.saver.write_at();
+        let load_at = self.viewer.load_at(self.ownership.view_need());
+        tokio::select! {
+            biased;
+            error = self.readers.next_error() => Wake::TaskFailed(error),
+            ends = self.saver.finished() => Wake::Written(ends),
+            view = self.viewer.finished(), if self.is_reading => Wake::Loaded(view),
+            listed = self.process.streams.next_listing(&mut self.listings), if self.is_reading => Wake::Listed(listed),
+            Some(message) = self.messages.recv() => Wake::Message(message),
+            () = reached(hold_at) => Wake::HoldDue,
+            () = reached(write_at) => Wake::WriteDue,
+            () = reached(load_at), if self.is_reading => Wake::LoadDue,
+            () = reached(Some(self.timekeeper.watermark_at)) => Wake::WatermarkDue,
+            () = reached(self.timekeeper.alignment_at) => Wake::AlignmentDue,
+        }
+    }
+
+    fn handle(&mut self, wake: Wake) -> Result<()> {
+        match wake {
+            Wake::TaskFailed(error) => return Err(error),
+            Wake::Written(ends) => self.take_stored_ends(&ends?.unwrap_or_default())?,
+            Wake::Loaded(view) => {
+                if let Some(view) = view? {
+                    self.ownership.take_view(view);
+                    self.review()?;
+                }
+            }
+            Wake::Listed(listed) => {
+                self.ownership.take_listing(listed.clone(), Moment::now())?;
+                self.readers.judge_retention(&listed);
+                self.review()?;
+            }
+            Wake::Message(message) => self.answer(message)?,
+            Wake::HoldDue => self.saver.hold_delivery(),
+            Wake::WatermarkDue => self.timekeeper.advance_watermark(&self.readers, &self.ownership),
+            Wake::AlignmentDue => self.timekeeper.align(&self.readers),
+            Wake::WriteDue => match self.saver.next_write() {
+                Write::Snapshot => self.start_snapshot(false),
+                Write::Ends => self.saver.start_notice(),
+            },
+            Wake::LoadDue => self.viewer.start(self.ownership.peers_to_fence(), self.saver.steadiness()),
+        }
+        Ok(())
+    }
+
+    fn answer(&mut self, message: Message) -> Result<()> {
+        match message {
+            Message::Reset => return Err(replaced_by_reset()),
+            Message::Report(reply) => drop(reply.send(self.reports())),
+            Message::Snapshot(reply) => self.saver.ask_for_snapshot(reply),
+            Message::Reached(key, Milestone::End) => {
+                self.readers.read(&key, ShardState::checkpoint).into_iter().for_each(|end| self.saver.note_end(end));
+            }
+            Message::StartOver(life, words) if self.is_reading => self.readers.start_over(&life, words),
+            Message::StartOver(..) => {}
+            // Other subtasks may wait to hear that a shard stops at `source.until`, and we for a listing from after it.
+            Message::Reached(key, Milestone::Goal) if self.process.settings.until.is_some() => {
+                self.saver.hurry();
+                self.process.streams.relist(self.process.streams.id_of(&key.stream));
+            }
+            // It only wakes the loop, which asks `has_reached_goal`.
+            Message::Reached(_, Milestone::Goal) => {}
+        }
+        Ok(())
+    }
+
+    fn review(&mut self) -> Result<()> {
+        let actions = self.ownership.review(self.process.streams.clock.for_rules());
+        self.carry_out(actions)
+    }
+
+    fn take_stored_ends(&mut self, ends: &[Checkpoint]) -> Result<()> {
+        for key in ends.iter().map(Checkpoint::key) {
+            tracing::info!("{key} has ended");
+            self.readers.remove(&key);
+        }
+        let actions = self.ownership.take_stored_ends(ends, self.process.streams.clock.for_rules());
+        self.carry_out(actions)
+    }
+
+    fn carry_out(&mut self, actions: Vec<Action>) -> Result<()> {
+        let mut openings = Vec::new();
+        let mut outcome = Ok(());
+        for action in actions {
+            match action {
+                Action::Open(opening) => openings.push(*opening),
+                Action::Vanished(key) => outcome = outcome.and_then(|()| self.give_up(&key)),
+                Action::Report(loss) => outcome = outcome.and_then(|()| self.report(&loss)),
+                Action::Relist { stream } => self.process.streams.relist(self.process.streams.id_of(&stream)),
+                Action::Log(words) => tracing::info!("{words}"),
+            }
+        }
+        // The rules count these shards as open, so the last snapshot must find them even if they are never read.
+        self.readers.open(openings, self.is_reading && outcome.is_ok());
+        outcome
+    }
+
+    fn give_up(&self, vanished: &ShardKey) -> Result<()> {
+        if self.readers.read(vanished, |state| state.ledger.is_fetched_to_end) == Some(false) {
+            self.report(&Loss::vanished(vanished))?;
+            self.readers.abandon(vanished);
+        }
+        Ok(())
+    }
+
+    fn report(&self, loss: &Loss) -> Result<()> {
+        self.process.health.report_loss(loss, self.process.settings.source.on_data_loss)
+    }
+
+    /// What holds every shard, whatever else may.
+    fn overriding_activity(&self) -> Option<Activity> {
+        if self.saver.is_holding() {
+            return Some(Activity::new(
+                Reason::StoreFailing,
+                "paused: no snapshot was stored within snapshots.max_age",
+            ));
+        }
+        self.process.control.is_paused().then(|| Activity::new(Reason::Paused, "paused"))
+    }
+
+    /// Every owned shard, in the order of their keys.
+    fn reports(&self) -> Vec<ShardReport> {
+        let now = self.process.streams.clock.now();
+        let overriding = self.overriding_activity();
+        let idle_after = self.process.settings.watermarks.idle_after;
+        let retention_of = |stream: &str| self.ownership.retention_of(stream);
+        let read = self.readers.map(|key, state| ShardReport {
+            completion: state.completion(idle_after),
+            ..state.report(overriding.as_ref(), retention_of(&key.stream), now)
+        });
+        let unread = self.ownership.unread().map(|unread| ShardReport {
+            retention: retention_of(unread.checkpoint.stream()),
+            checkpoint: unread.checkpoint,
+            activity: unread.activity,
+            lag: None,
+            totals: Totals::default(),
+            is_done: unread.is_done,
+            stopped_at: None,
+            completion: None,
+        });
+        let mut reports: Vec<_> = read.chain(unread).collect();
+        reports.sort_by_cached_key(|report| report.checkpoint.key());
+        reports
+    }
+
+    fn start_snapshot(&mut self, is_last: bool) {
+        let entry = |report: ShardReport| ShardEntry { owned: Some(report.holding()), checkpoint: report.checkpoint };
+        let owned = self.reports().into_iter().map(entry).collect();
+        let (mut snapshot, cleanup) = self.ownership.snapshot(owned, self.process.streams.clock.now());
+        snapshot.stopped = is_last;
+        snapshot.problems.extend(self.process.health.filter_problem());
+        snapshot.problems.extend(self.process.store.delete_problem());
+        snapshot.reached = self.reached.filter(|_| is_last);
+        snapshot.abandoned_at = snapshot.abandoned_at.max(self.abandoned_at);
+        snapshot.watermark = self.timekeeper.timeline.watermark;
+        snapshot.idle = self.timekeeper.timeline.is_idle;
+        snapshot.alignment = if is_last { Progress::Idle } else { self.timekeeper.alignment(&self.readers) };
+        self.saver.start_snapshot(snapshot, cleanup);
+    }
+
+    async fn store_last_snapshot(&mut self) -> Result<()> {
+        if self.saver.is_writing() {
+            self.saver.finished().await?;
+        }
+        while !self.saver.is_broken() {
+            self.start_snapshot(true);
+            if self.saver.finished().await?.is_some() {
+                break;
+            }
+            sleep(LAST_SNAPSHOT_RETRY).await;
+        }
+        Ok(())
+    }
+
+    fn last_snapshot_missing(&self) -> Error {
+        let cause =
+            self.process.health.last_error.get().map_or_else(String::new, |last| format!(" ({})", last.message));
+        let problem = format!("the last snapshot could not be stored in {}{cause}", self.process.store);
+        Error::new(ErrorKind::Store, format_args!("{problem}; the next start repeats what came after the one before"))
+    }
+}

@@ -1,0 +1,196 @@
+//! Stores one subtask's snapshots and notices when the [`SnapshotCycle`] says so, and holds delivery while it cannot.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
+
+use super::carried::Cleanup;
+use super::cycle::{SnapshotCycle, Steadiness, Write};
+use super::handle::{SnapshotReply, SubtaskHandle};
+use super::single_flight::Lane;
+use crate::fetcher::control::Hold;
+use crate::fetcher::process::Process;
+use crate::record::{Checkpoint, Event, ShardKey, Snapshot};
+use crate::state::{EndNotice, NoticeId, Writer};
+use crate::util::{ErrorKind, Result, backoff, time};
+
+/// What goes with the write in flight.
+#[derive(Default)]
+struct Writing {
+    ends: Vec<Checkpoint>,
+    /// The notices that it deletes if it succeeds.
+    notices: BTreeSet<NoticeId>,
+    waiters: Vec<SnapshotReply>,
+}
+
+/// Invariant: positions are taken first, then the sink makes what it has settled durable, and only then are they stored.
+pub(crate) struct Saver {
+    process: Arc<Process>,
+    subtask: Arc<SubtaskHandle>,
+    cycle: SnapshotCycle,
+    /// A notice gives no snapshot.
+    lane: Lane<Writer, Result<Option<Snapshot>>>,
+    writing: Option<Writing>,
+    unstored_ends: BTreeMap<ShardKey, Checkpoint>,
+    /// Notices that the next snapshot makes needless.
+    notices: BTreeSet<NoticeId>,
+    waiters: Vec<SnapshotReply>,
+    hold: Option<Hold>,
+    /// A write has failed in a way that does not heal, so nothing more is written.
+    is_broken: bool,
+}
+
+impl Saver {
+    pub fn new(process: Arc<Process>, subtask: Arc<SubtaskHandle>, writer: Writer) -> Self {
+        let settings = &process.settings.snapshots;
+        Self {
+            cycle: SnapshotCycle::new(settings.interval, settings.max_age, time::now()),
+            lane: Lane::new(writer),
+            writing: None,
+            unstored_ends: BTreeMap::new(),
+            notices: BTreeSet::new(),
+            waiters: Vec::new(),
+            hold: None,
+            is_broken: false,
+            process,
+            subtask,
+        }
+    }
+
+    pub fn note_end(&mut self, end: Checkpoint) {
+        self.unstored_ends.insert(end.key(), end);
+        self.cycle.note_end();
+    }
+
+    pub fn ask_for_snapshot(&mut self, waiter: SnapshotReply) {
+        self.waiters.push(waiter);
+        self.hurry();
+    }
+
+    /// The next snapshot is due at once.
+    pub fn hurry(&mut self) {
+        self.cycle.ask_for_snapshot(time::now());
+    }
+
+    pub fn is_writing(&self) -> bool {
+        self.writing.is_some()
+    }
+
+    pub fn is_broken(&self) -> bool {
+        self.is_broken
+    }
+
+    pub fn is_holding(&self) -> bool {
+        self.hold.is_some()
+    }
+
+    pub fn steadiness(&self) -> Steadiness {
+        self.cycle.steadiness(time::now())
+    }
+
+    pub fn write_at(&self) -> Option<Instant> {
+        self.cycle.next_write_at().filter(|_| !self.is_broken)
+    }
+
+    pub fn hold_at(&self) -> Option<Instant> {
+        self.cycle.hold_at().filter(|_| !self.is_holding() && !self.is_broken)
+    }
+
+    pub fn hold_delivery(&mut self) {
+        tracing::error!("no snapshot was stored within snapshots.max_age, so delivery pauses until one is");
+        self.hold = Some(self.process.control.hold());
+    }
+
+    /// Says which write is due. The caller then starts it.
+    pub fn next_write(&mut self) -> Write {
+        self.cycle.start_write(time::now())
+    }
+
+    pub fn start_snapshot(&mut self, snapshot: Snapshot, mut cleanup: Cleanup) {
+        cleanup.notices.append(&mut self.notices);
+        let waiters = std::mem::take(&mut self.waiters);
+        self.writing = Some(Writing { ends: self.ends(), notices: cleanup.notices.clone(), waiters });
+        let process = self.process.clone();
+        self.lane.start(|mut writer| async move {
+            let saved = save(&process, &mut writer, snapshot, cleanup).await;
+            (writer, saved.map(Some))
+        });
+    }
+
+    pub fn start_notice(&mut self) {
+        let id = NoticeId { index: self.subtask.subtask.index, number: fastrand::u64(..) };
+        let notice = EndNotice { generation: self.subtask.generation, shards: self.ends() };
+        self.notices.insert(id);
+        self.writing = Some(Writing { ends: self.ends(), ..Writing::default() });
+        let process = self.process.clone();
+        self.lane.start(|writer| async move { (writer, announce(&process, id, &notice).await.map(|()| None)) });
+    }
+
+    fn ends(&self) -> Vec<Checkpoint> {
+        self.unstored_ends.values().cloned().collect()
+    }
+
+    /// Waits for the write in flight, and gives the ends that it stored. It is safe to cancel.
+    ///
+    /// None means that the store failed, and that the write will be tried again.
+    pub async fn finished(&mut self) -> Result<Option<Vec<Checkpoint>>> {
+        let outcome = self.lane.finished().await.flatten();
+        let Writing { ends, mut notices, waiters } = self.writing.take().unwrap_or_default();
+        let snapshot = match outcome {
+            Ok(snapshot) => snapshot.map(Arc::new),
+            Err(error) => {
+                waiters.into_iter().for_each(|waiter| drop(waiter.send(Err(error.clone()))));
+                self.notices.append(&mut notices);
+                if error.kind() != ErrorKind::Store {
+                    self.is_broken = true;
+                    return Err(error);
+                }
+                self.process.health.write_failed(&error);
+                self.cycle.failed(time::now(), backoff::usual);
+                return Ok(None);
+            }
+        };
+        ends.iter().for_each(|end| drop(self.unstored_ends.remove(&end.key())));
+        match snapshot {
+            Some(snapshot) => self.note_stored(snapshot, waiters),
+            None => self.cycle.succeeded(Write::Ends, time::now()),
+        }
+        Ok(Some(ends))
+    }
+
+    fn note_stored(&mut self, snapshot: Arc<Snapshot>, waiters: Vec<SnapshotReply>) {
+        self.cycle.succeeded(Write::Snapshot, time::now());
+        *self.subtask.stored_at.lock() = time::now();
+        self.subtask.stored_id.store(snapshot.id, Relaxed);
+        if self.hold.take().is_some() {
+            tracing::info!("a snapshot is stored again, so delivery goes on");
+        }
+        waiters.into_iter().for_each(|waiter| drop(waiter.send(Ok(snapshot.clone()))));
+        self.process.control.emit(Event::Snapshot(snapshot));
+    }
+}
+
+async fn make_durable(process: &Process) -> Result<()> {
+    match process.shard_sink.get() {
+        Some(outlet) => outlet.make_durable().await,
+        None => Ok(()),
+    }
+}
+
+async fn announce(process: &Process, id: NoticeId, notice: &EndNotice) -> Result<()> {
+    make_durable(process).await?;
+    process.store.announce_ends(id, notice).await
+}
+
+async fn save(process: &Process, writer: &mut Writer, snapshot: Snapshot, cleanup: Cleanup) -> Result<Snapshot> {
+    make_durable(process).await?;
+    let saved = writer.save(snapshot).await?;
+    for last in cleanup.retired {
+        if let Err(error) = process.store.retire(&last, process.streams.clock.now()).await {
+            tracing::debug!("subtask {} stays in the state for now: {error}", last.subtask.index);
+        }
+    }
+    process.store.withdraw_notices(cleanup.notices.into_iter().collect()).await;
+    Ok(saved)
+}

@@ -1,0 +1,130 @@
+//! Gathers what the job's status is made from: the store, and the streams' listings.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use tokio::time::{Instant, timeout};
+
+use super::model::{Evidence, JobStatus, Layout, assess};
+use crate::fetcher::{FetcherHandle, first_listings};
+use crate::job::context::Context;
+use crate::job::settings::Settings;
+use crate::record::StreamStart;
+use crate::sideline::{ParkedSample, StoreSideline};
+use crate::source::{Listed, Listing, RecordPublisher};
+use crate::state::{Loader, StateStore};
+use crate::util::{Result, time};
+
+const LISTING_TIMEOUT: Duration = Duration::from_secs(5);
+
+enum Streams {
+    Asked {
+        publishers: Result<Vec<Arc<dyn RecordPublisher>>>,
+        starts: BTreeMap<String, StreamStart>,
+    },
+    /// A running process has listed them anyway.
+    Known(FetcherHandle),
+}
+
+#[derive(Default)]
+struct Listings {
+    by_stream: Vec<(String, Listing)>,
+    warnings: Vec<String>,
+    /// The service's time.
+    now: i64,
+}
+
+pub(crate) struct JobView {
+    pub store: StateStore,
+    loader: Loader,
+    parked: ParkedSample,
+    streams: Streams,
+    fallback: Layout,
+}
+
+impl JobView {
+    fn new(store: StateStore, streams: Streams, settings: &Settings) -> Self {
+        let fallback = Layout { parallelism: settings.parallelism(), assigner: Some(settings.source.assigner) };
+        Self { loader: Loader::new(&store), parked: ParkedSample::default(), store, streams, fallback }
+    }
+
+    pub fn of_running(fetcher: FetcherHandle, settings: &Settings) -> Self {
+        Self::new(fetcher.process.store.clone(), Streams::Known(fetcher), settings)
+    }
+
+    pub async fn from_outside(context: &Context) -> anyhow::Result<Self> {
+        let store = context.store().await?;
+        let starts = store.starts(&Loader::new(&store).look().await?.origin).await?;
+        let named = Some(context.stream_names()?).filter(|names| !names.is_empty());
+        let names = named.unwrap_or_else(|| starts.keys().cloned().collect());
+        anyhow::ensure!(!names.is_empty(), "{store} holds no job; pass the job's --config or --state");
+        let streams = Streams::Asked { publishers: context.publishers(&names).await, starts };
+        Ok(Self::new(store, streams, &context.settings))
+    }
+
+    pub async fn look(&mut self) -> Result<JobStatus> {
+        let listings = match &self.streams {
+            Streams::Asked { publishers, starts } => ask(publishers, starts).await,
+            Streams::Known(fetcher) => Listings {
+                by_stream: fetcher.process.streams.listings().iter().map(|listed| as_listing(listed)).collect(),
+                warnings: Vec::new(),
+                now: fetcher.process.streams.clock.now(),
+            },
+        };
+        let sideline = StoreSideline::new(self.store.clone(), &Default::default());
+        let (state, beats, ()) =
+            tokio::try_join!(self.loader.load(), self.store.last_beats(), self.parked.refresh(&sideline))?;
+        let Listings { by_stream, mut warnings, now } = listings;
+        warnings.extend(by_stream.iter().filter_map(|(name, listing)| listing.warning(name)));
+        let members = beats.iter().filter(|beat| beat.is_live_at(now)).map(|beat| &beat.presence).collect();
+        Ok(assess(
+            Evidence {
+                state: &state,
+                listings: &by_stream,
+                members,
+                parked_keys: self.parked.all_keys,
+                parked: self.parked.keys.clone(),
+                warnings,
+                now,
+            },
+            self.fallback,
+        ))
+    }
+}
+
+fn as_listing(listed: &Listed) -> (String, Listing) {
+    let listing = Listing::new(listed.topology.shards().to_vec(), listed.time);
+    (listed.stream.to_string(), Listing { retention: listed.retention, is_disabled: listed.is_disabled, ..listing })
+}
+
+/// The state alone still tells much, so a stream that cannot be listed is only a warning.
+async fn ask(publishers: &Result<Vec<Arc<dyn RecordPublisher>>>, starts: &BTreeMap<String, StreamStart>) -> Listings {
+    let began = Instant::now();
+    let mut listings = Listings::default();
+    let mut problems = Vec::from_iter(publishers.as_ref().err().map(ToString::to_string));
+    // One after another, a few silent streams would use up the time that the page has for its whole answer.
+    let list = |publisher| timeout(LISTING_TIMEOUT, first_listings(std::slice::from_ref(publisher)));
+    let outcomes = join_all(publishers.iter().flatten().map(list)).await;
+    for (publisher, outcome) in publishers.iter().flatten().zip(outcomes) {
+        match outcome {
+            Ok(Ok(mut listing)) => listings.by_stream.push((publisher.stream().into(), listing.remove(0))),
+            Ok(Err(error)) => problems.push(error.to_string()),
+            Err(_) => problems.push(format!("stream {:?} was not listed in {LISTING_TIMEOUT:?}", publisher.stream())),
+        }
+    }
+    listings.warnings.extend(problems.into_iter().map(|problem| format!("only stored shards are shown: {problem}")));
+    let recreated = listings
+        .by_stream
+        .iter()
+        .filter_map(|(name, listing)| starts.get(name)?.check_same_stream(listing.created).err());
+    listings.warnings.extend(recreated.map(|error| error.to_string()));
+
+    // The service's clock is read to the second, so the local one is finer as far as they agree.
+    let local = time::local_now();
+    let unknown_ms = 1000 + time::millis(began.elapsed());
+    let service = listings.by_stream.iter().map(|(_, listing)| listing.time).max();
+    listings.now = service.map_or(local, |service| local.clamp(service, service.saturating_add(unknown_ms)));
+    listings
+}

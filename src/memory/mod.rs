@@ -1,0 +1,10 @@
+//! The byte budget: what a record costs, who may take how much, and the pool that tasks wait on.
+
+mod allowance;
+mod budget;
+mod cost;
+mod pool;
+
+pub(crate) use allowance::Allowance;
+pub(crate) use cost::Pricing;
+pub(crate) use pool::{Account, Lease, Memory, SharedBudget, Turn};

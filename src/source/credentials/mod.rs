@@ -1,0 +1,10 @@
+//! AWS keys, for the streams, the store and signed requests alike.
+
+mod cache;
+mod chain;
+mod endpoints;
+mod login;
+
+pub(crate) use cache::{Keyring, LookupFailure};
+pub(crate) use chain::Chain;
+pub(crate) use endpoints::{configured_endpoint, domain_of};
