@@ -10,7 +10,7 @@ spec:
   parallelism: 4
   podFailurePolicy:
     rules:
-      # A retry mends neither bad settings nor expired records.
+      # A retry fixes neither bad settings nor expired records.
       - action: FailJob
         onExitCodes: {operator: In, values: [2, 4]}
       - action: Ignore

@@ -7,7 +7,7 @@ spec:
   scaleTargetRef:
     name: shardmux-fleet
   minReplicaCount: 2
-  # The parallelism. A failing sink raises the lag too, and more members would not mend that.
+  # The parallelism. A failing sink raises the lag too, and more members would not fix that.
   maxReplicaCount: 8
   advanced:
     horizontalPodAutoscalerConfig:

@@ -1,4 +1,4 @@
-"""An ordinary Lambda handler for Kinesis. It refuses one order, until a file named `mended` exists."""
+"""An ordinary Lambda handler for Kinesis. It refuses one order, until a file named `fixed` exists."""
 
 import base64
 import json
@@ -7,7 +7,7 @@ from typing import Any
 
 
 def bill(order: dict[str, Any]) -> None:
-    if order["customer"] == "customer-7" and order["n"] == 1 and not Path("mended").exists():
+    if order["customer"] == "customer-7" and order["n"] == 1 and not Path("fixed").exists():
         raise ValueError("this order has no address")
 
 

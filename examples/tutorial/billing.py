@@ -1,4 +1,4 @@
-"""Bills the orders that shardmux posts to it. It has a bug: one order of customer-7 fails until the file `mended` exists."""
+"""Bills the orders that shardmux posts to it. It has a bug: one order of customer-7 fails until the file `fixed` exists."""
 
 import json
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -8,7 +8,7 @@ from pathlib import Path
 class Billing(BaseHTTPRequestHandler):
     def do_POST(self) -> None:
         order = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        if order["customer"] == "customer-7" and order["n"] == 1 and not Path("mended").exists():
+        if order["customer"] == "customer-7" and order["n"] == 1 and not Path("fixed").exists():
             self.answer(422, "unknown currency")
             return
         with Path("bills.txt").open("a") as bills:

@@ -11,7 +11,7 @@ use super::terminal::write_above_bars;
 
 const MOST_BYTES: usize = 1 << 20;
 /// How long a flush waits for stderr to take the next line.
-const PATIENCE: Duration = Duration::from_secs(1);
+const TIME_LIMIT: Duration = Duration::from_secs(1);
 
 struct Queue {
     lines: VecDeque<Vec<u8>>,
@@ -66,10 +66,10 @@ fn write_lines() {
 /// Waits until the queue is empty, or stderr has stopped taking lines.
 pub(crate) fn flush() {
     let mut queue = QUEUE.lock();
-    while queue.bytes > 0 && !WRITTEN.wait_for(&mut queue, PATIENCE).timed_out() {}
+    while queue.bytes > 0 && !WRITTEN.wait_for(&mut queue, TIME_LIMIT).timed_out() {}
 }
 
 /// As [`flush`], however slowly stderr goes on.
 pub(crate) fn flush_briefly() {
-    WRITTEN.wait_while_for(&mut QUEUE.lock(), |queue| queue.bytes > 0, PATIENCE / 4);
+    WRITTEN.wait_while_for(&mut QUEUE.lock(), |queue| queue.bytes > 0, TIME_LIMIT / 4);
 }

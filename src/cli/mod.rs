@@ -22,7 +22,7 @@ const MOST_THREADS: usize = 8;
 
 /// Runs the command line, and gives the exit code.
 pub fn main() -> ExitCode {
-    crate::sinks::keep_if_asked();
+    crate::sinks::run_reaper_if_asked();
     let cli = arguments::Cli::parse();
     // The demo tells its own story.
     let is_demo = matches!(cli.command, arguments::Command::Demo { .. });

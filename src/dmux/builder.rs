@@ -6,7 +6,7 @@ use tokio::sync::{Semaphore, mpsc};
 
 use super::sideline::SharedSideline;
 use super::stage::Stage;
-use super::stage_host::{Warnings, Wiring};
+use super::stage_host::{StageHost, Warnings};
 use super::{
     Distributor, DistributorType, DmuxHandle, DmuxSettings, Fnv1a, Hash, RoundRobin, Sideline, Sink, Source, Stats,
 };
@@ -75,7 +75,7 @@ impl Dmux {
         if self.settings.sideline.is_some() {
             return Err(Error::setting("dmux.sideline", "is set, so connect with `connect_with_sideline`"));
         }
-        let parked = source.custody().and_then(|custody| custody.0.stored_sideline());
+        let parked = source.source_control().and_then(|source_control| source_control.0.stored_sideline());
         self.start(source, sink, parked)
     }
 
@@ -99,9 +99,9 @@ impl Dmux {
         let settings = self.settings.checked()?;
         let (requests, inbox) = mpsc::unbounded_channel();
         let handle = DmuxHandle { requests, outcome: Arc::default(), stats: self.stats };
-        let wiring = Wiring {
+        let host = StageHost {
             pending_room: Arc::new(Semaphore::new(0)),
-            custody: source.custody().map(|handle| handle.0),
+            source_control: source.source_control().map(|handle| handle.0),
             source: Arc::new(source),
             sink,
             sideline,
@@ -110,7 +110,7 @@ impl Dmux {
             warnings: Warnings::default(),
             is_replay: self.is_replay,
         };
-        let stage = tokio::spawn(Stage::new(settings, self.distributor, self.drain_timeout, wiring).run(inbox));
+        let stage = tokio::spawn(Stage::new(settings, self.distributor, self.drain_timeout, host).run(inbox));
         let outcome = handle.outcome.clone();
         tokio::spawn(async move {
             let result = stage.await.unwrap_or_else(|cause| Err(Error::panicked("the Dmux stage", cause)));

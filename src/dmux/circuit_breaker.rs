@@ -18,7 +18,7 @@ pub(super) const PROBES_PER_ROUND: usize = 4;
 /// Invariant: while the sink is down, no round of probes starts within any wait that it has asked for since the last
 /// success, nor sooner after the round before than a retry would.
 #[derive(Debug, Default)]
-pub(super) struct Outage {
+pub(super) struct CircuitBreaker {
     failed_keys: BTreeSet<u64>,
     next_round: Option<Instant>,
     rounds: u32,
@@ -36,7 +36,7 @@ pub(super) struct Evidence<K> {
     pub first_wait: Duration,
 }
 
-impl Outage {
+impl CircuitBreaker {
     pub fn is_down(&self) -> bool {
         self.failed_keys.len() >= KEYS_THAT_BLAME_THE_SINK
     }
@@ -91,20 +91,20 @@ mod tests {
     fn the_sink_is_down_exactly_when_eight_blameless_keys_have_failed_since_a_success() {
         crate::testing::for_seeds(200, |random| {
             let now = Instant::now();
-            let mut outage = Outage::default();
+            let mut breaker = CircuitBreaker::default();
             let mut blameless = BTreeSet::new();
             for _ in 0..200 {
                 if random.u8(..12) == 0 {
-                    outage.note_success();
+                    breaker.note_success();
                     blameless.clear();
                 } else {
                     let first = random.u64(..12);
                     let keys = first..first + random.u64(1..4);
                     let is_at_fault = random.bool();
                     blameless.extend(keys.clone().filter(|_| !is_at_fault));
-                    outage.note_failure(Evidence { is_at_fault, ..failure(keys) }, now);
+                    breaker.note_failure(Evidence { is_at_fault, ..failure(keys) }, now);
                 }
-                assert_eq!(outage.is_down(), blameless.len() >= 8);
+                assert_eq!(breaker.is_down(), blameless.len() >= 8);
             }
         });
     }
@@ -112,20 +112,20 @@ mod tests {
     #[test]
     fn rounds_back_off_and_keep_a_wait_that_was_asked_for_before_the_eighth_key() {
         let start = Instant::now();
-        let mut outage = Outage::default();
-        outage.note_failure(Evidence { asked_wait: 30 * SECOND, ..failure(0..1) }, start);
-        outage.note_failure(failure(1..8), start);
-        assert_eq!(outage.closed_until(start), Some(start + 30 * SECOND));
+        let mut breaker = CircuitBreaker::default();
+        breaker.note_failure(Evidence { asked_wait: 30 * SECOND, ..failure(0..1) }, start);
+        breaker.note_failure(failure(1..8), start);
+        assert_eq!(breaker.closed_until(start), Some(start + 30 * SECOND));
 
         let mut now = start + 30 * SECOND;
         for failures in 2..5 {
-            assert_eq!(outage.closed_until(now), None);
-            outage.note_round(now, |failures| failures * SECOND);
-            outage.note_failure(failure(0..1), now);
-            assert_eq!(outage.closed_until(now), Some(now + failures * SECOND));
+            assert_eq!(breaker.closed_until(now), None);
+            breaker.note_round(now, |failures| failures * SECOND);
+            breaker.note_failure(failure(0..1), now);
+            assert_eq!(breaker.closed_until(now), Some(now + failures * SECOND));
             now += failures * SECOND;
         }
-        outage.note_success();
-        assert!(!outage.is_down() && outage.closed_until(start).is_none());
+        breaker.note_success();
+        assert!(!breaker.is_down() && breaker.closed_until(start).is_none());
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::item::{Item, describe};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Verdict {
+pub(crate) enum FailureKind {
     Retry,
     Outage,
     /// The sink's fault, unless other requests succeed meanwhile.
@@ -18,7 +18,7 @@ pub(crate) enum Verdict {
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
 pub struct Failure {
-    pub(crate) verdict: Verdict,
+    pub(crate) kind: FailureKind,
     message: String,
     pub(crate) wait: Duration,
     /// The items of a batch among which one has failed. Those before them are done.
@@ -28,8 +28,8 @@ pub struct Failure {
 }
 
 impl Failure {
-    fn new(verdict: Verdict, message: impl fmt::Display) -> Self {
-        Self { verdict, message: message.to_string(), wait: Duration::ZERO, suspects: None, failing_keys: None }
+    fn new(kind: FailureKind, message: impl fmt::Display) -> Self {
+        Self { kind, message: message.to_string(), wait: Duration::ZERO, suspects: None, failing_keys: None }
     }
 
     pub(crate) fn on(&self, item: &impl Item) -> String {
@@ -44,12 +44,12 @@ impl Failure {
 
     /// Try again. It counts towards the sideline's `retries`, unless so many keys are failing that it looks like an outage.
     pub fn retry(message: impl fmt::Display) -> Self {
-        Self::new(Verdict::Retry, message)
+        Self::new(FailureKind::Retry, message)
     }
 
     /// Try again; the item is not at fault, so it never counts.
     pub fn outage(message: impl fmt::Display) -> Self {
-        Self::new(Verdict::Outage, message)
+        Self::new(FailureKind::Outage, message)
     }
 
     /// Try again. It counts only if another delivery has succeeded meanwhile.
@@ -59,17 +59,17 @@ impl Failure {
 
     /// As [`timeout`](Self::timeout), for a refusal that may be of the caller or of this one item.
     pub(crate) fn ambiguous(message: impl fmt::Display) -> Self {
-        Self::new(Verdict::Ambiguous, message)
+        Self::new(FailureKind::Ambiguous, message)
     }
 
     /// Park the item now. Without a sideline it is tried again, since nothing may be lost.
     pub fn reject(message: impl fmt::Display) -> Self {
-        Self::new(Verdict::Reject, message)
+        Self::new(FailureKind::Reject, message)
     }
 
     /// Stop the stage with this error.
     pub fn fatal(message: impl fmt::Display) -> Self {
-        Self::new(Verdict::Fatal, message)
+        Self::new(FailureKind::Fatal, message)
     }
 
     /// Waits at least this long before the next try.

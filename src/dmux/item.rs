@@ -51,11 +51,11 @@ impl<T: Send + Sync + 'static> Item for Record<T> {
     }
 
     fn scope(&self) -> &str {
-        self.page.life.shard.stream()
+        self.page.session.shard.stream()
     }
 
     fn generation(&self) -> u64 {
-        self.page.life.generation
+        self.page.session.generation
     }
 
     fn fault(&self) -> Option<String> {

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use super::Cause;
 use super::item::Item;
-use super::key_queues::{Gate, Ticket};
+use super::key_queues::{KeyQueues, SlotId};
 
 const LARGEST_GROUP: usize = 10_000;
 const MOST_WRITES: usize = 8;
@@ -12,7 +12,7 @@ const MOST_WRITES: usize = 8;
 /// One write to the sideline.
 pub(super) struct Parking {
     /// Items of one key, oldest first.
-    pub tickets: Vec<Ticket>,
+    pub slot_ids: Vec<SlotId>,
     /// Why the key is parked now. None where the items follow a key that is parked already.
     pub cause: Option<Cause>,
 }
@@ -26,25 +26,25 @@ pub(super) struct ParkingQueue {
 }
 
 impl ParkingQueue {
-    pub fn push(&mut self, first: Ticket, cause: Option<Cause>) {
+    pub fn push(&mut self, first: SlotId, cause: Option<Cause>) {
         self.new_keys += usize::from(cause.is_some());
-        self.waiting.push_back(Parking { tickets: vec![first], cause });
+        self.waiting.push_back(Parking { slot_ids: vec![first], cause });
     }
 
     /// The next write, if one may start. Followers take along all that waits of their key.
-    pub fn start<T: Item>(&mut self, gate: &mut Gate<T>) -> Option<Parking> {
+    pub fn start<T: Item>(&mut self, queues: &mut KeyQueues<T>) -> Option<Parking> {
         if self.writes >= MOST_WRITES {
             return None;
         }
         let mut parking = self.waiting.pop_front()?;
         self.writes += 1;
-        let mut last = parking.tickets[0];
+        let mut last = parking.slot_ids[0];
         while parking.cause.is_none()
-            && parking.tickets.len() < LARGEST_GROUP
-            && let Some(follower) = gate.follower(last).filter(|follower| !gate.is_withdrawn(*follower))
+            && parking.slot_ids.len() < LARGEST_GROUP
+            && let Some(follower) = queues.follower(last).filter(|follower| !queues.is_cancelled(*follower))
         {
-            gate.join(follower);
-            parking.tickets.push(follower);
+            queues.join(follower);
+            parking.slot_ids.push(follower);
             last = follower;
         }
         Some(parking)
@@ -56,12 +56,12 @@ impl ParkingQueue {
     }
 
     /// Calls off the waiting writes whose first item `is_unwanted`, and gives those items.
-    pub fn cancel(&mut self, is_unwanted: impl Fn(Ticket) -> bool) -> Vec<Ticket> {
+    pub fn cancel(&mut self, is_unwanted: impl Fn(SlotId) -> bool) -> Vec<SlotId> {
         let mut cancelled = Vec::new();
         for parking in std::mem::take(&mut self.waiting) {
-            if is_unwanted(parking.tickets[0]) {
+            if is_unwanted(parking.slot_ids[0]) {
                 self.new_keys -= usize::from(parking.cause.is_some());
-                cancelled.push(parking.tickets[0]);
+                cancelled.push(parking.slot_ids[0]);
             } else {
                 self.waiting.push_back(parking);
             }

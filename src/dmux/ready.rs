@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, BinaryHeap, VecDeque};
 
-use super::key_queues::Ticket;
+use super::key_queues::SlotId;
 use super::retry::Delivery;
 
 /// Who may take an item.
@@ -17,7 +17,7 @@ pub(super) enum Route {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Waiting {
     pub age: u64,
-    pub ticket: Ticket,
+    pub slot_id: SlotId,
 }
 
 /// The items of one batch group on one route. Most come in order of age, and skip the heap.
@@ -53,11 +53,11 @@ impl Queue {
     }
 
     /// In any order.
-    pub fn tickets(&self) -> impl Iterator<Item = Ticket> {
+    pub fn slot_ids(&self) -> impl Iterator<Item = SlotId> {
         self.in_order
             .iter()
             .chain(self.out_of_order.iter().map(|Reverse(waiting)| waiting))
-            .map(|waiting| waiting.ticket)
+            .map(|waiting| waiting.slot_id)
     }
 }
 
@@ -121,8 +121,8 @@ impl Ready {
     }
 
     /// The oldest item of each queue of a route.
-    pub fn firsts(&mut self, route: Route) -> impl Iterator<Item = Ticket> {
-        self.backlog(route).queues.iter().filter_map(Queue::oldest).map(|oldest| oldest.ticket)
+    pub fn firsts(&mut self, route: Route) -> impl Iterator<Item = SlotId> {
+        self.backlog(route).queues.iter().filter_map(Queue::oldest).map(|oldest| oldest.slot_id)
     }
 
     /// The next delivery of a route: a retry, or the oldest items of the oldest queue that `is_due`, while `add` takes them.
@@ -130,7 +130,7 @@ impl Ready {
         &mut self,
         route: Route,
         is_due: impl Fn(&Queue) -> bool,
-        mut add: impl FnMut(Ticket, &mut Vec<Ticket>) -> bool,
+        mut add: impl FnMut(SlotId, &mut Vec<SlotId>) -> bool,
     ) -> Option<Delivery> {
         let Backlog { queues, retries, retried_last } = match route {
             Route::AnyWorker => &mut self.for_any_worker,
@@ -144,8 +144,8 @@ impl Ready {
             return retries.pop_front();
         }
         let queue = &mut queues[oldest?];
-        let mut tickets = Vec::new();
-        while queue.oldest().is_some_and(|next| add(next.ticket, &mut tickets)) {
+        let mut slot_ids = Vec::new();
+        while queue.oldest().is_some_and(|next| add(next.slot_id, &mut slot_ids)) {
             queue.pop();
             self.len -= 1;
         }
@@ -153,11 +153,11 @@ impl Ready {
             queues.swap_remove(oldest?);
         }
 
-        Some(Delivery::new(tickets))
+        Some(Delivery::new(slot_ids))
     }
 
     /// One untried item of a route: its oldest, or one of its newest.
-    pub fn take_untried(&mut self, route: Route, wants_newest: bool) -> Option<Ticket> {
+    pub fn take_untried(&mut self, route: Route, wants_newest: bool) -> Option<SlotId> {
         let queues = &mut self.backlog(route).queues;
         let index = (0..queues.len()).min_by_key(|index| queues[*index].oldest())?;
         let queue = &mut queues[index];
@@ -166,7 +166,7 @@ impl Ready {
             queues.swap_remove(index);
         }
         self.len -= 1;
-        Some(taken.ticket)
+        Some(taken.slot_id)
     }
 
     pub fn take_retry(&mut self, route: Route) -> Option<Delivery> {

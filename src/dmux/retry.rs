@@ -4,8 +4,8 @@
 //! likelier cause. A try is then a strike only if other requests succeeded both before and after it, so one request
 //! that gets through an outage parks nothing.
 
-use super::key_queues::Ticket;
-use super::{Failure, Verdict};
+use super::key_queues::SlotId;
+use super::{Failure, FailureKind};
 
 /// An outage that lasts may yet be one record's doing, so a few batches are split on trial after this many failures.
 const FAILURES_BEFORE_TRIAL: u32 = 5;
@@ -13,7 +13,7 @@ const MOST_TRIALS: u32 = 4;
 
 #[derive(Clone, Debug)]
 pub(super) struct Delivery {
-    pub tickets: Vec<Ticket>,
+    pub slot_ids: Vec<SlotId>,
     /// The number of its latest start, among all starts of the stage.
     pub start: u64,
     /// In a row, of any kind; it sets the wait.
@@ -46,9 +46,9 @@ pub(super) enum Next {
 }
 
 impl Delivery {
-    pub fn new(tickets: Vec<Ticket>) -> Self {
+    pub fn new(slot_ids: Vec<SlotId>) -> Self {
         Self {
-            tickets,
+            slot_ids,
             start: 0,
             failures: 0,
             attempts: 0,
@@ -60,17 +60,17 @@ impl Delivery {
     }
 
     /// The search for a record at fault starts over with short waits, but an outage keeps its backoff.
-    pub fn into_halves(mut self, failure: &Failure) -> [Self; 2] {
-        let failures = if failure.verdict == Verdict::Outage { self.failures } else { 0 };
-        let mut first = std::mem::take(&mut self.tickets);
+    pub fn bisect(mut self, failure: &Failure) -> [Self; 2] {
+        let failures = if failure.kind == FailureKind::Outage { self.failures } else { 0 };
+        let mut first = std::mem::take(&mut self.slot_ids);
         let second = first.split_off(first.len() / 2);
-        [first, second].map(|tickets| Self { failures, ..self.part(tickets) })
+        [first, second].map(|slot_ids| Self { failures, ..self.part(slot_ids) })
     }
 
     /// A delivery of some of these items, which keeps what is known of them.
-    pub fn part(&self, tickets: Vec<Ticket>) -> Self {
+    pub fn part(&self, slot_ids: Vec<SlotId>) -> Self {
         let Self { attempts, failures, witness_after, failures_amid_successes, .. } = *self;
-        Self { attempts, failures, witness_after, failures_amid_successes, ..Self::new(tickets) }
+        Self { attempts, failures, witness_after, failures_amid_successes, ..Self::new(slot_ids) }
     }
 
     /// Whether another request has succeeded that began after the try before this one had failed.
@@ -92,12 +92,12 @@ impl Delivery {
         self.failures = self.failures.saturating_add(1);
         self.attempts = self.attempts.saturating_add(1);
         self.failures_amid_successes = self.failures_amid_successes.saturating_add(follows_a_success.into());
-        let may_be_own_fault = match failure.verdict {
-            Verdict::Outage => false,
-            Verdict::Ambiguous => others_succeed,
-            Verdict::Retry | Verdict::Reject | Verdict::Fatal => true,
+        let may_be_own_fault = match failure.kind {
+            FailureKind::Outage => false,
+            FailureKind::Ambiguous => others_succeed,
+            FailureKind::Retry | FailureKind::Reject | FailureKind::Fatal => true,
         };
-        if self.tickets.len() > 1 {
+        if self.slot_ids.len() > 1 {
             let is_suspect = may_be_own_fault || situation.is_sink_down || (others_succeed && self.failures > 1);
             let is_trial = !is_suspect && self.failures >= FAILURES_BEFORE_TRIAL && history.trials < MOST_TRIALS;
             history.trials += u32::from(is_trial);
@@ -109,7 +109,7 @@ impl Delivery {
         let new_strikes = u32::from(confirms_last_try) + u32::from(is_strike);
         self.strikes = self.strikes.saturating_add(new_strikes);
         match situation.retries {
-            Some(_) if failure.verdict == Verdict::Reject => Next::Park,
+            Some(_) if failure.kind == FailureKind::Reject => Next::Park,
             Some(retries) if new_strikes > 0 && retries > 0 && self.strikes > retries => Next::Park,
             _ => Next::Retry,
         }

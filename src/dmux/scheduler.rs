@@ -10,17 +10,17 @@ use std::time::{Duration, Instant};
 
 use foldhash::HashSet;
 
-use super::circuit_breaker::{KEYS_THAT_BLAME_THE_SINK, Outage};
-use super::key_queues::{Gate, Ticket};
+use super::circuit_breaker::{CircuitBreaker, KEYS_THAT_BLAME_THE_SINK};
+use super::key_queues::{KeyQueues, SlotId};
 use super::parking::{Parking, ParkingQueue};
 use super::rate::RateLimit;
 use super::ready::{Ready, Route, Waiting};
 use super::retry::{Delivery, History, Next, Situation};
-use super::scheduler_host::{News, Surroundings};
+use super::scheduler_host::{SchedulerEvent, SchedulerHost};
 use super::timers::Timers;
 use super::workers::Workers;
-use super::{BatchId, Cause, Distributor, DmuxSettings, Failure, Item, Verdict};
-use crate::record::Life;
+use super::{BatchId, Cause, Distributor, DmuxSettings, Failure, FailureKind, Item};
+use crate::record::ShardSession;
 use crate::util::time::later;
 use crate::util::{Error, ErrorKind, Result};
 
@@ -29,7 +29,7 @@ const GATHERING: Duration = Duration::from_millis(100);
 /// Keeps a sink that fails at once from being called faster than a healthy one. Longer, it would hold up healthy keys.
 const REST: Duration = Duration::from_millis(10);
 
-/// Work for a task of the stage. Its items are lent, and come back with the outcome.
+/// Work for a task of the stage. Its items leave the queues, and come back with the outcome.
 pub(super) enum Job<T> {
     Deliver { worker: usize, delivery: Delivery, items: Vec<T> },
     Park { parking: Parking, items: Vec<T> },
@@ -37,14 +37,14 @@ pub(super) enum Job<T> {
 
 enum Timer {
     Retry(Delivery),
-    Follow(Ticket),
+    Follow(SlotId),
     Rested { worker: usize },
 }
 
 /// Invariant: an item is reported as settled only after the sink or the sideline has said that it has it.
 pub(super) struct Scheduler<T, S> {
-    pub surroundings: S,
-    pub gate: Gate<T>,
+    pub host: S,
+    pub queues: KeyQueues<T>,
     settings: DmuxSettings,
     /// None for `KeyOrdered`, which saves looking at each key a second time.
     distributor: Option<Box<dyn Distributor>>,
@@ -54,8 +54,8 @@ pub(super) struct Scheduler<T, S> {
     parking: ParkingQueue,
     history: History,
     /// None for a sink without a circuit breaker.
-    outage: Option<Outage>,
-    /// The lanes of the keys that have failed, and have neither succeeded nor been parked since.
+    breaker: Option<CircuitBreaker>,
+    /// The keys of the keys that have failed, and have neither succeeded nor been parked since.
     failing_keys: HashSet<u64>,
     /// The source was asked for more than its budget holds, and no request has succeeded since.
     is_reading_further: bool,
@@ -66,18 +66,18 @@ pub(super) struct Scheduler<T, S> {
     pub is_exhausted: bool,
 }
 
-impl<T: Item, S: Surroundings<T>> Scheduler<T, S> {
-    pub fn new(settings: DmuxSettings, distributor: Option<Box<dyn Distributor>>, surroundings: S) -> Self {
+impl<T: Item, S: SchedulerHost<T>> Scheduler<T, S> {
+    pub fn new(settings: DmuxSettings, distributor: Option<Box<dyn Distributor>>, host: S) -> Self {
         Self {
-            outage: surroundings.has_circuit_breaker().then(Outage::default),
+            breaker: host.has_circuit_breaker().then(CircuitBreaker::default),
             failing_keys: HashSet::default(),
             is_reading_further: false,
             next_worker: 0,
             rate: settings
                 .rate_limit
-                .map(|rate| RateLimit::new(rate, surroundings.records_per_item().saturating_mul(settings.batch_size))),
-            surroundings,
-            gate: Gate::new(distributor.as_ref().is_none_or(|distributor| distributor.keeps_key_order())),
+                .map(|rate| RateLimit::new(rate, host.records_per_item().saturating_mul(settings.batch_size))),
+            host,
+            queues: KeyQueues::new(distributor.as_ref().is_none_or(|distributor| distributor.keeps_key_order())),
             distributor,
             ready: Ready::new(settings.size),
             workers: Workers::new(settings.size),
@@ -95,61 +95,61 @@ impl<T: Item, S: Surroundings<T>> Scheduler<T, S> {
         self.is_sink_down() || self.ready.len < self.workers.size().saturating_mul(per_worker)
     }
 
-    pub fn admit(&mut self, id: BatchId, items: Vec<T>, life: Option<Arc<Life>>, now: Instant) {
+    pub fn admit(&mut self, id: BatchId, items: Vec<T>, session: Option<Arc<ShardSession>>, now: Instant) {
         if items.is_empty() {
-            self.surroundings.report(News::BatchDone(id));
+            self.host.report(SchedulerEvent::BatchDone(id));
         } else {
-            self.gate.admit(id, items, life, now);
+            self.queues.admit(id, items, session, now);
         }
     }
 
-    /// Sends each freed item on its way: to a queue, to the sideline, or out of the stage if it is withdrawn.
+    /// Sends each freed item on its way: to a queue, to the sideline, or out of the stage if it is cancelled.
     pub fn route_freed(&mut self, now: Instant) -> Result<()> {
-        while !self.gate.freed.is_empty() {
-            for ticket in std::mem::take(&mut self.gate.freed) {
-                let item = self.gate.item(ticket);
-                if self.gate.is_withdrawn(ticket) {
-                    self.remove(ticket);
-                } else if self.gate.is_ordered(ticket) && self.surroundings.is_parked(item) {
-                    self.timers.set(self.gate.admitted_at(ticket) + GATHERING, Timer::Follow(ticket));
+        while !self.queues.freed.is_empty() {
+            for slot_id in std::mem::take(&mut self.queues.freed) {
+                let item = self.queues.item(slot_id);
+                if self.queues.is_cancelled(slot_id) {
+                    self.remove(slot_id);
+                } else if self.queues.is_ordered(slot_id) && self.host.is_parked(item) {
+                    self.timers.set(self.queues.admitted_at(slot_id) + GATHERING, Timer::Follow(slot_id));
                 } else if let Some(fault) = item.fault() {
                     if self.settings.sideline.is_none() {
                         return Err(Error::new(ErrorKind::Hook, fault));
                     }
-                    self.park(Delivery::new(vec![ticket]), &Failure::reject(fault), now);
+                    self.park(Delivery::new(vec![slot_id]), &Failure::reject(fault), now);
                 } else {
-                    self.enqueue(ticket);
+                    self.enqueue(slot_id);
                 }
             }
         }
         Ok(())
     }
 
-    fn route_of(&mut self, ticket: Ticket) -> Route {
+    fn route_of(&mut self, slot_id: SlotId) -> Route {
         let size = self.workers.size();
         let distributor = self.distributor.as_mut();
-        let worker = distributor.and_then(|distributor| distributor.route(self.gate.item(ticket).key(), size));
+        let worker = distributor.and_then(|distributor| distributor.route(self.queues.item(slot_id).key(), size));
         worker.map_or(Route::AnyWorker, |worker| Route::Worker(worker % size))
     }
 
-    fn enqueue(&mut self, ticket: Ticket) {
+    fn enqueue(&mut self, slot_id: SlotId) {
         let is_batched = self.settings.batch_size > 1;
-        let group = if is_batched { self.surroundings.batch_group(self.gate.item(ticket)) } else { 0 };
-        let route = self.route_of(ticket);
-        self.ready.push(route, group, Waiting { age: self.gate.age(ticket), ticket });
+        let group = if is_batched { self.host.batch_group(self.queues.item(slot_id)) } else { 0 };
+        let route = self.route_of(slot_id);
+        self.ready.push(route, group, Waiting { age: self.queues.age(slot_id), slot_id });
     }
 
     fn enqueue_retry(&mut self, delivery: Delivery) {
-        let first = delivery.tickets[0];
-        if self.gate.item(first).fault().is_some() || has_withdrawn(&self.gate, &delivery) {
-            return self.give_back(&delivery.tickets);
+        let first = delivery.slot_ids[0];
+        if self.queues.item(first).fault().is_some() || has_cancelled(&self.queues, &delivery) {
+            return self.give_back(&delivery.slot_ids);
         }
         let route = self.route_of(first);
         self.ready.push_retry(route, delivery);
     }
 
-    fn give_back(&mut self, tickets: &[Ticket]) {
-        tickets.iter().for_each(|ticket| self.gate.give_back(*ticket));
+    fn give_back(&mut self, slot_ids: &[SlotId]) {
+        slot_ids.iter().for_each(|slot_id| self.queues.give_back(*slot_id));
     }
 
     pub fn resize(&mut self, size: usize) {
@@ -157,13 +157,13 @@ impl<T: Item, S: Surroundings<T>> Scheduler<T, S> {
         self.route_anew();
     }
 
-    /// Takes the items of withdrawn lives out of every queue and timer. [`route_freed`](Self::route_freed) drops them.
-    pub fn recall(&mut self) {
-        let gate = &self.gate;
-        let cancelled = self.parking.cancel(|ticket| gate.is_withdrawn(ticket));
+    /// Takes the items of cancelled sessions out of every queue and timer. [`route_freed`](Self::route_freed) drops them.
+    pub fn purge(&mut self) {
+        let queues = &self.queues;
+        let cancelled = self.parking.cancel(|slot_id| queues.is_cancelled(slot_id));
         let timers = self.timers.extract(|timer| match timer {
-            Timer::Retry(delivery) => has_withdrawn(gate, delivery),
-            Timer::Follow(ticket) => gate.is_withdrawn(*ticket),
+            Timer::Retry(delivery) => has_cancelled(queues, delivery),
+            Timer::Follow(slot_id) => queues.is_cancelled(*slot_id),
             Timer::Rested { .. } => false,
         });
         self.give_back(&cancelled);
@@ -173,15 +173,15 @@ impl<T: Item, S: Surroundings<T>> Scheduler<T, S> {
 
     fn route_anew(&mut self) {
         let contents = std::mem::replace(&mut self.ready, Ready::new(self.workers.size())).into_contents();
-        contents.untried.into_iter().for_each(|waiting| self.gate.give_back(waiting.ticket));
+        contents.untried.into_iter().for_each(|waiting| self.queues.give_back(waiting.slot_id));
         contents.retries.into_iter().for_each(|delivery| self.enqueue_retry(delivery));
     }
 
     fn ring(&mut self, timer: Timer) {
         match timer {
             Timer::Retry(delivery) => self.enqueue_retry(delivery),
-            Timer::Follow(ticket) if self.gate.is_withdrawn(ticket) => self.gate.give_back(ticket),
-            Timer::Follow(ticket) => self.parking.push(ticket, None),
+            Timer::Follow(slot_id) if self.queues.is_cancelled(slot_id) => self.queues.give_back(slot_id),
+            Timer::Follow(slot_id) => self.parking.push(slot_id, None),
             Timer::Rested { worker } => self.release(worker),
         }
     }
@@ -198,19 +198,19 @@ impl<T: Item, S: Surroundings<T>> Scheduler<T, S> {
         while let Some(timer) = self.timers.pop_due(now) {
             self.ring(timer);
         }
-        while let Some(parking) = self.parking.start(&mut self.gate) {
-            jobs.push(Job::Park { items: self.gate.lend(&parking.tickets), parking });
+        while let Some(parking) = self.parking.start(&mut self.queues) {
+            jobs.push(Job::Park { items: self.queues.take_items(&parking.slot_ids), parking });
         }
         let starts_at = match self.is_sink_down() {
             true => self.start_probes(now, jobs),
             false => self.start_deliveries(now, jobs),
         };
-        let unrouted = (!self.gate.freed.is_empty()).then_some(now);
+        let unrouted = (!self.queues.freed.is_empty()).then_some(now);
         [self.timers.next_time(), starts_at, unrouted].into_iter().flatten().min()
     }
 
     fn is_sink_down(&self) -> bool {
-        self.outage.as_ref().is_some_and(Outage::is_down)
+        self.breaker.as_ref().is_some_and(CircuitBreaker::is_down)
     }
 
     /// Takes the sink's answer. Only a fatal failure is an error.
@@ -225,7 +225,7 @@ impl<T: Item, S: Surroundings<T>> Scheduler<T, S> {
         let named = outcome.as_ref().err().and_then(|failure| failure.suspects.clone());
         let suspects = named.filter(|suspects| suspects.end <= items.len()).unwrap_or(0..items.len());
         let taken = if outcome.is_ok() { items.len() } else { suspects.start };
-        self.settle(&delivery.tickets, items, taken);
+        self.settle(&delivery.slot_ids, items, taken);
         if taken > 0 {
             self.note_success(delivery.start);
         }
@@ -233,11 +233,11 @@ impl<T: Item, S: Surroundings<T>> Scheduler<T, S> {
             self.release(worker);
             return Ok(());
         };
-        if failure.verdict == Verdict::Fatal {
+        if failure.kind == FailureKind::Fatal {
             return Err(Error::new(ErrorKind::Sink, failure));
         }
-        self.give_back(&delivery.tickets[suspects.end..]);
-        delivery.tickets = delivery.tickets[suspects].to_vec();
+        self.give_back(&delivery.slot_ids[suspects.end..]);
+        delivery.slot_ids = delivery.slot_ids[suspects].to_vec();
         self.fail(delivery, failure, now);
         if !self.is_sink_down() && self.history.sink_seems_down(self.workers.size()) {
             self.timers.set(now + REST, Timer::Rested { worker });
@@ -251,36 +251,36 @@ impl<T: Item, S: Surroundings<T>> Scheduler<T, S> {
     pub fn parked(&mut self, parking: &Parking, items: Vec<T>, stored: usize) {
         self.parking.finish(parking);
         if parking.cause.is_none() && stored > 0 {
-            self.surroundings.report(News::Followed(&items[..stored]));
+            self.host.report(SchedulerEvent::Followed(&items[..stored]));
         }
-        self.settle(&parking.tickets, items, stored);
-        self.give_back(&parking.tickets[stored..]);
+        self.settle(&parking.slot_ids, items, stored);
+        self.give_back(&parking.slot_ids[stored..]);
     }
 
-    /// Settles the first `count` of the lent items, and puts the others back into the gate.
-    fn settle(&mut self, tickets: &[Ticket], mut items: Vec<T>, count: usize) {
-        self.gate.put_back(&tickets[count..], items.drain(count..));
+    /// Settles the first `count` of the items that were in flight, and puts the others back into the queues.
+    fn settle(&mut self, slot_ids: &[SlotId], mut items: Vec<T>, count: usize) {
+        self.queues.put_back(&slot_ids[count..], items.drain(count..));
         if count > 0 {
-            self.surroundings.report(News::Settled(&items));
+            self.host.report(SchedulerEvent::Settled(&items));
         }
-        tickets[..count].iter().for_each(|ticket| self.remove(*ticket));
+        slot_ids[..count].iter().for_each(|slot_id| self.remove(*slot_id));
     }
 
-    fn remove(&mut self, ticket: Ticket) {
+    fn remove(&mut self, slot_id: SlotId) {
         if !self.failing_keys.is_empty() {
-            self.failing_keys.remove(&self.gate.lane(ticket));
+            self.failing_keys.remove(&self.queues.key_hash(slot_id));
         }
-        if let Some(id) = self.gate.settle(ticket) {
-            self.surroundings.report(News::BatchDone(id));
+        if let Some(id) = self.queues.settle(slot_id) {
+            self.host.report(SchedulerEvent::BatchDone(id));
         }
     }
 
     fn fail(&mut self, mut delivery: Delivery, mut failure: Failure, now: Instant) {
-        if has_withdrawn(&self.gate, &delivery) {
-            return self.give_back(&delivery.tickets);
+        if has_cancelled(&self.queues, &delivery) {
+            return self.give_back(&delivery.slot_ids);
         }
-        if self.surroundings.has_outages() {
-            self.failing_keys.extend(delivery.tickets.iter().map(|ticket| self.gate.lane(*ticket)));
+        if self.host.has_outages() {
+            self.failing_keys.extend(delivery.slot_ids.iter().map(|slot_id| self.queues.key_hash(*slot_id)));
         }
         self.weigh_for_outage(&delivery, &failure, now);
         let situation = Situation {
@@ -300,7 +300,7 @@ impl<T: Item, S: Surroundings<T>> Scheduler<T, S> {
             Next::Park => self.park(delivery, failure, now),
             Next::Retry => self.retry(delivery, failure, now),
             Next::Split => {
-                let [first, second] = delivery.into_halves(failure);
+                let [first, second] = delivery.bisect(failure);
                 let second = self.without_followers_of(&first, second);
                 [Some(first), second].into_iter().flatten().for_each(|half| self.retry(half, failure, now));
             }
@@ -309,34 +309,34 @@ impl<T: Item, S: Surroundings<T>> Scheduler<T, S> {
 
     /// Parts two pieces of one delivery. Items of `later` whose key is in `earlier` go back to wait behind it.
     fn without_followers_of(&mut self, earlier: &Delivery, mut later: Delivery) -> Option<Delivery> {
-        let lanes: HashSet<_> = earlier.tickets.iter().map(|ticket| self.gate.lane(*ticket)).collect();
+        let key_hashes: HashSet<_> = earlier.slot_ids.iter().map(|slot_id| self.queues.key_hash(*slot_id)).collect();
         let followers: Vec<_> =
-            later.tickets.extract_if(.., |ticket| lanes.contains(&self.gate.lane(*ticket))).collect();
+            later.slot_ids.extract_if(.., |slot_id| key_hashes.contains(&self.queues.key_hash(*slot_id))).collect();
         self.give_back(&followers);
-        (!later.tickets.is_empty()).then_some(later)
+        (!later.slot_ids.is_empty()).then_some(later)
     }
 
     fn retry(&mut self, delivery: Delivery, failure: &Failure, now: Instant) {
-        self.surroundings.report(News::Retrying { first: self.gate.item(delivery.tickets[0]), failure });
-        let wait = self.surroundings.retry_delay(delivery.failures.max(1)).max(failure.wait);
+        self.host.report(SchedulerEvent::Retrying { first: self.queues.item(delivery.slot_ids[0]), failure });
+        let wait = self.host.retry_delay(delivery.failures.max(1)).max(failure.wait);
         self.timers.set(later(now, wait), Timer::Retry(delivery));
     }
 
     fn park(&mut self, delivery: Delivery, failure: &Failure, now: Instant) {
         let max_keys = self.settings.sideline.as_ref().map_or(0, |sideline| sideline.max_keys);
-        if self.surroundings.parked_keys() + self.parking.new_keys >= max_keys {
-            self.surroundings.report(News::SidelineFull);
+        if self.host.parked_keys() + self.parking.new_keys >= max_keys {
+            self.host.report(SchedulerEvent::SidelineFull);
             return self.retry(delivery, failure, now);
         }
-        let ticket = delivery.tickets[0];
-        self.surroundings.report(News::Parking { item: self.gate.item(ticket), failure });
+        let slot_id = delivery.slot_ids[0];
+        self.host.report(SchedulerEvent::Parking { item: self.queues.item(slot_id), failure });
         self.history.note_parking();
-        self.failing_keys.remove(&self.gate.lane(ticket));
-        let holds_key = self.gate.is_ordered(ticket);
-        self.parking.push(ticket, Some(Cause { error: failure.to_string(), attempts: delivery.attempts, holds_key }));
+        self.failing_keys.remove(&self.queues.key_hash(slot_id));
+        let holds_key = self.queues.is_ordered(slot_id);
+        self.parking.push(slot_id, Some(Cause { error: failure.to_string(), attempts: delivery.attempts, holds_key }));
     }
 }
 
-fn has_withdrawn<T: Item>(gate: &Gate<T>, delivery: &Delivery) -> bool {
-    delivery.tickets.iter().any(|ticket| gate.is_withdrawn(*ticket))
+fn has_cancelled<T: Item>(queues: &KeyQueues<T>, delivery: &Delivery) -> bool {
+    delivery.slot_ids.iter().any(|slot_id| queues.is_cancelled(*slot_id))
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{BatchId, Failure};
 
 /// None of these calls waits or does I/O.
-pub(super) trait Surroundings<T> {
+pub(super) trait SchedulerHost<T> {
     fn batch_group(&self, item: &T) -> u64;
     fn batch_share(&self, item: &T) -> f32;
     fn retry_delay(&self, failures: u32) -> Duration;
@@ -18,10 +18,10 @@ pub(super) trait Surroundings<T> {
     fn records_per_item(&self) -> usize;
     fn is_parked(&self, item: &T) -> bool;
     fn parked_keys(&self) -> usize;
-    fn report(&self, news: News<'_, T>);
+    fn report(&self, event: SchedulerEvent<'_, T>);
 }
 
-pub(super) enum News<'a, T> {
+pub(super) enum SchedulerEvent<'a, T> {
     /// The sink or the sideline has these items.
     Settled(&'a [T]),
     /// No item of the batch is left in the stage.

@@ -7,7 +7,7 @@ use tokio::sync::mpsc;
 use tokio::time::sleep;
 
 use super::sideline::SharedSideline;
-use super::{BatchId, Sink, Source, Verdict};
+use super::{BatchId, FailureKind, Sink, Source};
 use crate::util::{Error, ErrorKind, Result, WarningLimit, backoff};
 
 const REFRESH_WHEN_FULL: Duration = Duration::from_secs(2);
@@ -29,7 +29,7 @@ pub(super) async fn pump<S: Source>(
         pending.forget();
         let Some(batch) = source.emit_batch(id).await? else { break };
         if let Some(sideline) = sideline.as_ref().filter(|_| !batch.is_empty()) {
-            persist(|| sideline.refresh(&batch)).await?;
+            retry_forever(|| sideline.refresh(&batch)).await?;
         }
         place.send(Emitted { id, items: batch });
     }
@@ -42,7 +42,7 @@ pub(super) async fn forward_events<S: Source, K: Sink<S::Item>>(source: Arc<S>, 
         for failures in 1.. {
             match sink.event(&event).await {
                 Ok(()) => break,
-                Err(failure) if failure.verdict == Verdict::Fatal => return Err(Error::new(ErrorKind::Sink, failure)),
+                Err(failure) if failure.kind == FailureKind::Fatal => return Err(Error::new(ErrorKind::Sink, failure)),
                 Err(failure) => {
                     warnings.warn(format_args!("the sink did not take an event: {failure}; trying again"));
                     sleep(sink.retry_delay(failures).max(failure.wait)).await;
@@ -59,14 +59,14 @@ pub(super) async fn watch_parked<T: Sync + 'static>(sideline: SharedSideline<T>,
         sleep(REFRESH_WHEN_FULL).await;
         let parked = sideline.parked_keys();
         if parked > 0 && (parked >= max_keys || round == REFRESH_WHILE_PARKED - 1) {
-            persist(|| sideline.refresh(&[])).await?;
+            retry_forever(|| sideline.refresh(&[])).await?;
         }
     }
     Ok(())
 }
 
 /// Tries a sideline call until it works. Damaged state does not heal, so it ends the stage.
-pub(crate) async fn persist<R, F: Future<Output = Result<R>>>(call: impl Fn() -> F) -> Result<R> {
+pub(crate) async fn retry_forever<R, F: Future<Output = Result<R>>>(call: impl Fn() -> F) -> Result<R> {
     static WARNINGS: std::sync::LazyLock<WarningLimit> = std::sync::LazyLock::new(WarningLimit::default);
     let mut failures = 0;
     loop {

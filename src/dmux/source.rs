@@ -1,4 +1,4 @@
-use super::source_control::CustodyHandle;
+use super::source_control::SourceControlHandle;
 use super::{Failure, Item};
 use crate::record::Event;
 use crate::util::Result;
@@ -63,7 +63,7 @@ pub trait Source: Send + Sync + 'static {
 
     /// For this crate's own sources, whose items stay theirs while they wait in the stage.
     #[doc(hidden)]
-    fn custody(&self) -> Option<CustodyHandle<Self::Item>> {
+    fn source_control(&self) -> Option<SourceControlHandle<Self::Item>> {
         None
     }
 

@@ -7,15 +7,15 @@ use async_trait::async_trait;
 use tokio::sync::oneshot;
 
 use super::sideline::Sideline;
-use crate::record::Life;
+use crate::record::ShardSession;
 
-/// Asks the stage to drop the items of withdrawn lives. It is dropped once none of them is in flight any more.
-pub(crate) type Recall = oneshot::Sender<()>;
+/// Asks the stage to drop the items of cancelled sessions. It is dropped once none of them is in flight any more.
+pub(crate) type PurgeRequest = oneshot::Sender<()>;
 
 #[async_trait]
-pub(crate) trait Custody<T: Sync>: Send + Sync {
-    /// The life that `item`, and with it its whole batch, belongs to.
-    fn life_of(&self, item: &T) -> Arc<Life>;
+pub(crate) trait SourceControl<T: Sync>: Send + Sync {
+    /// The session that `item`, and with it its whole batch, belongs to.
+    fn session_of(&self, item: &T) -> Arc<ShardSession>;
 
     /// Gets all the unsettled items of a batch, in order, and may swap them for copies that hold less memory.
     fn repack(&self, _items: &mut [T]) {}
@@ -41,10 +41,10 @@ pub(crate) trait Custody<T: Sync>: Send + Sync {
     fn begin_stop(&self, deadline: Instant);
 
     /// Whether another process may have the shards by now. It is asked at the last moment before deliveries start.
-    fn is_in_doubt(&self) -> bool;
+    fn is_lease_expired(&self) -> bool;
 
-    async fn next_recall(&self) -> Recall;
+    async fn next_purge(&self) -> PurgeRequest;
 }
 
-/// Keeps [`Custody`] out of the public interface.
-pub struct CustodyHandle<T: Sync>(pub(crate) Arc<dyn Custody<T>>);
+/// Keeps [`SourceControl`] out of the public interface.
+pub struct SourceControlHandle<T: Sync>(pub(crate) Arc<dyn SourceControl<T>>);

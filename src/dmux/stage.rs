@@ -12,20 +12,20 @@ use tokio::time::{sleep, timeout, timeout_at};
 use super::parking::Parking;
 use super::retry::Delivery;
 use super::scheduler::{Job, Scheduler};
-use super::scheduler_host::Surroundings;
-use super::side_tasks::{self, Emitted, persist};
-use super::source_control::{Custody, Recall};
-use super::stage_host::Wiring;
+use super::scheduler_host::SchedulerHost;
+use super::side_tasks::{self, Emitted, retry_forever};
+use super::source_control::{PurgeRequest, SourceControl};
+use super::stage_host::StageHost;
 use super::{Distributor, DmuxSettings, Failure, Flow, Sink, Source};
 use crate::util::{Error, ErrorKind, Result, duration, time};
 
 /// How long the last events may take once the source is closed.
 const LAST_EVENTS: Duration = Duration::from_secs(2);
 /// Items that are still here this long after their batch came count as stragglers, and are offered for repacking.
-const STRAGGLING: Duration = Duration::from_millis(100);
+const REPACK_AFTER: Duration = Duration::from_millis(100);
 /// A call that blocks its thread cannot be aborted, so it is not waited for any longer.
 const ABORTING: Duration = Duration::from_secs(1);
-const DOUBT_RECHECK: Duration = Duration::from_millis(50);
+const LEASE_RECHECK: Duration = Duration::from_millis(50);
 
 #[derive(Debug)]
 pub(super) enum Command {
@@ -58,15 +58,15 @@ enum Done<T, K> {
 }
 
 pub(super) struct Stage<S: Source, K> {
-    scheduler: Scheduler<S::Item, Wiring<S, K>>,
+    scheduler: Scheduler<S::Item, StageHost<S, K>>,
     settings: DmuxSettings,
     drain_timeout: Duration,
     /// Each worker's clone of the sink, while it is not in a call. It is made when it is first needed.
     idle_sinks: Vec<Option<K>>,
     tasks: JoinSet<Done<S::Item, K>>,
-    custody: Option<Arc<dyn Custody<S::Item>>>,
-    /// Recalls that wait for deliveries in flight.
-    recalls: Vec<Recall>,
+    source_control: Option<Arc<dyn SourceControl<S::Item>>>,
+    /// Purges that wait for deliveries in flight.
+    purges: Vec<PurgeRequest>,
     repack_at: Option<Instant>,
     /// The source's `max_pending`, as last asked.
     pending_limit: usize,
@@ -78,15 +78,15 @@ impl<S: Source, K: Sink<S::Item>> Stage<S, K> {
         settings: DmuxSettings,
         distributor: Option<Box<dyn Distributor>>,
         drain_timeout: Duration,
-        wiring: Wiring<S, K>,
+        host: StageHost<S, K>,
     ) -> Self {
-        wiring.stats.size.store(settings.size as u64, Relaxed);
+        host.stats.size.store(settings.size as u64, Relaxed);
         Self {
-            custody: wiring.custody.clone(),
-            scheduler: Scheduler::new(settings.clone(), distributor, wiring),
+            source_control: host.source_control.clone(),
+            scheduler: Scheduler::new(settings.clone(), distributor, host),
             idle_sinks: vec![None; settings.size],
             tasks: JoinSet::new(),
-            recalls: Vec::new(),
+            purges: Vec::new(),
             repack_at: None,
             pending_limit: 0,
             is_paused: false,
@@ -95,16 +95,16 @@ impl<S: Source, K: Sink<S::Item>> Stage<S, K> {
         }
     }
 
-    fn wiring(&self) -> &Wiring<S, K> {
-        &self.scheduler.surroundings
+    fn host(&self) -> &StageHost<S, K> {
+        &self.scheduler.host
     }
 
     pub async fn run(mut self, mut requests: mpsc::UnboundedReceiver<Request>) -> Result<()> {
-        let source = self.wiring().source.clone();
+        let source = self.host().source.clone();
         source.open().await?;
         self.raise_pending_limit();
         let mut events = JoinSet::new();
-        events.spawn(side_tasks::forward_events(source.clone(), self.wiring().sink.clone()));
+        events.spawn(side_tasks::forward_events(source.clone(), self.host().sink.clone()));
 
         let delivered = self.deliver(&mut requests, &mut events).await;
         drop(requests);
@@ -113,7 +113,7 @@ impl<S: Source, K: Sink<S::Item>> Stage<S, K> {
         let drained = if is_replaced { Ok(()) } else { self.drain().await };
         // Dropping a call ends its child, which must come before another process may take the shards.
         timeout(ABORTING, self.tasks.shutdown()).await.ok();
-        self.recalls.clear();
+        self.purges.clear();
         let closed = source.close().await;
         let forwarded = match timeout(LAST_EVENTS, events.join_next()).await {
             Ok(Some(ended)) => flatten(ended),
@@ -128,7 +128,7 @@ impl<S: Source, K: Sink<S::Item>> Stage<S, K> {
         requests: &mut mpsc::UnboundedReceiver<Request>,
         events: &mut JoinSet<Result<()>>,
     ) -> Result<()> {
-        let Wiring { source, sideline, pending_room, .. } = self.wiring();
+        let StageHost { source, sideline, pending_room, .. } = self.host();
         let source = source.clone();
         let (sender, mut batches) = mpsc::channel(self.settings.source_queue_size);
         let mut pump = JoinSet::new();
@@ -140,12 +140,12 @@ impl<S: Source, K: Sink<S::Item>> Stage<S, K> {
         }
         let mut flow = Flow::Run;
         let mut next_flow = pin!(source.next_flow(flow));
-        let mut recall = pin!(next_recall(self.custody.clone()));
+        let mut purge = pin!(next_purge(self.source_control.clone()));
         let mut alarm = pin!(sleep(Duration::ZERO));
         let mut jobs = Vec::new();
         loop {
             let wake_at = self.advance(flow, &mut jobs)?;
-            if self.scheduler.is_exhausted && pump.is_empty() && self.scheduler.gate.is_empty() {
+            if self.scheduler.is_exhausted && pump.is_empty() && self.scheduler.queues.is_empty() {
                 return Ok(());
             }
             if let Some(wake_at) = wake_at.map(Into::into).filter(|wake_at| *wake_at != alarm.deadline()) {
@@ -169,10 +169,10 @@ impl<S: Source, K: Sink<S::Item>> Stage<S, K> {
                     }
                     next_flow.set(source.next_flow(flow));
                 }
-                asked = &mut recall => {
-                    self.scheduler.recall();
-                    self.recalls.push(asked);
-                    recall.set(next_recall(self.custody.clone()));
+                asked = &mut purge => {
+                    self.scheduler.purge();
+                    self.purges.push(asked);
+                    purge.set(next_purge(self.source_control.clone()));
                 }
                 Some(ended) = pump.join_next() => flatten(ended)?,
                 Some(ended) = events.join_next() => flatten(ended)?,
@@ -197,41 +197,45 @@ impl<S: Source, K: Sink<S::Item>> Stage<S, K> {
     fn advance(&mut self, flow: Flow, jobs: &mut Vec<Job<S::Item>>) -> Result<Option<Instant>> {
         let now = time::now();
         self.scheduler.route_freed(now)?;
-        if !self.recalls.is_empty() && !self.scheduler.gate.has_lent_withdrawn() {
-            self.recalls.clear();
+        if !self.purges.is_empty() && !self.scheduler.queues.has_cancelled_in_flight() {
+            self.purges.clear();
         }
         if self.repack_at.is_some_and(|due| due <= now) {
             self.repack(now);
         }
         let dispatch_at = if flow != Flow::Run || self.is_paused {
             None
-        } else if self.custody.as_ref().is_some_and(|custody| custody.is_in_doubt()) {
-            Some(now + DOUBT_RECHECK)
+        } else if self.source_control.as_ref().is_some_and(|source_control| source_control.is_lease_expired()) {
+            Some(now + LEASE_RECHECK)
         } else {
             self.scheduler.dispatch(now, jobs)
         };
         jobs.drain(..).for_each(|job| self.spawn(job, now));
-        if self.wiring().sideline.is_some() {
-            self.wiring().stats.parked_keys.store(self.wiring().parked_keys() as u64, Relaxed);
+        if self.host().sideline.is_some() {
+            self.host().stats.parked_keys.store(self.host().parked_keys() as u64, Relaxed);
         }
         Ok(dispatch_at.into_iter().chain(self.repack_at).min())
     }
 
     fn admit(&mut self, Emitted { id, items }: Emitted<S::Item>) {
-        let life = self.custody.as_ref().zip(items.first()).map(|(custody, first)| custody.life_of(first));
-        self.scheduler.admit(id, items, life, time::now());
+        let session = self
+            .source_control
+            .as_ref()
+            .zip(items.first())
+            .map(|(source_control, first)| source_control.session_of(first));
+        self.scheduler.admit(id, items, session, time::now());
     }
 
     fn repack(&mut self, now: Instant) {
-        let Some(custody) = &self.custody else { return };
-        let is_old = |admitted| now - admitted >= STRAGGLING;
-        let is_any_left = self.scheduler.gate.offer_leftovers(is_old, |items| custody.repack(items));
-        self.repack_at = is_any_left.then(|| now + STRAGGLING);
+        let Some(source_control) = &self.source_control else { return };
+        let is_old = |admitted| now - admitted >= REPACK_AFTER;
+        let is_any_left = self.scheduler.queues.offer_leftovers(is_old, |items| source_control.repack(items));
+        self.repack_at = is_any_left.then(|| now + REPACK_AFTER);
     }
 
     fn resize(&mut self, size: usize) {
         tracing::info!("resizing from {} to {size} workers", self.idle_sinks.len());
-        self.wiring().stats.size.store(size as u64, Relaxed);
+        self.host().stats.size.store(size as u64, Relaxed);
         self.idle_sinks.resize(size, None);
         self.scheduler.resize(size);
         self.raise_pending_limit();
@@ -239,22 +243,22 @@ impl<S: Source, K: Sink<S::Item>> Stage<S, K> {
 
     /// A source may let more batches be pending where there are more workers.
     fn raise_pending_limit(&mut self) {
-        let limit = self.wiring().source.max_pending().clamp(1, Semaphore::MAX_PERMITS).max(self.pending_limit);
-        self.wiring().pending_room.add_permits(limit - self.pending_limit);
+        let limit = self.host().source.max_pending().clamp(1, Semaphore::MAX_PERMITS).max(self.pending_limit);
+        self.host().pending_room.add_permits(limit - self.pending_limit);
         self.pending_limit = limit;
     }
 
     fn pause(&mut self, is_paused: bool) {
         self.is_paused = is_paused;
-        self.wiring().source.paused(is_paused);
+        self.host().source.paused(is_paused);
     }
 
     fn spawn(&mut self, job: Job<S::Item>, now: Instant) {
         match job {
             Job::Deliver { worker, delivery, items } => {
-                let mut sink = self.idle_sinks[worker].take().unwrap_or_else(|| self.wiring().sink.clone());
+                let mut sink = self.idle_sinks[worker].take().unwrap_or_else(|| self.host().sink.clone());
                 let is_batched = self.settings.batch_size > 1;
-                self.wiring().stats.busy.fetch_add(1, Relaxed);
+                self.host().stats.busy.fetch_add(1, Relaxed);
                 self.tasks.spawn(async move {
                     let outcome =
                         if is_batched { sink.consume_batch(&items).await } else { sink.consume(&items[0]).await };
@@ -262,11 +266,11 @@ impl<S: Source, K: Sink<S::Item>> Stage<S, K> {
                 });
             }
             Job::Park { parking, items } => {
-                let sideline = self.wiring().sideline.clone().expect("only a stage with a sideline parks");
+                let sideline = self.host().sideline.clone().expect("only a stage with a sideline parks");
                 self.tasks.spawn(async move {
                     let stored = match &parking.cause {
-                        Some(cause) => persist(|| sideline.park(&items[0], cause)).await.map(|()| 1),
-                        None => persist(|| sideline.follow(&items)).await,
+                        Some(cause) => retry_forever(|| sideline.park(&items[0], cause)).await.map(|()| 1),
+                        None => retry_forever(|| sideline.follow(&items)).await,
                     };
                     Done::Parked { parking, items, stored }
                 });
@@ -281,8 +285,8 @@ impl<S: Source, K: Sink<S::Item>> Stage<S, K> {
         while let Some(done) = self.tasks.try_join_next() {
             self.finish(done, now)?;
         }
-        if self.custody.is_some() && !self.scheduler.gate.is_empty() {
-            self.repack_at.get_or_insert(now + STRAGGLING);
+        if self.source_control.is_some() && !self.scheduler.queues.is_empty() {
+            self.repack_at.get_or_insert(now + REPACK_AFTER);
         }
         Ok(())
     }
@@ -290,8 +294,8 @@ impl<S: Source, K: Sink<S::Item>> Stage<S, K> {
     fn finish(&mut self, done: Result<Done<S::Item, K>, JoinError>, now: Instant) -> Result<()> {
         match done.map_err(|cause| Error::panicked("the sink", cause))? {
             Done::Delivered { worker, delivery, items, sink, outcome, took } => {
-                self.wiring().stats.observe(took);
-                self.wiring().stats.busy.fetch_sub(1, Relaxed);
+                self.host().stats.observe(took);
+                self.host().stats.busy.fetch_sub(1, Relaxed);
                 if let Some(place) = self.idle_sinks.get_mut(worker) {
                     *place = Some(sink);
                 }
@@ -299,7 +303,7 @@ impl<S: Source, K: Sink<S::Item>> Stage<S, K> {
             }
             Done::Parked { parking, items, stored } => {
                 let stored = stored?.min(items.len());
-                self.wiring().stats.parked_records.fetch_add(stored as u64, Relaxed);
+                self.host().stats.parked_records.fetch_add(stored as u64, Relaxed);
                 self.scheduler.parked(&parking, items, stored);
                 Ok(())
             }
@@ -309,8 +313,8 @@ impl<S: Source, K: Sink<S::Item>> Stage<S, K> {
     /// The queues can hold minutes of a slow sink's work, so a stop finishes only what is in flight.
     async fn drain(&mut self) -> Result<()> {
         let deadline = time::after(self.drain_timeout);
-        if let Some(custody) = &self.custody {
-            custody.begin_stop(deadline.into_std());
+        if let Some(source_control) = &self.source_control {
+            source_control.begin_stop(deadline.into_std());
         }
         let mut outcome = Ok(());
         while let Ok(done) = timeout_at(deadline, self.tasks.join_next()).await {
@@ -324,9 +328,9 @@ impl<S: Source, K: Sink<S::Item>> Stage<S, K> {
     }
 }
 
-async fn next_recall<T: Sync>(custody: Option<Arc<dyn Custody<T>>>) -> Recall {
-    match custody {
-        Some(custody) => custody.next_recall().await,
+async fn next_purge<T: Sync>(source_control: Option<Arc<dyn SourceControl<T>>>) -> PurgeRequest {
+    match source_control {
+        Some(source_control) => source_control.next_purge().await,
         None => std::future::pending().await,
     }
 }

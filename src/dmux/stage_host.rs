@@ -7,15 +7,15 @@ use std::time::Duration;
 use tokio::sync::Semaphore;
 
 use super::item::describe;
-use super::scheduler_host::{News, Surroundings};
+use super::scheduler_host::{SchedulerEvent, SchedulerHost};
 use super::sideline::SharedSideline;
-use super::source_control::Custody;
-use super::{Failure, Item, SidelineSettings, Sink, Source, Stats, Verdict};
+use super::source_control::SourceControl;
+use super::{Failure, FailureKind, Item, SidelineSettings, Sink, Source, Stats};
 use crate::util::WarningLimit;
 
-pub(super) struct Wiring<S: Source, K> {
+pub(super) struct StageHost<S: Source, K> {
     pub source: Arc<S>,
-    pub custody: Option<Arc<dyn Custody<S::Item>>>,
+    pub source_control: Option<Arc<dyn SourceControl<S::Item>>>,
     /// The original, which only answers questions. Workers have clones.
     pub sink: K,
     pub sideline: Option<SharedSideline<S::Item>>,
@@ -33,10 +33,10 @@ pub(super) struct Warnings {
     retries: WarningLimit,
     parking: WarningLimit,
     sideline_full: WarningLimit,
-    outage: WarningLimit,
+    breaker: WarningLimit,
 }
 
-impl<S: Source, K: Sink<S::Item>> Surroundings<S::Item> for Wiring<S, K> {
+impl<S: Source, K: Sink<S::Item>> SchedulerHost<S::Item> for StageHost<S, K> {
     fn batch_group(&self, item: &S::Item) -> u64 {
         // The factor is odd and large, so the small numbers that sinks use for groups stay apart.
         self.sink.batch_group(item).wrapping_add(item.generation().wrapping_mul(0x9e37_79b9_7f4a_7c15))
@@ -55,15 +55,19 @@ impl<S: Source, K: Sink<S::Item>> Surroundings<S::Item> for Wiring<S, K> {
     }
 
     fn has_outages(&self) -> bool {
-        !self.is_replay && !self.custody.as_ref().is_some_and(|custody| custody.emits_slices())
+        !self.is_replay && !self.source_control.as_ref().is_some_and(|source_control| source_control.emits_slices())
     }
 
     fn records_in(&self, item: &S::Item) -> usize {
-        self.custody.as_ref().map_or(1, |custody| custody.records_in(item))
+        self.source_control.as_ref().map_or(1, |source_control| source_control.records_in(item))
     }
 
     fn records_per_item(&self) -> usize {
-        if self.custody.as_ref().is_some_and(|custody| custody.emits_slices()) { usize::MAX } else { 1 }
+        if self.source_control.as_ref().is_some_and(|source_control| source_control.emits_slices()) {
+            usize::MAX
+        } else {
+            1
+        }
     }
 
     fn is_parked(&self, item: &S::Item) -> bool {
@@ -74,36 +78,36 @@ impl<S: Source, K: Sink<S::Item>> Surroundings<S::Item> for Wiring<S, K> {
         self.sideline.as_ref().map_or(0, |sideline| sideline.parked_keys())
     }
 
-    fn report(&self, news: News<'_, S::Item>) {
-        match news {
-            News::Settled(items) => self.source.settled(items),
-            News::BatchDone(id) => {
+    fn report(&self, event: SchedulerEvent<'_, S::Item>) {
+        match event {
+            SchedulerEvent::Settled(items) => self.source.settled(items),
+            SchedulerEvent::BatchDone(id) => {
                 self.source.ack(id);
                 self.pending_room.add_permits(1);
             }
-            News::Retrying { first, failure } => self.report_retry(first, failure),
-            News::Parking { .. } | News::Followed(_) if self.is_replay => {}
-            News::Parking { item, failure } => {
+            SchedulerEvent::Retrying { first, failure } => self.report_retry(first, failure),
+            SchedulerEvent::Parking { .. } | SchedulerEvent::Followed(_) if self.is_replay => {}
+            SchedulerEvent::Parking { item, failure } => {
                 let key = describe(item);
                 self.warnings.parking.warn(format_args!("parking {key} after {failure}; {SEE_SIDELINE}"));
             }
-            News::Followed(items) => warn_of_followers(&self.warnings.parking, items),
-            News::Outage(failure) => {
+            SchedulerEvent::Followed(items) => warn_of_followers(&self.warnings.parking, items),
+            SchedulerEvent::Outage(failure) => {
                 let problem = format!("the sink is in an outage, and fails for every key with {failure}");
                 self.warnings
-                    .outage
+                    .breaker
                     .warn(format_args!("{problem}; records wait unparked, and delivery resumes when a probe succeeds"));
             }
-            News::OutageOver => tracing::info!("the sink takes records again"),
-            News::ReadFurther(is_needed) => {
-                if let Some(custody) = &self.custody {
-                    custody.read_further(is_needed);
+            SchedulerEvent::OutageOver => tracing::info!("the sink takes records again"),
+            SchedulerEvent::ReadFurther(is_needed) => {
+                if let Some(source_control) = &self.source_control {
+                    source_control.read_further(is_needed);
                 }
             }
-            News::SidelineFull => {
+            SchedulerEvent::SidelineFull => {
                 let limit = self.sideline_settings.as_ref().map_or(0, |sideline| sideline.max_keys);
                 let problem = format!("dmux.sideline.max_keys ({limit}) is reached, so failures are retried");
-                let advice = "mend the sink and run `shardmux sideline replay`, or raise the limit";
+                let advice = "fix the sink and run `shardmux sideline replay`, or raise the limit";
                 self.warnings.sideline_full.warn(format_args!("{problem}; {advice}"));
             }
         }
@@ -116,12 +120,12 @@ pub(crate) fn warn_of_followers(limit: &WarningLimit, items: &[impl Item]) {
     limit.warn(format_args!("{} is parked, and {} more follow it; {SEE_SIDELINE}", describe(&items[0]), items.len()));
 }
 
-impl<S: Source, K> Wiring<S, K> {
+impl<S: Source, K> StageHost<S, K> {
     fn report_retry(&self, first: &S::Item, failure: &Failure) {
         let problem = failure.on(first);
         let advice = match &self.sideline_settings {
-            _ if failure.verdict != Verdict::Retry
-                || self.custody.as_ref().is_some_and(|custody| custody.emits_slices()) =>
+            _ if failure.kind != FailureKind::Retry
+                || self.source_control.as_ref().is_some_and(|source_control| source_control.emits_slices()) =>
             {
                 ""
             }

@@ -9,7 +9,7 @@ use super::streams::{RETENTION_HOURS, Shard, Stored, Stream, World, now};
 use super::wire::{Answer, Refusal, Request, pack, seconds, unpack};
 
 const PAGE_BYTES: usize = 10 << 20;
-const ITERATOR_LIFE_MS: i64 = 5 * 60_000;
+const ITERATOR_LIFETIME_MS: i64 = 5 * 60_000;
 const POLLS_PER_SECOND: usize = 5;
 const BYTES_PER_SECOND: f64 = 2.0 * 1024.0 * 1024.0;
 
@@ -63,7 +63,7 @@ impl World {
     pub fn get_records(&mut self, request: &Request) -> Answer {
         let iterator = unpack::<Iterator>(&request.required::<String>("ShardIterator")?)?;
         let limits = self.limits;
-        if iterator.epoch != self.iterator_epoch || now() - iterator.issued > ITERATOR_LIFE_MS {
+        if iterator.epoch != self.iterator_epoch || now() - iterator.issued > ITERATOR_LIFETIME_MS {
             return Err(Refusal::new("ExpiredIteratorException", "Iterator expired."));
         }
         let stream = self.stream(&iterator.stream)?;

@@ -24,7 +24,7 @@ use super::{Call, Fault, fanout, reading};
 const LARGEST_REQUEST: usize = 16 << 20;
 const JSON: &str = "application/x-amz-json-1.1";
 /// Short, so that a test sees the credentials renewed.
-const ROLE_LIFE_MS: i64 = 1000;
+const ROLE_LIFETIME_MS: i64 = 1000;
 
 pub(super) async fn serve(listener: TcpListener, service: Arc<Service>) -> io::Result<()> {
     let router = Router::new().fallback(handle).layer(DefaultBodyLimit::max(LARGEST_REQUEST)).with_state(service);
@@ -93,7 +93,7 @@ async fn respond(service: &Arc<Service>, headers: &HeaderMap, body: &[u8]) -> An
 }
 
 fn assumed_role() -> String {
-    let expiry = jiff::Timestamp::from_millisecond(now() + ROLE_LIFE_MS).unwrap_or_default();
+    let expiry = jiff::Timestamp::from_millisecond(now() + ROLE_LIFETIME_MS).unwrap_or_default();
     let keys = format!("<AccessKeyId>role{}</AccessKeyId><SecretAccessKey>test</SecretAccessKey>", now());
     let credentials =
         format!("<Credentials>{keys}<SessionToken>test</SessionToken><Expiration>{expiry}</Expiration></Credentials>");

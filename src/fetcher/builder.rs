@@ -16,7 +16,7 @@ use crate::fetcher::shard::feed::Feed;
 use crate::fetcher::shard::timestamps::Hooks;
 use crate::fetcher::subtask::assigner::ShardAssigner;
 use crate::fetcher::subtask::ownership::Policy;
-use crate::memory::{Pricing, SharedBudget};
+use crate::memory::{MemoryCost, MemoryPool};
 use crate::record::{RawRecord, Shard, Subtask};
 use crate::sideline::StoreSideline;
 use crate::source::RecordPublisher;
@@ -41,7 +41,7 @@ pub struct FetcherBuilder<T = ()> {
     tracker: Option<Box<dyn WatermarkTracker>>,
     hooks: Hooks<T>,
     until_caught_up: bool,
-    pub(crate) pricing: Pricing,
+    pub(crate) memory_cost: MemoryCost,
     /// Its streams are filled in once they are listed.
     pub(crate) identity: RunIdentity,
     /// It may run any index of `subtask`'s parallelism.
@@ -51,7 +51,7 @@ pub struct FetcherBuilder<T = ()> {
 impl Fetcher {
     /// A fetcher of records as they are, which keeps its state in `store`.
     pub fn builder(store: StateStore) -> FetcherBuilder {
-        FetcherBuilder { pricing: Pricing::BY_KEY, ..Fetcher::typed(store, |_: RawRecord<'_>| Ok(Some(()))) }
+        FetcherBuilder { memory_cost: MemoryCost::BY_KEY, ..Fetcher::typed(store, |_: RawRecord<'_>| Ok(Some(()))) }
     }
 
     /// A fetcher whose records also carry the value that `deserializer` makes of them.
@@ -72,7 +72,7 @@ impl Fetcher {
             until_caught_up: false,
             identity: RunIdentity::default(),
             is_member: false,
-            pricing: Pricing::BY_KEY.with_value::<T>(),
+            memory_cost: MemoryCost::BY_KEY.with_value::<T>(),
         }
     }
 }
@@ -138,8 +138,8 @@ impl<T: Send + Sync + 'static> FetcherBuilder<T> {
     /// Lists the streams, takes the subtask's index over, restores, and starts to read.
     pub async fn start(self) -> Result<Fetcher<T>> {
         let subtask = self.subtask;
-        let pricing = self.pricing;
-        let (fetcher, launcher) = self.open(pricing).await?;
+        let memory_cost = self.memory_cost;
+        let (fetcher, launcher) = self.open(memory_cost).await?;
         launcher.run_fixed(subtask).await?;
         Ok(fetcher)
     }
@@ -151,8 +151,8 @@ impl<T: Send + Sync + 'static> FetcherBuilder<T> {
 
     /// Lists the streams and sets up what a process's subtasks share. None runs yet.
     ///
-    /// `pricing` says what the consumer makes of a record.
-    pub(crate) async fn open(mut self, pricing: Pricing) -> Result<(Fetcher<T>, Launcher<T>)> {
+    /// `memory_cost` says what the consumer makes of a record.
+    pub(crate) async fn open(mut self, memory_cost: MemoryCost) -> Result<(Fetcher<T>, Launcher<T>)> {
         self.hooks.pointer = self.watermarks.check()?;
         self.snapshots.check()?;
         let publishers = self.all_publishers().await?;
@@ -176,12 +176,12 @@ impl<T: Send + Sync + 'static> FetcherBuilder<T> {
             until,
         };
         let process = Arc::new(Process {
-            budget: SharedBudget::new(self.source.max_buffer),
+            budget: MemoryPool::new(self.source.max_buffer),
             settings: FetcherSettings {
                 source: self.source,
                 watermarks: self.watermarks,
                 snapshots: self.snapshots,
-                pricing,
+                memory_cost,
                 identity: self.identity,
                 caught_up_at,
                 until,

@@ -15,14 +15,15 @@ use super::diversion::Diversion;
 use super::shard_sink::{OpenShard, ShardOutlet, ShardSink, Slice};
 use super::source::Fetcher;
 use crate::dmux::{
-    BatchId, Custody, CustodyHandle, Dmux, DmuxHandle, Failure, Flow, Item, Recall, Sink, Source, Stats,
+    BatchId, Dmux, DmuxHandle, Failure, Flow, Item, PurgeRequest, Sink, Source, SourceControl, SourceControlHandle,
+    Stats,
 };
 use crate::fetcher::shard::feed::{FetchedPage, Queued, ShardNews};
-use crate::fetcher::shard::state::Setback;
+use crate::fetcher::shard::state::SinkError;
 use crate::fetcher::shard::table::ShardTable;
-use crate::record::{Closing, Event, Life};
+use crate::record::{CloseReason, Event, ShardSession};
 use crate::sideline::StoreSideline;
-use crate::util::time::Moment;
+use crate::util::time::LogicalTime;
 use crate::util::{Error, ErrorKind, Result, duration};
 
 /// What a record's line takes beside its data.
@@ -30,15 +31,15 @@ const LINE_BYTES: usize = 200;
 
 /// One call of the sink.
 struct Step {
-    life: Arc<Life>,
+    session: Arc<ShardSession>,
     call: Call,
     /// With the last slice of a page, where that holds the shard's next reads back.
     _queued: Option<Queued>,
 }
 
 impl Step {
-    fn new(life: Arc<Life>, call: Call) -> Self {
-        Self { life, call, _queued: None }
+    fn new(session: Arc<ShardSession>, call: Call) -> Self {
+        Self { session, call, _queued: None }
     }
 }
 
@@ -50,11 +51,11 @@ enum Call {
 
 impl Item for Step {
     fn key(&self) -> Option<&str> {
-        Some(self.life.shard.id())
+        Some(self.session.shard.id())
     }
 
     fn scope(&self) -> &str {
-        self.life.shard.stream()
+        self.session.shard.stream()
     }
 }
 
@@ -106,7 +107,7 @@ impl Steps {
             bytes += LINE_BYTES + page.records.data(entry).len();
             if bytes >= self.slice_bytes || index + 1 - start >= self.slice_records || index + 1 == page.records.len() {
                 let slice = Slice { page: page.clone(), indexes: start..index + 1, parked: Vec::new() };
-                steps.push(Step::new(page.life.clone(), Call::Take(slice)));
+                steps.push(Step::new(page.session.clone(), Call::Take(slice)));
                 start = index + 1;
                 bytes = 0;
             }
@@ -123,33 +124,33 @@ impl Source for Steps {
 
     async fn emit_batch(&self, _id: BatchId) -> Result<Option<Vec<Step>>> {
         Ok(Some(match self.fetcher.feed.next().await {
-            ShardNews::Opened(life) => vec![Step::new(life, Call::Open)],
+            ShardNews::Opened(session) => vec![Step::new(session, Call::Open)],
             ShardNews::Page(fetched) => self.slices(fetched),
-            ShardNews::Ended(life) => vec![Step::new(life, Call::End)],
+            ShardNews::Ended(session) => vec![Step::new(session, Call::End)],
         }))
     }
 
     /// What the stage calls settled is only *taken* here. The sink settles through its [`OpenShard`].
     fn settled(&self, steps: &[Step]) {
         let table = &self.fetcher.process().shards;
-        for Step { life, call, .. } in steps {
+        for Step { session, call, .. } in steps {
             match call {
                 Call::Open => {
-                    table.update(life, |state| state.note_taken_until(state.ledger.checkpoint().next_offset));
+                    table.update(session, |state| state.note_accepted_until(state.ledger.checkpoint().next_offset));
                 }
                 Call::Take(slice) => {
                     let next_offset = slice.page.first_offset + slice.indexes.end as u64;
-                    table.settle(life, |ledger, watermark| ledger.take_until(next_offset, watermark));
-                    table.update(life, |state| state.note_taken_until(next_offset));
+                    table.settle(session, |ledger, watermark| ledger.accept_until(next_offset, watermark));
+                    table.update(session, |state| state.note_accepted_until(next_offset));
                 }
-                Call::End => drop(table.update(life, |state| state.is_open_in_sink = false)),
+                Call::End => drop(table.update(session, |state| state.is_open_in_sink = false)),
             }
         }
     }
 
     fn stalled(&self, step: &Step, failure: &Failure) {
-        let setback = Setback { words: format!("sink failing with {failure}"), ends_at: Some(0) };
-        self.fetcher.process().shards.update(&step.life, |state| state.setback = Some(setback));
+        let sink_error = SinkError { message: format!("sink failing with {failure}"), ends_at: Some(0) };
+        self.fetcher.process().shards.update(&step.session, |state| state.sink_error = Some(sink_error));
     }
 
     fn paused(&self, is_paused: bool) {
@@ -169,8 +170,8 @@ impl Source for Steps {
         self.fetcher.next_flow(current).await
     }
 
-    fn custody(&self) -> Option<CustodyHandle<Step>> {
-        Some(CustodyHandle(Arc::new(self.fetcher.process().control.clone())))
+    fn source_control(&self) -> Option<SourceControlHandle<Step>> {
+        Some(SourceControlHandle(Arc::new(self.fetcher.process().control.clone())))
     }
 
     async fn close(&self) -> Result<()> {
@@ -179,9 +180,9 @@ impl Source for Steps {
 }
 
 #[async_trait]
-impl Custody<Step> for Control {
-    fn life_of(&self, step: &Step) -> Arc<Life> {
-        step.life.clone()
+impl SourceControl<Step> for Control {
+    fn session_of(&self, step: &Step) -> Arc<ShardSession> {
+        step.session.clone()
     }
 
     fn records_in(&self, step: &Step) -> usize {
@@ -199,19 +200,19 @@ impl Custody<Step> for Control {
         Control::begin_stop(self, deadline);
     }
 
-    fn is_in_doubt(&self) -> bool {
-        Control::is_in_doubt(self)
+    fn is_lease_expired(&self) -> bool {
+        Control::is_lease_expired(self)
     }
 
-    async fn next_recall(&self) -> Recall {
-        Control::next_recall(self).await
+    async fn next_purge(&self) -> PurgeRequest {
+        Control::next_purge(self).await
     }
 }
 
-/// What the sink keeps for each open shard, by its life.
+/// What the sink keeps for each open shard, by its session.
 struct OpenShards<K: ShardSink> {
     sink: K,
-    open: Mutex<BTreeMap<Moment, Arc<Opened<K::Shard>>>>,
+    open: Mutex<BTreeMap<LogicalTime, Arc<Opened<K::Shard>>>>,
     table: Arc<ShardTable>,
     control: Control,
     drain_timeout: Duration,
@@ -224,7 +225,7 @@ struct Opened<S> {
 }
 
 impl<K: ShardSink> OpenShards<K> {
-    async fn close(&self, shard: &Opened<K::Shard>, why: Closing) -> Result<()> {
+    async fn close(&self, shard: &Opened<K::Shard>, why: CloseReason) -> Result<()> {
         let Some(mut state) = shard.state.lock().await.take() else { return Ok(()) };
         let closed = self.sink.clone().close(&mut state, why).await;
         closed.map_err(|failure| Error::new(ErrorKind::Sink, failure))
@@ -246,17 +247,17 @@ impl<K: ShardSink> ShardOutlet for OpenShards<K> {
         self.sink.make_durable().await
     }
 
-    async fn stop(&self, life: &Life, is_handover: bool) -> Result<()> {
-        let Some(shard) = self.open.lock().remove(&life.opened) else { return Ok(()) };
+    async fn stop(&self, session: &ShardSession, is_handover: bool) -> Result<()> {
+        let Some(shard) = self.open.lock().remove(&session.opened) else { return Ok(()) };
         tokio::select! {
             biased;
-            closed = self.close(&shard, Closing::Stopped) => return closed,
+            closed = self.close(&shard, CloseReason::Stopped) => return closed,
             () = self.deadline(is_handover) => shard.broken_off.cancel(),
         }
         drop(shard.state.lock().await.take());
         let waited = duration::format(self.drain_timeout);
-        let problem = format!("drain_timeout ({waited}) passed before the sink had finished {}", life.shard.key);
-        if self.table.read(life, |state| state.ledger.is_empty()) == Some(false) {
+        let problem = format!("drain_timeout ({waited}) passed before the sink had finished {}", session.shard.key);
+        if self.table.read(session, |state| state.ledger.is_empty()) == Some(false) {
             let problem = format!("{problem}; its unsettled records are sent again");
             return Err(Error::new(ErrorKind::DrainTimeout, problem));
         }
@@ -264,14 +265,14 @@ impl<K: ShardSink> ShardOutlet for OpenShards<K> {
         Ok(())
     }
 
-    async fn revoke(&self, life: &Life) -> Result<()> {
-        let Some(shard) = self.open.lock().remove(&life.opened) else { return Ok(()) };
+    async fn revoke(&self, session: &ShardSession) -> Result<()> {
+        let Some(shard) = self.open.lock().remove(&session.opened) else { return Ok(()) };
         shard.broken_off.cancel();
-        self.close(&shard, Closing::Revoked).await
+        self.close(&shard, CloseReason::Revoked).await
     }
 
-    fn forget(&self, life: &Life) {
-        self.open.lock().remove(&life.opened);
+    fn forget(&self, session: &ShardSession) {
+        self.open.lock().remove(&session.opened);
     }
 }
 
@@ -284,17 +285,17 @@ struct Worker<K: ShardSink> {
 }
 
 impl<K: ShardSink> Sink<Step> for Worker<K> {
-    async fn consume(&mut self, Step { life, call, .. }: &Step) -> Result<(), Failure> {
-        let shard = self.shards.open.lock().get(&life.opened).cloned();
+    async fn consume(&mut self, Step { session, call, .. }: &Step) -> Result<(), Failure> {
+        let shard = self.shards.open.lock().get(&session.opened).cloned();
         match (call, shard) {
             (Call::Open, _) => {
                 let OpenShards { table, control, .. } = &*self.shards;
-                let shard = OpenShard { life: life.clone(), table: table.clone(), control: control.clone() };
+                let shard = OpenShard { session: session.clone(), table: table.clone(), control: control.clone() };
                 let shard = self.sink.open(shard).await?;
                 let mut open = self.shards.open.lock();
-                if !life.is_withdrawn() {
+                if !session.is_cancelled() {
                     open.insert(
-                        life.opened,
+                        session.opened,
                         Arc::new(Opened { state: Some(shard).into(), broken_off: CancellationToken::new() }),
                     );
                 }
@@ -306,22 +307,22 @@ impl<K: ShardSink> Sink<Step> for Worker<K> {
                 }
                 let take = async {
                     let mut state = shard.state.lock().await;
-                    self.sink.take(state.as_mut().ok_or_else(life_is_over)?, &slice).await
+                    self.sink.take(state.as_mut().ok_or_else(session_is_over)?, &slice).await
                 };
-                shard.broken_off.run_until_cancelled(take).await.ok_or_else(life_is_over)??;
+                shard.broken_off.run_until_cancelled(take).await.ok_or_else(session_is_over)??;
             }
             (Call::End, Some(shard)) => {
                 let close = async {
                     let mut state = shard.state.lock().await;
-                    self.sink.close(state.as_mut().ok_or_else(life_is_over)?, Closing::Ended).await?;
+                    self.sink.close(state.as_mut().ok_or_else(session_is_over)?, CloseReason::Ended).await?;
                     *state = None;
                     Ok(())
                 };
-                shard.broken_off.run_until_cancelled(close).await.ok_or_else(life_is_over)??;
-                self.shards.open.lock().remove(&life.opened);
+                shard.broken_off.run_until_cancelled(close).await.ok_or_else(session_is_over)??;
+                self.shards.open.lock().remove(&session.opened);
             }
-            // The life ended while this step was on its way. The stage drops the step of a withdrawn life when it fails.
-            (_, None) if life.is_withdrawn() => return Err(life_is_over()),
+            // The session ended while this step was on its way. The stage drops the step of a cancelled session when it fails.
+            (_, None) if session.is_cancelled() => return Err(session_is_over()),
             (_, None) => {}
         }
         Ok(())
@@ -332,6 +333,6 @@ impl<K: ShardSink> Sink<Step> for Worker<K> {
     }
 }
 
-fn life_is_over() -> Failure {
+fn session_is_over() -> Failure {
     Failure::retry("a shard that is no longer read here")
 }

@@ -3,7 +3,7 @@ use std::time::Instant;
 use parking_lot::Mutex;
 
 use crate::fetcher::subtask::ownership::Now;
-use crate::util::time::{self, Moment};
+use crate::util::time::{self, LogicalTime};
 
 const LARGEST_DELAY_MS: i64 = 60_000;
 
@@ -28,7 +28,7 @@ impl Clock {
     }
 
     pub fn for_rules(&self) -> Now {
-        Now { service: self.now(), monotonic: time::now(), moment: Moment::now() }
+        Now { service: self.now(), monotonic: time::now(), logical: LogicalTime::now() }
     }
 
     /// Readings are rounded down and arrive late, so the highest is the best, unless it has drifted far ahead.

@@ -7,9 +7,9 @@ use std::time::Instant;
 use tokio::sync::oneshot;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::lease::Tenure;
-use crate::dmux::{Flow, Recall};
-use crate::record::{Event, Life};
+use super::lease::Lease;
+use crate::dmux::{Flow, PurgeRequest};
+use crate::record::{Event, ShardSession};
 use crate::util::{Error, Result, Watched, time};
 
 /// It only moves forward.
@@ -33,14 +33,14 @@ struct State {
     holds: usize,
     is_paused: bool,
     events: VecDeque<Event>,
-    recalls: VecDeque<Recall>,
+    purges: VecDeque<PurgeRequest>,
     /// Only a member of a fleet has one.
-    tenure: Option<Tenure>,
+    lease: Option<Lease>,
 }
 
 impl State {
-    fn is_in_doubt(&self) -> bool {
-        self.tenure.as_ref().is_some_and(|tenure| !tenure.allows_delivery(time::now()))
+    fn is_lease_expired(&self) -> bool {
+        self.lease.as_ref().is_some_and(|lease| !lease.allows_delivery(time::now()))
     }
 }
 
@@ -119,29 +119,29 @@ impl Control {
     }
 
     pub async fn unheld(&self) {
-        self.0.until(|state| (state.holds == 0 && !state.is_in_doubt()).then_some(())).await;
+        self.0.until(|state| (state.holds == 0 && !state.is_lease_expired()).then_some(())).await;
     }
 
-    pub fn begin_tenure(&self, tenure: Tenure) {
-        self.0.update(|state| state.tenure = Some(tenure));
+    pub fn begin_lease(&self, lease: Lease) {
+        self.0.update(|state| state.lease = Some(lease));
     }
 
-    pub fn with_tenure<R>(&self, change: impl FnOnce(&mut Tenure) -> R) -> Option<R> {
-        self.0.update(|state| state.tenure.as_mut().map(change))
+    pub fn with_lease<R>(&self, change: impl FnOnce(&mut Lease) -> R) -> Option<R> {
+        self.0.update(|state| state.lease.as_mut().map(change))
     }
 
     /// Whether another member may have taken over. A process that thaws must ask this before it believes any news.
-    pub fn is_in_doubt(&self) -> bool {
-        self.0.read(State::is_in_doubt)
+    pub fn is_lease_expired(&self) -> bool {
+        self.0.read(State::is_lease_expired)
     }
 
     /// The stage asks as much before each call. A sink that then waits for a child to start must ask again.
-    pub fn may_deliver(&self, life: &Life) -> bool {
-        !life.is_withdrawn() && !self.is_in_doubt()
+    pub fn may_deliver(&self, session: &ShardSession) -> bool {
+        !session.is_cancelled() && !self.is_lease_expired()
     }
 
-    pub async fn out_of_doubt(&self) {
-        self.0.until(|state| (!state.is_in_doubt()).then_some(())).await;
+    pub async fn lease_renewed(&self) {
+        self.0.until(|state| (!state.is_lease_expired()).then_some(())).await;
     }
 
     pub fn is_paused(&self) -> bool {
@@ -183,14 +183,14 @@ impl Control {
         self.0.until(next).await
     }
 
-    /// Has the stage drop the records of withdrawn lives. The answer comes once none of them is in flight.
-    pub fn recall(&self) -> oneshot::Receiver<()> {
-        let (recall, answer) = oneshot::channel();
-        self.0.update(|state| state.recalls.push_back(recall));
+    /// Has the stage drop the records of cancelled sessions. The answer comes once none of them is in flight.
+    pub fn purge(&self) -> oneshot::Receiver<()> {
+        let (purge, answer) = oneshot::channel();
+        self.0.update(|state| state.purges.push_back(purge));
         answer
     }
 
-    pub async fn next_recall(&self) -> Recall {
-        self.0.until(|state| state.recalls.pop_front()).await
+    pub async fn next_purge(&self) -> PurgeRequest {
+        self.0.until(|state| state.purges.pop_front()).await
     }
 }

@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::clock::Clock;
 use super::health::Health;
 use crate::source::{Listed, Listing, ReadError, ReadErrorKind, RecordPublisher, Topology};
-use crate::util::time::Moment;
+use crate::util::time::LogicalTime;
 use crate::util::{Error, ErrorKind, Result, WarningLimit, Watched, backoff};
 
 /// An endpoint that has never answered is tried for this long.
@@ -39,7 +39,7 @@ pub(crate) struct Streams {
 impl Streams {
     /// Lists each stream for the first time.
     pub(super) async fn open(publishers: Vec<Arc<dyn RecordPublisher>>) -> Result<Self> {
-        let asked = Moment::now();
+        let asked = LogicalTime::now();
         let listings = first_listings(&publishers).await?;
         let clock = Clock::new(listings.iter().map(|listing| listing.time).max().unwrap_or_default());
         let listed = |(publisher, listing): (&Arc<dyn RecordPublisher>, _)| digest(&**publisher, asked, listing, None);
@@ -85,7 +85,7 @@ impl Streams {
 
     /// Waits for a listing that is asked for from now on.
     pub(super) async fn refresh(&self, id: StreamId) {
-        let since = Moment::now();
+        let since = LogicalTime::now();
         self.relist(id);
         self.latest.until(|latest| (latest[id.0].asked > since).then_some(())).await;
     }
@@ -102,7 +102,7 @@ impl Streams {
                 sleep(jittered.min(SHORTEST_GAP)).await;
                 timeout(jittered.saturating_sub(SHORTEST_GAP), relist.notified()).await.ok();
             }
-            let asked = Moment::now();
+            let asked = LogicalTime::now();
             match publisher.list().await {
                 Ok(listing) => {
                     failures = 0;
@@ -122,7 +122,12 @@ impl Streams {
     }
 }
 
-fn digest(publisher: &dyn RecordPublisher, asked: Moment, listing: Listing, before: Option<&Listed>) -> Arc<Listed> {
+fn digest(
+    publisher: &dyn RecordPublisher,
+    asked: LogicalTime,
+    listing: Listing,
+    before: Option<&Listed>,
+) -> Arc<Listed> {
     let stream = publisher.stream();
     if let Some(warning) = listing.warning(stream).filter(|_| before.is_none_or(|before| !before.is_disabled)) {
         tracing::warn!("{warning}");

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::shard_sink::Slice;
-use crate::dmux::{Sideline, Stats, persist, warn_of_followers};
+use crate::dmux::{Sideline, Stats, retry_forever, warn_of_followers};
 use crate::record::Record;
 use crate::sideline::StoreSideline;
 use crate::util::{Result, WarningLimit};
@@ -24,7 +24,7 @@ impl Diversion {
     /// Parks the records of `slice` whose key is parked, and gives their places in ascending order.
     pub async fn park_followers(&self, slice: &Slice) -> Result<Vec<usize>> {
         let mut probe = Record { page: slice.page.clone(), index: slice.indexes.start, value: Ok(()) };
-        persist(|| self.sideline.refresh(std::slice::from_ref(&probe))).await?;
+        retry_forever(|| self.sideline.refresh(std::slice::from_ref(&probe))).await?;
         if self.sideline.is_empty() {
             return Ok(Vec::new());
         }
@@ -50,7 +50,7 @@ impl Diversion {
     async fn follow(&self, records: &[Record]) -> Result<usize> {
         let mut count = 0;
         while records.get(count).is_some_and(|next| self.sideline.is_parked(next)) {
-            count += persist(|| self.sideline.follow(&records[count..])).await?;
+            count += retry_forever(|| self.sideline.follow(&records[count..])).await?;
         }
         if count > 0 {
             self.stats.parked_records.fetch_add(count as u64, Relaxed);

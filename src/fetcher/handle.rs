@@ -11,7 +11,7 @@ use crate::fetcher::subtask::handle::{SubtaskHandle, stopped};
 use crate::record::{Checkpoint, Snapshot};
 use crate::util::Result;
 
-const REPORT_PATIENCE: Duration = Duration::from_secs(1);
+const REPORT_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
 pub(crate) struct SubtaskReport {
@@ -66,7 +66,7 @@ impl FetcherHandle {
         }
         // A subtask that is being handed over may not answer for a while.
         let report = |subtask: Arc<SubtaskHandle>| async move {
-            Some(SubtaskReport { shards: timeout(REPORT_PATIENCE, subtask.reports()).await.ok()?.ok()?, subtask })
+            Some(SubtaskReport { shards: timeout(REPORT_TIMEOUT, subtask.reports()).await.ok()?.ok()?, subtask })
         };
         Ok(join_all(self.subtasks().into_iter().map(report)).await.into_iter().flatten().collect())
     }

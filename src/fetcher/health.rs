@@ -1,4 +1,4 @@
-//! Each kind of trouble that the fetcher goes on from, with its log line and its metric in one place.
+//! Each kind of problem that the fetcher goes on from, with its log line and its metric in one place.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -27,7 +27,7 @@ pub(crate) struct Counters {
 
 /// What can be amiss with a record that is handled all the same.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Oddity {
+pub(super) enum RecordAnomaly {
     MalformedAggregate,
     OutOfRange,
     WithoutTime,
@@ -49,8 +49,8 @@ pub(crate) struct Health {
     listing_warnings: WarningLimit,
     read_warnings: WarningLimit,
     throttle_warnings: WarningLimit,
-    /// One for each [`Oddity`], so that a frequent one hides no other.
-    data_warnings: [WarningLimit; Oddity::InFuture as usize + 1],
+    /// One for each [`RecordAnomaly`], so that a frequent one hides no other.
+    data_warnings: [WarningLimit; RecordAnomaly::InFuture as usize + 1],
     decode_warnings: WarningLimit,
     store_warnings: WarningLimit,
     filter_warnings: WarningLimit,
@@ -86,26 +86,26 @@ impl Health {
         self.warn(&self.store_warnings, format!("the other subtasks' snapshots cannot be read: {error}"));
     }
 
-    pub(super) fn odd_records(&self, shard: &ShardKey, oddity: Oddity, count: u64) {
+    pub(super) fn report_anomaly(&self, shard: &ShardKey, anomaly: RecordAnomaly, count: u64) {
         if count == 0 {
             return;
         }
-        let (counter, words) = match oddity {
-            Oddity::MalformedAggregate => {
+        let (counter, message) = match anomaly {
+            RecordAnomaly::MalformedAggregate => {
                 (&self.counters.malformed, "look like KPL aggregates but are malformed, and are delivered whole")
             }
-            Oddity::OutOfRange => (
+            RecordAnomaly::OutOfRange => (
                 &self.counters.out_of_range,
                 "are dropped, since their aggregate has a key of another shard (source.out_of_range)",
             ),
-            Oddity::WithoutTime => (
+            RecordAnomaly::WithoutTime => (
                 &self.counters.without_time,
                 "have no usable event time (watermarks.timestamp), and take their arrival time",
             ),
-            Oddity::InFuture => (&self.counters.in_future, "have an event time beyond watermarks.max_future"),
+            RecordAnomaly::InFuture => (&self.counters.in_future, "have an event time beyond watermarks.max_future"),
         };
         counter.fetch_add(count, Relaxed);
-        self.data_warnings[oddity as usize].warn(format_args!("{count} records of {shard} {words}"));
+        self.data_warnings[anomaly as usize].warn(format_args!("{count} records of {shard} {message}"));
     }
 
     pub(super) fn undecodable(&self, shard: &ShardKey, count: u64, first: &str) {

@@ -8,26 +8,26 @@ use tokio::task::JoinSet;
 
 use super::WatermarkTracker;
 use super::control::Phase;
-use super::preflight::{patiently, propose_start};
+use super::preflight::{propose_start, retry_briefly};
 use super::process::Process;
 use crate::fetcher::shard::feed::FeedSender;
 use crate::fetcher::shard::timestamps::Hooks;
 use crate::fetcher::subtask::coordinator::Coordinator;
-use crate::fetcher::subtask::cycle::Steadiness;
+use crate::fetcher::subtask::cycle::StoreHealth;
 use crate::fetcher::subtask::handle::SubtaskHandle;
 use crate::fetcher::subtask::ownership::{Ownership, Policy, View};
-use crate::fetcher::subtask::peer_poller::Viewer;
+use crate::fetcher::subtask::peer_poller::PeerPoller;
 use crate::fetcher::subtask::readers::Readers;
 use crate::fetcher::subtask::reset_watch::watch_for_reset;
-use crate::fetcher::subtask::snapshotter::Saver;
+use crate::fetcher::subtask::snapshotter::Snapshotter;
 use crate::fetcher::subtask::tracker::{SharedTracker, share, track};
-use crate::fetcher::subtask::watermark_emitter::Timekeeper;
+use crate::fetcher::subtask::watermark_emitter::WatermarkEmitter;
 use crate::record::{Snapshot, StreamStart, Subtask};
 use crate::source::Listed;
 use crate::state::{Generation, Members, Writer};
 use crate::util::{Result, time};
 
-/// While it lives the streams are listed. Dropping it closes the process, so it must outlive its subtasks.
+/// While it exists the streams are listed. Dropping it closes the process, so it must outlive its subtasks.
 pub(crate) struct Launcher<T = ()> {
     pub process: Arc<Process>,
     policy: Policy,
@@ -93,7 +93,7 @@ impl<T: Send + 'static> Launcher<T> {
     pub async fn take_over(&self, subtask: Subtask) -> Result<Launched<T>> {
         self.prepare().await?;
         let me = self.first_snapshot(subtask);
-        let (writer, claim) = patiently(|| Writer::claim(&self.process.store, me.clone(), Members::Spare)).await?;
+        let (writer, claim) = retry_briefly(|| Writer::claim(&self.process.store, me.clone(), Members::Spare)).await?;
         self.restore(writer, claim).await
     }
 
@@ -107,9 +107,9 @@ impl<T: Send + 'static> Launcher<T> {
 
     /// Comes before the first claim.
     pub async fn prepare(&self) -> Result<()> {
-        patiently(|| self.process.passive_sideline.reload()).await?;
+        retry_briefly(|| self.process.passive_sideline.reload()).await?;
         let steps = self.process.settings.source.decode_names();
-        patiently(|| self.process.store.begin_decoding(&steps)).await
+        retry_briefly(|| self.process.store.begin_decoding(&steps)).await
     }
 
     pub fn assigner(&self) -> &str {
@@ -134,14 +134,14 @@ impl<T: Send + 'static> Launcher<T> {
             let mut loader = process.loader.sibling();
             loader.load().await.map(|state| (loader, state))
         };
-        let (loader, state) = patiently(load).await?;
+        let (loader, state) = retry_briefly(load).await?;
         // The sink may have been switched since this process began. A switch that comes after this look fences the claim.
-        let mut admitted = patiently(|| process.store.check_job(&process.settings.identity)).await;
+        let mut admitted = retry_briefly(|| process.store.check_job(&process.settings.identity)).await;
         if admitted.is_ok()
             && claim.member.is_none()
             && state.latest.values().any(|peer| peer.running_member().is_some())
         {
-            admitted = patiently(|| process.store.refuse_live_members()).await;
+            admitted = retry_briefly(|| process.store.refuse_live_members()).await;
         }
         if let Err(refusal) = admitted {
             writer.save(Snapshot { stopped: true, ..claim }).await.ok();
@@ -155,22 +155,23 @@ impl<T: Send + 'static> Launcher<T> {
         }
         let mut starts = Vec::new();
         for listed in &listings {
-            starts.push(self.fix_start(&state.origin, listed).await?);
+            starts.push(self.get_or_create_start(&state.origin, listed).await?);
         }
 
         let steps = process.settings.source.decode_names();
         let decoding =
-            patiently(|| process.store.fix_decoding(&steps, state.decoding.clone().unwrap_or_default())).await?;
+            retry_briefly(|| process.store.get_or_create_decoding(&steps, state.decoding.clone().unwrap_or_default()))
+                .await?;
 
         let (sender, messages) = mpsc::unbounded_channel();
         let handle = Arc::new(SubtaskHandle::new(&claim, sender));
-        let view = View { state, asked, steadiness: Steadiness::SinceStart(Duration::ZERO) };
+        let view = View { state, asked, store_health: StoreHealth::SinceStart(Duration::ZERO) };
         let coordinator = Coordinator {
             ownership: Ownership::new(self.policy.clone(), claim, &listings, starts, view)?,
             readers: Readers::new(process.clone(), handle.clone(), self.feed.clone(), self.hooks.clone(), decoding),
-            saver: Saver::new(process.clone(), handle.clone(), writer),
-            viewer: Viewer::new(process.clone(), handle.generation, loader),
-            timekeeper: Timekeeper::new(process.clone(), handle.clone()),
+            snapshotter: Snapshotter::new(process.clone(), handle.clone(), writer),
+            peer_poller: PeerPoller::new(process.clone(), handle.generation, loader),
+            watermark_emitter: WatermarkEmitter::new(process.clone(), handle.clone()),
             process: process.clone(),
             is_reading: true,
             reached: None,
@@ -181,9 +182,9 @@ impl<T: Send + 'static> Launcher<T> {
         Ok(Launched { coordinator, handle, tracker: self.tracker.clone() })
     }
 
-    async fn fix_start(&self, origin: &Generation, listed: &Listed) -> Result<StreamStart> {
+    async fn get_or_create_start(&self, origin: &Generation, listed: &Listed) -> Result<StreamStart> {
         let proposal = propose_start(self.process.settings.source.from, listed)?.start;
-        let start = patiently(|| self.process.store.fix_start(origin, &proposal)).await?;
+        let start = retry_briefly(|| self.process.store.get_or_create_start(origin, &proposal)).await?;
         if let Some(fixed) = start.from.as_ref().filter(|_| start.from != proposal.from) {
             let from = self.process.settings.source.from;
             let began = format!("this job began stream {:?} from {}", start.stream, fixed.escape_debug());

@@ -1,33 +1,33 @@
 //! For how long a member may start deliveries.
 //!
 //! 1. A peer takes an index over only once it has seen the same beat for three heartbeats. That beat was begun before
-//!    the peer saw it, so a tenure of under three heartbeats from its beginning ends first.
-//! 2. A beat that lands after the tenure has ended is a *lapse*: any index may be gone.
-//! 3. After a lapse, each subtask stores a snapshot or finds that it is replaced. Only then does delivery go on.
+//!    the peer saw it, so a lease of under three heartbeats from its beginning ends first.
+//! 2. A beat that lands after the lease has ended is a *expiry*: any index may be gone.
+//! 3. After a expiry, each subtask stores a snapshot or finds that it is replaced. Only then does delivery go on.
 
 use std::time::{Duration, Instant};
 
-use crate::state::MISSED_BEATS;
+use crate::state::MISSED_HEARTBEATS;
 use crate::util::time::later;
 
-/// Names a lapse, so that a confirmation that was overtaken by the next one does not count.
+/// Names a expiry, so that a confirmation that was overtaken by the next one does not count.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Lapse(u64);
+pub(crate) struct LeaseExpiry(u64);
 
 #[derive(Debug)]
-pub(crate) struct Tenure {
+pub(crate) struct Lease {
     length: Duration,
     /// None before the first beat.
     until: Option<Instant>,
-    latest: Lapse,
-    confirmed: Lapse,
+    latest: LeaseExpiry,
+    confirmed: LeaseExpiry,
 }
 
-impl Tenure {
+impl Lease {
     pub fn new(heartbeat: Duration) -> Self {
         // The margin is for clocks that run at different rates.
-        let length = heartbeat.saturating_mul(MISSED_BEATS) - heartbeat / 4;
-        Self { length, until: None, latest: Lapse::default(), confirmed: Lapse::default() }
+        let length = heartbeat.saturating_mul(MISSED_HEARTBEATS) - heartbeat / 4;
+        Self { length, until: None, latest: LeaseExpiry::default(), confirmed: LeaseExpiry::default() }
     }
 
     /// A beat that was begun at `begun` is stored.
@@ -42,12 +42,12 @@ impl Tenure {
         self.until.is_some_and(|until| now < until) && self.confirmed == self.latest
     }
 
-    pub fn unconfirmed(&self) -> Option<Lapse> {
+    pub fn unconfirmed(&self) -> Option<LeaseExpiry> {
         (self.confirmed < self.latest).then_some(self.latest)
     }
 
-    pub fn confirm(&mut self, lapse: Lapse) {
-        self.confirmed = self.confirmed.max(lapse);
+    pub fn confirm(&mut self, expiry: LeaseExpiry) {
+        self.confirmed = self.confirmed.max(expiry);
     }
 }
 
@@ -56,20 +56,20 @@ mod tests {
     use super::*;
 
     #[test]
-    fn delivery_ends_before_a_takeover_and_goes_on_only_after_the_latest_lapse_is_confirmed() {
+    fn delivery_ends_before_a_takeover_and_goes_on_only_after_the_latest_expiry_is_confirmed() {
         let start = Instant::now();
         let at = |seconds| start + Duration::from_secs(seconds);
-        let mut tenure = Tenure::new(Duration::from_secs(2));
-        assert!(!tenure.allows_delivery(at(0)));
-        tenure.renew(at(0), at(1));
-        assert!(tenure.allows_delivery(at(5)) && !tenure.allows_delivery(at(6)));
+        let mut lease = Lease::new(Duration::from_secs(2));
+        assert!(!lease.allows_delivery(at(0)));
+        lease.renew(at(0), at(1));
+        assert!(lease.allows_delivery(at(5)) && !lease.allows_delivery(at(6)));
 
-        tenure.renew(at(5), at(7));
-        let first = tenure.unconfirmed().unwrap();
-        tenure.renew(at(20), at(20));
-        tenure.confirm(first);
-        assert!(!tenure.allows_delivery(at(21)));
-        tenure.confirm(tenure.unconfirmed().unwrap());
-        assert!(tenure.allows_delivery(at(21)));
+        lease.renew(at(5), at(7));
+        let first = lease.unconfirmed().unwrap();
+        lease.renew(at(20), at(20));
+        lease.confirm(first);
+        assert!(!lease.allows_delivery(at(21)));
+        lease.confirm(lease.unconfirmed().unwrap());
+        assert!(lease.allows_delivery(at(21)));
     }
 }

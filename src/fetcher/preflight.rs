@@ -15,10 +15,10 @@ use crate::state::{RunIdentity, SharedUntil, StateStore, retry_for};
 use crate::util::{Error, Result};
 
 /// A store that fails at the start is more likely mistyped than down.
-const STORE_PATIENCE: Duration = Duration::from_secs(3);
+const STORE_TIMEOUT: Duration = Duration::from_secs(3);
 
-pub(crate) async fn patiently<R, F: Future<Output = Result<R>>>(call: impl Fn() -> F) -> Result<R> {
-    retry_for(STORE_PATIENCE, call).await
+pub(crate) async fn retry_briefly<R, F: Future<Output = Result<R>>>(call: impl Fn() -> F) -> Result<R> {
+    retry_for(STORE_TIMEOUT, call).await
 }
 
 /// Where a stream starts unless the job has a start for it already.
@@ -48,12 +48,12 @@ impl Preflight<'_> {
     pub async fn admit(&self, run: &RunIdentity, listings: &[Arc<Listed>]) -> Result<()> {
         for listed in listings {
             let ProposedStart { fitted, .. } = propose_start(self.source.from, listed)?;
-            if fitted.is_err() && patiently(|| self.is_new_stream(run, &listed.stream)).await? {
+            if fitted.is_err() && retry_briefly(|| self.is_new_stream(run, &listed.stream)).await? {
                 self.source.on_data_loss.judge_start(fitted)?;
                 self.health.counters.possible_loss.fetch_add(1, Relaxed);
             }
         }
-        patiently(|| self.store.record_job(run)).await
+        retry_briefly(|| self.store.record_job(run)).await
     }
 
     async fn is_new_stream(&self, run: &RunIdentity, stream: &str) -> Result<bool> {
@@ -68,7 +68,7 @@ impl Preflight<'_> {
             return Ok(Some(until));
         }
         let proposal = SharedUntil { given: given.to_string(), parallelism, decided: now, until };
-        let shared = patiently(|| self.store.share_until(&proposal, indexes.clone())).await?;
+        let shared = retry_briefly(|| self.store.share_until(&proposal, indexes.clone())).await?;
         if shared != until {
             tracing::info!("source.until is {}, as an earlier start has stored it", crate::util::time::format(shared));
         }

@@ -14,7 +14,7 @@ use super::shard_sink::ShardOutlet;
 use super::{SnapshotSettings, SourceSettings, WatermarkSettings};
 use crate::fetcher::shard::table::ShardTable;
 use crate::fetcher::subtask::handle::SubtaskHandle;
-use crate::memory::{Pricing, SharedBudget};
+use crate::memory::{MemoryCost, MemoryPool};
 use crate::sideline::StoreSideline;
 use crate::state::{Loader, RunIdentity, StateStore};
 
@@ -24,7 +24,7 @@ pub(crate) struct FetcherSettings {
     pub source: SourceSettings,
     pub watermarks: WatermarkSettings,
     pub snapshots: SnapshotSettings,
-    pub pricing: Pricing,
+    pub memory_cost: MemoryCost,
     pub identity: RunIdentity,
     /// With `until_caught_up`: what arrives after this time is not waited for.
     pub caught_up_at: Option<i64>,
@@ -48,7 +48,7 @@ pub(crate) struct Process {
     /// Serves where the sideline is off.
     pub passive_sideline: StoreSideline,
     pub streams: Streams,
-    pub budget: SharedBudget,
+    pub budget: MemoryPool,
     pub shards: Arc<ShardTable>,
     pub control: Control,
     pub health: Health,

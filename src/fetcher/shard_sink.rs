@@ -9,10 +9,10 @@ use async_trait::async_trait;
 
 use super::control::Control;
 use crate::dmux::Failure;
-use crate::fetcher::shard::ledger::Mark;
-use crate::fetcher::shard::state::{Setback, ShardState};
+use crate::fetcher::shard::ledger::AckToken;
+use crate::fetcher::shard::state::{ShardState, SinkError};
 use crate::fetcher::shard::table::ShardTable;
-use crate::record::{Closing, Event, Life, Page, Position, RawRecord, Shard};
+use crate::record::{CloseReason, Event, Page, Position, RawRecord, Shard, ShardSession};
 use crate::state::StateStore;
 use crate::util::{Error, Result};
 
@@ -35,13 +35,17 @@ pub(crate) trait ShardSink: Clone + Send + Sync + 'static {
 
     fn open(&mut self, shard: OpenShard) -> impl Future<Output = Result<Self::Shard, Failure>> + Send;
 
-    /// `Ok` frees the records' memory. They are settled only by [`OpenShard::settle_through`], now or later.
+    /// `Ok` frees the records' memory. They are settled only by [`OpenShard::ack_through`], now or later.
     fn take(&mut self, shard: &mut Self::Shard, slice: &Slice) -> impl Future<Output = Result<(), Failure>> + Send;
 
     /// The last chance to settle. A shard ends, and its children start, only once all of it is settled and this is done.
     ///
     /// At a stop it is dropped once `drain_timeout` has passed, so it needs no time limit of its own.
-    fn close(&mut self, _shard: &mut Self::Shard, _why: Closing) -> impl Future<Output = Result<(), Failure>> + Send {
+    fn close(
+        &mut self,
+        _shard: &mut Self::Shard,
+        _why: CloseReason,
+    ) -> impl Future<Output = Result<(), Failure>> + Send {
         async { Ok(()) }
     }
 
@@ -59,65 +63,67 @@ pub(crate) trait ShardSink: Clone + Send + Sync + 'static {
 /// A sink's way back to the ledger of one shard.
 #[derive(Clone, Debug)]
 pub(crate) struct OpenShard {
-    pub life: Arc<Life>,
+    pub session: Arc<ShardSession>,
     pub(super) table: Arc<ShardTable>,
     pub(super) control: Control,
 }
 
 impl OpenShard {
-    /// Lets the position pass all up to `mark`. After the shard's life it does nothing.
-    pub fn settle_through(&self, mark: &Mark) {
-        self.table.settle(&self.life, |ledger, watermark| ledger.settle_through(mark, watermark));
+    /// Lets the position pass all up to `token`. After the shard's session it does nothing.
+    pub fn ack_through(&self, token: &AckToken) {
+        self.table.settle(&self.session, |ledger, watermark| ledger.ack_through(token, watermark));
     }
 
     /// False once nothing that is settled can be stored any more.
     pub fn is_owned(&self) -> bool {
-        self.table.read(&self.life, |state| !state.is_revoked) == Some(true)
+        self.table.read(&self.session, |state| !state.is_revoked) == Some(true)
     }
 
     /// Asks the store whether the shard is still ours. If so, all that was fetched arrived before any takeover.
     pub async fn confirm_ownership(&self, store: &StateStore) -> Result<bool> {
-        let Some(owner) = self.table.owner(&self.life) else { return Ok(false) };
+        let Some(owner) = self.table.owner(&self.session) else { return Ok(false) };
         store.is_held_by(owner.subtask.index, &owner.writer, owner.stored_id.load(Relaxed)).await
     }
 
     /// As [`Control::may_deliver`].
     pub fn may_deliver(&self) -> bool {
-        self.control.may_deliver(&self.life)
+        self.control.may_deliver(&self.session)
     }
 
     /// The last record up to which all are settled.
     pub fn position(&self) -> Option<Position> {
-        self.table.read(&self.life, |state| state.ledger.checkpoint().position()).flatten()
+        self.table.read(&self.session, |state| state.ledger.checkpoint().position()).flatten()
     }
 
     /// How far the last read was behind the shard's newest record.
     pub fn read_lag(&self) -> Duration {
-        self.table.read(&self.life, |state| state.read_lag).flatten().unwrap_or_default()
+        self.table.read(&self.session, |state| state.read_lag).flatten().unwrap_or_default()
     }
 
     /// For a sink that can settle whenever it is asked to, by [`waits_for_settling`](Self::waits_for_settling).
     pub fn hold_to_settling(&self) {
-        self.table.update(&self.life, |state| state.is_held_to_settling = true);
+        self.table.update(&self.session, |state| state.is_held_to_settling = true);
     }
 
     /// Whether no record will come until those that the sink has taken are settled.
     pub fn waits_for_settling(&self) -> bool {
-        self.table.read(&self.life, ShardState::waits_for_settling) == Some(true)
+        self.table.read(&self.session, ShardState::waits_for_settling) == Some(true)
     }
 
     /// Tells status why the sink cannot settle what it has taken, or that it can again.
-    pub fn set_trouble(&self, trouble: Option<&Error>) {
-        self.table.update(&self.life, |state| match trouble {
-            Some(error) => state.setback = Some(Setback { words: format!("sink failing: {error}"), ends_at: None }),
-            None => drop(state.setback.take_if(|setback| setback.ends_at.is_none())),
+    pub fn set_error(&self, error: Option<&Error>) {
+        self.table.update(&self.session, |state| match error {
+            Some(error) => {
+                state.sink_error = Some(SinkError { message: format!("sink failing: {error}"), ends_at: None })
+            }
+            None => drop(state.sink_error.take_if(|sink_error| sink_error.ends_at.is_none())),
         });
     }
 
-    /// Ends this life, since the sink has lost what it took. The next opens at the position, after a wait that grows.
-    pub fn start_over(&self, cause: &str) {
-        tracing::warn!("{}: {cause}; it starts again from its position", self.life.shard.key);
-        self.table.start_over(&self.life, format!("sink failing: {cause}"));
+    /// Ends this session, since the sink has lost what it took. The next opens at the position, after a wait that grows.
+    pub fn rewind(&self, cause: &str) {
+        tracing::warn!("{}: {cause}; it starts again from its position", self.session.shard.key);
+        self.table.rewind(&self.session, format!("sink failing: {cause}"));
     }
 }
 
@@ -132,7 +138,7 @@ pub(crate) struct Slice {
 
 impl Slice {
     pub fn shard(&self) -> &Shard {
-        &self.page.life.shard
+        &self.page.session.shard
     }
 
     pub fn page(&self) -> &Arc<Page> {
@@ -146,8 +152,8 @@ impl Slice {
     }
 
     /// Settling through it settles the whole slice.
-    pub fn end(&self) -> Mark {
-        Mark::after(self.page.record(self.indexes.end - 1))
+    pub fn end(&self) -> AckToken {
+        AckToken::after(self.page.record(self.indexes.end - 1))
     }
 }
 
@@ -156,13 +162,13 @@ impl Slice {
 pub(super) trait ShardOutlet: Send + Sync {
     async fn make_durable(&self) -> Result<()>;
 
-    /// Closes the shard of a withdrawn life, once its call in flight has ended. It fails with `DrainTimeout` if that
+    /// Closes the shard of a cancelled session, once its call in flight has ended. It fails with `DrainTimeout` if that
     /// leaves records unsettled.
-    async fn stop(&self, life: &Life, is_handover: bool) -> Result<()>;
+    async fn stop(&self, session: &ShardSession, is_handover: bool) -> Result<()>;
 
     /// Closes a shard that another process has. A call for it that still runs is cancelled.
-    async fn revoke(&self, life: &Life) -> Result<()>;
+    async fn revoke(&self, session: &ShardSession) -> Result<()>;
 
-    /// Drops what the sink keeps for a life that the sink itself has ended.
-    fn forget(&self, life: &Life);
+    /// Drops what the sink keeps for a session that the sink itself has ended.
+    fn forget(&self, session: &ShardSession);
 }

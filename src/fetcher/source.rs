@@ -9,9 +9,9 @@ use async_trait::async_trait;
 use super::FetcherHandle;
 use super::control::Phase;
 use super::process::Process;
-use crate::dmux::{BatchId, Custody, CustodyHandle, Failure, Flow, Item, Recall, Sideline, Source};
+use crate::dmux::{BatchId, Failure, Flow, Item, PurgeRequest, Sideline, Source, SourceControl, SourceControlHandle};
 use crate::fetcher::shard::feed::Feed;
-use crate::record::{Event, Life, Record};
+use crate::record::{Event, Record, ShardSession};
 use crate::util::{Error, ErrorKind, Result};
 
 /// What [`Fetcher::next`] gives.
@@ -71,14 +71,14 @@ impl<T: Send + Sync + 'static> Fetcher<T> {
             self.feed.next_records().await
         };
         // The caller has nothing in flight, so a subtask that is being handed over need not wait.
-        let answer_recalls = async {
+        let answer_purges = async {
             loop {
-                control.next_recall().await;
+                control.next_purge().await;
             }
         };
         tokio::select! { biased;
             () = control.reached(Phase::Stopping) => {}
-            () = answer_recalls => {}
+            () = answer_purges => {}
             Some(event) = control.next_event() => return Ok(Some(Fetched::Event(event))),
             records = records => match records.iter().find_map(Item::fault) {
                 Some(fault) => control.fail(Error::new(ErrorKind::Hook, fault)),
@@ -122,8 +122,10 @@ impl<T: Send + Sync + 'static> Source for Fetcher<T> {
     }
 
     fn stalled(&self, record: &Record<T>, failure: &Failure) {
-        let words = failure.on(record);
-        self.process.shards.update(&record.page.life, |state| state.note_stall(record.raw().offset(), words));
+        let message = failure.on(record);
+        self.process
+            .shards
+            .update(&record.page.session, |state| state.note_blocked_record(record.raw().offset(), message));
     }
 
     fn paused(&self, is_paused: bool) {
@@ -143,8 +145,8 @@ impl<T: Send + Sync + 'static> Source for Fetcher<T> {
         self.process.control.next_flow(current).await
     }
 
-    fn custody(&self) -> Option<CustodyHandle<Record<T>>> {
-        Some(CustodyHandle(self.process.clone()))
+    fn source_control(&self) -> Option<SourceControlHandle<Record<T>>> {
+        Some(SourceControlHandle(self.process.clone()))
     }
 
     async fn close(&self) -> Result<()> {
@@ -154,13 +156,13 @@ impl<T: Send + Sync + 'static> Source for Fetcher<T> {
 }
 
 #[async_trait]
-impl<T: Send + Sync + 'static> Custody<Record<T>> for Process {
-    fn life_of(&self, record: &Record<T>) -> Arc<Life> {
-        record.page.life.clone()
+impl<T: Send + Sync + 'static> SourceControl<Record<T>> for Process {
+    fn session_of(&self, record: &Record<T>) -> Arc<ShardSession> {
+        record.page.session.clone()
     }
 
     fn repack(&self, records: &mut [Record<T>]) {
-        self.shards.repack(records, self.settings.pricing);
+        self.shards.repack(records, self.settings.memory_cost);
     }
 
     fn read_further(&self, is_needed: bool) {
@@ -175,11 +177,11 @@ impl<T: Send + Sync + 'static> Custody<Record<T>> for Process {
         self.control.begin_stop(deadline);
     }
 
-    fn is_in_doubt(&self) -> bool {
-        self.control.is_in_doubt()
+    fn is_lease_expired(&self) -> bool {
+        self.control.is_lease_expired()
     }
 
-    async fn next_recall(&self) -> Recall {
-        self.control.next_recall().await
+    async fn next_purge(&self) -> PurgeRequest {
+        self.control.next_purge().await
     }
 }

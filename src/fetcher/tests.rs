@@ -9,57 +9,57 @@ use super::launcher::Launcher;
 use super::*;
 use crate::dmux::{Dmux, DmuxHandle, DmuxSettings, Failure, Sink};
 use crate::emulator::Emulator;
-use crate::fetcher::shard::ledger::Mark;
-use crate::memory::Pricing;
-use crate::record::{Closing, Record, Subtask};
+use crate::fetcher::shard::ledger::AckToken;
+use crate::memory::MemoryCost;
+use crate::record::{CloseReason, Record, Subtask};
 use crate::sideline::StoreSideline;
 use crate::state::StateStore;
 use crate::util::{ErrorKind, Watched};
 
-type Diary = Arc<Watched<Vec<String>>>;
+type Calls = Arc<Watched<Vec<String>>>;
 
-async fn until_noted(diary: &Diary, line: &str, times: usize) {
-    let noted = diary.until(|lines| (lines.iter().filter(|noted| *noted == line).count() >= times).then_some(()));
+async fn until_noted(calls: &Calls, line: &str, times: usize) {
+    let noted = calls.until(|lines| (lines.iter().filter(|noted| *noted == line).count() >= times).then_some(()));
     let outcome = tokio::time::timeout(Duration::from_secs(60), noted).await;
-    assert!(outcome.is_ok(), "no {line:?} in {:?}", diary.read(Clone::clone));
+    assert!(outcome.is_ok(), "no {line:?} in {:?}", calls.read(Clone::clone));
 }
 
 /// Settles nothing until the shard closes, as an archive with one file for each shard would.
 #[derive(Clone, Default)]
-struct Hoarder(Diary);
+struct AckOnClose(Calls);
 
-struct Hoard {
+struct HeldShard {
     shard: OpenShard,
-    taken: Option<Mark>,
+    accepted: Option<AckToken>,
 }
 
-impl Hoarder {
+impl AckOnClose {
     fn note(&self, shard: &OpenShard, what: &str) {
-        self.0.update(|lines| lines.push(format!("{} {what}", shard.life.shard.number())));
+        self.0.update(|lines| lines.push(format!("{} {what}", shard.session.shard.number())));
     }
 }
 
-impl ShardSink for Hoarder {
-    type Shard = Hoard;
+impl ShardSink for AckOnClose {
+    type Shard = HeldShard;
 
     fn slice_bytes(&self) -> usize {
         1000
     }
 
-    async fn open(&mut self, shard: OpenShard) -> Result<Hoard, Failure> {
+    async fn open(&mut self, shard: OpenShard) -> Result<HeldShard, Failure> {
         self.note(&shard, "opened");
-        Ok(Hoard { shard, taken: None })
+        Ok(HeldShard { shard, accepted: None })
     }
 
-    async fn take(&mut self, hoard: &mut Hoard, slice: &Slice) -> Result<(), Failure> {
-        slice.records().for_each(|_| self.note(&hoard.shard, "record"));
-        hoard.taken = Some(slice.end());
+    async fn take(&mut self, held: &mut HeldShard, slice: &Slice) -> Result<(), Failure> {
+        slice.records().for_each(|_| self.note(&held.shard, "record"));
+        held.accepted = Some(slice.end());
         Ok(())
     }
 
-    async fn close(&mut self, hoard: &mut Hoard, why: Closing) -> Result<(), Failure> {
-        hoard.taken.iter().for_each(|mark| hoard.shard.settle_through(mark));
-        self.note(&hoard.shard, &format!("{why:?}"));
+    async fn close(&mut self, held: &mut HeldShard, why: CloseReason) -> Result<(), Failure> {
+        held.accepted.iter().for_each(|token| held.shard.ack_through(token));
+        self.note(&held.shard, &format!("{why:?}"));
         Ok(())
     }
 }
@@ -82,17 +82,17 @@ impl Rig {
         });
     }
 
-    async fn open(&self, pricing: Pricing) -> (Fetcher, Launcher) {
+    async fn open(&self, memory_cost: MemoryCost) -> (Fetcher, Launcher) {
         let brisk = Duration::from_millis(20);
         let source =
             SourceSettings { poll_interval: brisk, max_buffer: 64 << 10, ..SourceSettings::for_stream("orders") };
         let builder = Fetcher::builder(self.store.clone()).aws(&self.kinesis.sdk_config()).source(source);
-        builder.snapshots(SnapshotSettings { interval: brisk, ..Default::default() }).open(pricing).await.unwrap()
+        builder.snapshots(SnapshotSettings { interval: brisk, ..Default::default() }).open(memory_cost).await.unwrap()
     }
 
-    async fn hoard(&self) -> (Diary, FetcherHandle, DmuxHandle) {
-        let (fetcher, launcher) = self.open(Pricing::BY_SHARD).await;
-        let sink = Hoarder::default();
+    async fn held(&self) -> (Calls, FetcherHandle, DmuxHandle) {
+        let (fetcher, launcher) = self.open(MemoryCost::BY_SHARD).await;
+        let sink = AckOnClose::default();
         let handle = fetcher.handle();
         let stage =
             fetcher.connect_by_shard(Dmux::new(DmuxSettings::with_size(2)), sink.clone(), None::<StoreSideline>);
@@ -109,16 +109,16 @@ impl Rig {
 async fn a_shard_sink_takes_more_than_the_budget_and_sees_each_life_close() {
     let rig = Rig::new(1).await;
     rig.put(0, 500);
-    let (diary, fetcher, stage) = rig.hoard().await;
-    until_noted(&diary, "0 record", 500).await;
+    let (calls, fetcher, stage) = rig.held().await;
+    until_noted(&calls, "0 record", 500).await;
     fetcher.snapshot().await.unwrap();
     assert_eq!(rig.stored_offsets().await, [0]);
 
     rig.kinesis.roll_over("orders", 0);
     rig.put(1, 3);
-    until_noted(&diary, "1 record", 3).await;
+    until_noted(&calls, "1 record", 3).await;
     stage.stop().await.unwrap();
-    let mut lines = diary.read(Clone::clone);
+    let mut lines = calls.read(Clone::clone);
     lines.dedup();
     assert_eq!(lines, ["0 opened", "0 record", "0 Ended", "1 opened", "1 record", "1 Stopped"]);
     assert_eq!(rig.stored_offsets().await, [500, 3]);
@@ -128,11 +128,11 @@ async fn a_shard_sink_takes_more_than_the_budget_and_sees_each_life_close() {
 async fn a_replaced_subtasks_shards_are_revoked_and_what_it_settles_then_is_not_stored() {
     let rig = Rig::new(1).await;
     rig.put(0, 3);
-    let (diary, _, stage) = rig.hoard().await;
-    until_noted(&diary, "0 record", 3).await;
-    let (again, successor, _stage) = rig.hoard().await;
+    let (calls, _, stage) = rig.held().await;
+    until_noted(&calls, "0 record", 3).await;
+    let (again, successor, _stage) = rig.held().await;
     assert_eq!(stage.join().await.unwrap_err().kind(), ErrorKind::Replaced);
-    until_noted(&diary, "0 Revoked", 1).await;
+    until_noted(&calls, "0 Revoked", 1).await;
     until_noted(&again, "0 record", 3).await;
     successor.snapshot().await.unwrap();
     assert_eq!(rig.stored_offsets().await, [0]);
@@ -141,13 +141,13 @@ async fn a_replaced_subtasks_shards_are_revoked_and_what_it_settles_then_is_not_
 /// Notes each record, and answers only when it is told to.
 #[derive(Clone, Default)]
 struct Gated {
-    diary: Diary,
+    calls: Calls,
     is_open: Arc<Watched<bool>>,
 }
 
 impl Sink<Record> for Gated {
     async fn consume(&mut self, record: &Record) -> Result<(), Failure> {
-        self.diary.update(|lines| lines.push(record.key().unwrap().into()));
+        self.calls.update(|lines| lines.push(record.key().unwrap().into()));
         self.is_open.until(|is_open| is_open.then_some(())).await;
         Ok(())
     }
@@ -157,7 +157,7 @@ impl Sink<Record> for Gated {
 async fn a_released_subtask_finishes_what_is_in_flight_while_another_goes_on_with_the_same_stage() {
     let rig = Rig::new(2).await;
     (0..2).for_each(|shard| rig.put(shard, 5));
-    let (fetcher, launcher) = rig.open(Pricing::BY_KEY).await;
+    let (fetcher, launcher) = rig.open(MemoryCost::BY_KEY).await;
     let sink = Gated::default();
     let handle = fetcher.handle();
     let _stage = Dmux::new(DmuxSettings::with_size(2)).connect(fetcher, sink.clone()).unwrap();
@@ -169,26 +169,26 @@ async fn a_released_subtask_finishes_what_is_in_flight_while_another_goes_on_wit
     let (release, released) = oneshot::channel();
     let leaving = tokio::spawn(launcher.take_over(owner(0)).await.unwrap().run(async { released.await.unwrap() }));
     let _staying = tokio::spawn(launcher.take_over(owner(1)).await.unwrap().run(std::future::pending()));
-    until_noted(&sink.diary, "k0", 1).await;
-    until_noted(&sink.diary, "k1", 1).await;
+    until_noted(&sink.calls, "k0", 1).await;
+    until_noted(&sink.calls, "k1", 1).await;
 
     release.send(Duration::from_secs(60)).unwrap();
     // The answer to this shows that the subtask has taken the release up, and waits for its delivery.
     handle.subtasks()[owner(0).index as usize].snapshot().await.unwrap();
     sink.is_open.update(|is_open| *is_open = true);
     leaving.await.unwrap().unwrap();
-    until_noted(&sink.diary, "k1", 5).await;
+    until_noted(&sink.calls, "k1", 5).await;
     assert_eq!(rig.stored_offsets().await[0], 1);
-    assert_eq!(sink.diary.read(Vec::len), 6);
+    assert_eq!(sink.calls.read(Vec::len), 6);
 
     let _again = tokio::spawn(launcher.take_over(owner(0)).await.unwrap().run(std::future::pending()));
-    until_noted(&sink.diary, "k0", 5).await;
-    assert_eq!(sink.diary.read(Vec::len), 10);
+    until_noted(&sink.calls, "k0", 5).await;
+    assert_eq!(sink.calls.read(Vec::len), 10);
 }
 
 /// Takes nothing until three calls are in it at once.
 #[derive(Clone)]
-struct Crowd(Arc<tokio::sync::Barrier>, Diary);
+struct Crowd(Arc<tokio::sync::Barrier>, Calls);
 
 impl ShardSink for Crowd {
     type Shard = ();
@@ -211,8 +211,8 @@ impl ShardSink for Crowd {
 #[tokio::test]
 async fn a_resize_gives_a_shard_sink_more_workers() {
     let rig = Rig::new(3).await;
-    let (fetcher, launcher) = rig.open(Pricing::BY_SHARD).await;
-    let sink = Crowd(Arc::new(tokio::sync::Barrier::new(3)), Diary::default());
+    let (fetcher, launcher) = rig.open(MemoryCost::BY_SHARD).await;
+    let sink = Crowd(Arc::new(tokio::sync::Barrier::new(3)), Calls::default());
     let stage =
         fetcher.connect_by_shard(Dmux::new(DmuxSettings::with_size(1)), sink.clone(), None::<StoreSideline>).unwrap();
     launcher.run_fixed(Subtask::default()).await.unwrap();

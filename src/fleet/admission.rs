@@ -5,30 +5,30 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use super::heartbeater::Heart;
-use crate::fetcher::{Process, patiently};
+use super::heartbeater::MemberHandle;
+use crate::fetcher::{Process, retry_briefly};
 use crate::record::Snapshot;
 use crate::state::{Membership, Presence};
-use crate::util::time::Moment;
+use crate::util::time::LogicalTime;
 use crate::util::{Error, Result};
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(500);
 /// A fixed index whose snapshots are further apart than this cannot be told from a dead one in any useful time.
 const LONGEST_WATCH: Duration = Duration::from_secs(20);
 
-pub(super) async fn check(process: &Process, heart: &Heart) -> Result<()> {
-    check_members(heart).await?;
+pub(super) async fn check(process: &Process, member_handle: &MemberHandle) -> Result<()> {
+    check_members(member_handle).await?;
     check_fixed_indexes(process).await
 }
 
-/// Our own beat is stored before the first census, so of two that join together at least one sees the other.
-async fn check_members(heart: &Heart) -> Result<()> {
-    let me = heart.presence();
-    let mut seen = Moment::default();
+/// Our own heartbeat is stored before the first listing, so of two that join together at least one sees the other.
+async fn check_members(member_handle: &MemberHandle) -> Result<()> {
+    let me = member_handle.presence();
+    let mut seen = LogicalTime::default();
     loop {
-        let outlook = heart.outlook_after(seen).await;
-        seen = outlook.asked;
-        let misfits = || outlook.peers.iter().filter(|peer| !peer.beat.presence.shares_layout_with(&me));
+        let view = member_handle.view_after(seen).await;
+        seen = view.asked;
+        let misfits = || view.peers.iter().filter(|peer| !peer.beat.presence.shares_layout_with(&me));
         let came_first = |peer: &Presence| match (peer.membership, me.membership) {
             (Membership::Joining, Membership::Joining) => peer.id < me.id,
             (theirs, _) => theirs != Membership::Joining,
@@ -57,7 +57,7 @@ async fn check_fixed_indexes(process: &Process) -> Result<()> {
     let began = Instant::now();
     let mut first_seen = BTreeMap::new();
     loop {
-        let state = patiently(|| process.store.load()).await?;
+        let state = retry_briefly(|| process.store.load()).await?;
         let now = process.streams.clock.now();
         let fixed: Vec<_> =
             state.latest.values().filter(|last| last.member.is_none() && last.is_live_at(now)).collect();

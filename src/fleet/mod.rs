@@ -1,10 +1,10 @@
 //! Identical processes, the *members*, that share a job's indexes through nothing but the state store.
 //!
-//! 1. `heart.rs` stores a beat every heartbeat, and lists the others' beats. That renews the member's tenure.
+//! 1. `heartbeater.rs` stores a heartbeat, which renews the member's lease, and lists those of the others.
 //! 2. `admission.rs` refuses a member that does not fit the processes that already run.
-//! 3. `steward.rs` follows the plan of `rules/placement.rs`: it takes vacant indexes and hands others over.
-//! 4. `vacancies.rs` claims an index, as the next snapshot after the one that it saw. That is the only lock.
-//! 5. `slots.rs` runs a subtask for each index that was won.
+//! 3. `rebalancer.rs` follows the plan of `placement.rs`: it takes vacant indexes and hands others over.
+//! 4. `index_claimer.rs` claims an index, as the next snapshot after the one that it saw. That is the only lock.
+//! 5. `subtasks.rs` runs a subtask for each index that was won.
 
 mod admission;
 mod arrivals;
@@ -20,8 +20,8 @@ use std::sync::Arc;
 
 pub use settings::FleetSettings;
 
-use self::heartbeater::Heart;
-use self::rebalancer::Steward;
+use self::heartbeater::MemberHandle;
+use self::rebalancer::Rebalancer;
 use crate::fetcher::{Fetcher, FetcherBuilder, Launcher};
 use crate::state::{Membership, Presence, new_member_id};
 use crate::util::{Result, time};
@@ -41,8 +41,8 @@ impl<T: Send + Sync + 'static> FetcherBuilder<T> {
     /// # }
     /// ```
     pub async fn join_fleet(self, parallelism: u32, settings: FleetSettings) -> Result<Fetcher<T>> {
-        let pricing = self.pricing;
-        let (fetcher, launcher) = self.member(parallelism)?.open(pricing).await?;
+        let memory_cost = self.memory_cost;
+        let (fetcher, launcher) = self.member(parallelism)?.open(memory_cost).await?;
         join(launcher, parallelism, settings).await?;
         Ok(fetcher)
     }
@@ -66,18 +66,19 @@ pub(crate) async fn join<T: Send + 'static>(
         wants_share: true,
         ..Presence::default()
     };
-    let (heart, beating) = Heart::start(process.clone(), presence, settings.heartbeat).await?;
-    if let Err(refusal) = admission::check(&process, &heart).await {
-        beating.stop().await;
+    let (member_handle, heartbeat_task) = MemberHandle::start(process.clone(), presence, settings.heartbeat).await?;
+    if let Err(refusal) = admission::check(&process, &member_handle).await {
+        heartbeat_task.stop().await;
         return Err(refusal);
     }
-    heart.publish(|presence| presence.membership = Membership::Running);
+    member_handle.publish(|presence| presence.membership = Membership::Running);
 
     let launcher = Arc::new(launcher);
-    let serving = process.control.supervise("the fleet", Steward::new(launcher.clone(), heart, settings).run());
+    let serving =
+        process.control.supervise("the fleet", Rebalancer::new(launcher.clone(), member_handle, settings).run());
     tokio::spawn(async move {
         serving.await;
-        beating.stop().await;
+        heartbeat_task.stop().await;
         drop(launcher);
     });
     Ok(())

@@ -1,4 +1,4 @@
-//! Which member should run which index. Every member works the same plan out of the same beats, and does its own part.
+//! Which member should run which index. Every member works the same plan out of the same heartbeats, and does its own part.
 //!
 //! 1. An index that nobody runs goes to the member that it was offered to, or else to the one with the fewest.
 //! 2. A member that wants its share gets indexes from those with the most, until none has two more than it.
@@ -19,14 +19,14 @@ const SMALLEST_GAIN: u64 = 5 * RECORD_WEIGHT;
 
 /// What one member has once all moves in progress are done.
 #[derive(Debug)]
-struct Lot<'a> {
+struct Share<'a> {
     member: &'a Presence,
     /// The indexes that it runs and has not offered, lightest first.
     kept: Vec<&'a Held>,
     incoming: usize,
 }
 
-impl Lot<'_> {
+impl Share<'_> {
     fn count(&self) -> usize {
         self.kept.len() + self.incoming
     }
@@ -43,7 +43,7 @@ impl Lot<'_> {
 #[derive(Debug)]
 pub(crate) struct Plan<'a> {
     /// Of the running members, in the order of their ids.
-    lots: Vec<Lot<'a>>,
+    lots: Vec<Share<'a>>,
     /// The indexes that nobody runs, each with the member that should take it.
     pub vacancies: BTreeMap<u32, Option<&'a str>>,
     is_at_rest: bool,
@@ -53,26 +53,26 @@ impl<'a> Plan<'a> {
     /// `members` are the live ones of one layout. Only `open` indexes still need somebody.
     pub fn new(members: &[&'a Presence], open: impl Iterator<Item = u32>) -> Self {
         let running = members.iter().filter(|member| member.membership == Membership::Running);
-        let mut lots: Vec<_> = running.map(|member| lot_of(member)).collect();
-        lots.sort_by_key(|lot| &lot.member.id);
+        let mut lots: Vec<_> = running.map(|member| share_of(member)).collect();
+        lots.sort_by_key(|share| &share.member.id);
         let held: BTreeSet<_> = members.iter().flat_map(|member| &member.subtasks).map(|held| held.index).collect();
-        let kept: BTreeSet<_> = lots.iter().flat_map(|lot| &lot.kept).map(|held| held.index).collect();
+        let kept: BTreeSet<_> = lots.iter().flat_map(|share| &share.kept).map(|held| held.index).collect();
 
         let mut heirs = BTreeMap::new();
         for offer in members.iter().flat_map(|member| &member.offers).filter(|offer| !kept.contains(&offer.index)) {
-            if let Some(lot) = lots.iter_mut().find(|lot| lot.member.id == offer.to) {
-                lot.incoming += 1;
-                heirs.insert(offer.index, lot.member.id.as_str());
+            if let Some(share) = lots.iter_mut().find(|share| share.member.id == offer.to) {
+                share.incoming += 1;
+                heirs.insert(offer.index, share.member.id.as_str());
             }
         }
         let mut vacancies = BTreeMap::new();
         for index in open.filter(|index| !held.contains(index)) {
-            let heir = heirs.get(&index).copied().or_else(|| {
-                let fewest = lots.iter_mut().filter(|lot| lot.can_take(index)).min_by_key(|lot| lot.count())?;
+            let successor = heirs.get(&index).copied().or_else(|| {
+                let fewest = lots.iter_mut().filter(|share| share.can_take(index)).min_by_key(|share| share.count())?;
                 fewest.incoming += 1;
                 Some(fewest.member.id.as_str())
             });
-            vacancies.insert(index, heir);
+            vacancies.insert(index, successor);
         }
         let is_settled = |member: &&Presence| {
             member.membership == Membership::Running
@@ -87,9 +87,10 @@ impl<'a> Plan<'a> {
     /// While indexes are on the move, the counts may yet change. So it stops only once the fleet is at rest.
     pub fn still_wants_share(&self, member: &Presence) -> bool {
         // If it asked for ever for what it cannot take, its share would undo each move for load.
-        let has_only_finished =
-            |lot: &Lot| !lot.kept.is_empty() && lot.kept.iter().all(|held| member.finished.contains(&held.index));
-        let most = self.lots.iter().filter(|lot| !has_only_finished(lot)).map(Lot::count).max().unwrap_or(0);
+        let has_only_finished = |share: &Share| {
+            !share.kept.is_empty() && share.kept.iter().all(|held| member.finished.contains(&held.index))
+        };
+        let most = self.lots.iter().filter(|share| !has_only_finished(share)).map(Share::count).max().unwrap_or(0);
         member.subtasks.is_empty() || (member.wants_share && (!self.is_at_rest || most >= member.subtasks.len() + 2))
     }
 
@@ -97,7 +98,7 @@ impl<'a> Plan<'a> {
     pub fn offers_of(mut self, giver: &str) -> Vec<Offer> {
         let shares = self.deal_shares();
         // A member that has yet to see the fleet at rest would undo a move for load by taking its share.
-        let is_share_open = self.lots.iter().any(|lot| lot.member.wants_share && !lot.kept.is_empty());
+        let is_share_open = self.lots.iter().any(|share| share.member.wants_share && !share.kept.is_empty());
         let moves = if shares.is_empty() && self.is_at_rest && !is_share_open { self.move_for_load() } else { shares };
         moves.into_iter().filter(|step| step.from == giver).map(|step| step.offer).collect()
     }
@@ -129,7 +130,7 @@ impl<'a> Plan<'a> {
     }
 
     fn move_for_load(&mut self) -> Vec<Move<'a>> {
-        self.lots.sort_by_key(|lot| Reverse(lot.load()));
+        self.lots.sort_by_key(|share| Reverse(share.load()));
         let mut pairs = self.lots.iter().flat_map(|giver| self.lots.iter().rev().map(move |taker| (giver, taker)));
         pairs.find_map(|(giver, taker)| relieve(giver, taker)).unwrap_or_default()
     }
@@ -140,15 +141,15 @@ struct Move<'a> {
     offer: Offer,
 }
 
-fn lot_of(member: &Presence) -> Lot<'_> {
+fn share_of(member: &Presence) -> Share<'_> {
     let is_offered = |held: &Held| member.offers.iter().any(|offer| offer.index == held.index);
     let mut kept: Vec<_> = member.subtasks.iter().filter(|held| !is_offered(held)).collect();
     kept.sort_by_key(|held| held.load);
-    Lot { member, kept, incoming: 0 }
+    Share { member, kept, incoming: 0 }
 }
 
 /// The fewest of `giver`'s indexes whose move to `taker` is a clear gain, if there are such.
-fn relieve<'a>(giver: &Lot<'a>, taker: &Lot<'_>) -> Option<Vec<Move<'a>>> {
+fn relieve<'a>(giver: &Share<'a>, taker: &Share<'_>) -> Option<Vec<Move<'a>>> {
     let before = giver.load();
     let target = before.checked_sub((before / GAIN_DIVISOR).max(SMALLEST_GAIN))?;
     let room = target.checked_sub(taker.load())?;
@@ -189,7 +190,7 @@ mod tests {
                 member.offers = plan().offers_of(&member.id);
                 moved_for_load.extend(member.offers.iter().filter(|offer| offer.is_for_load).map(|offer| offer.index));
                 member.subtasks.retain(|held| member.offers.iter().all(|offer| offer.index != held.index));
-                for (index, _) in plan().vacancies.into_iter().filter(|(_, heir)| *heir == Some(&member.id)) {
+                for (index, _) in plan().vacancies.into_iter().filter(|(_, successor)| *successor == Some(&member.id)) {
                     member.subtasks.push(Held { index, load: Some(loads[index as usize]), came_from: None });
                 }
             }
@@ -223,7 +224,7 @@ mod tests {
             let loads: Vec<_> = (0..random.usize(2..24)).map(|_| 10_000 << random.u32(..7)).collect();
             let mut members: Vec<_> = (0..random.usize(2..6)).map(member).collect();
             settle(&mut members, &loads);
-            let totals = || members.iter().map(|member| lot_of(member).load());
+            let totals = || members.iter().map(|member| share_of(member).load());
             let heaviest_index = *loads.iter().max().unwrap();
             assert!(totals().max().unwrap() * 3 <= (totals().min().unwrap() + heaviest_index) * 5, "{members:?}");
         });

@@ -1,4 +1,4 @@
-//! A member's one task. After each census it works the plan out, and does its own part of it.
+//! A member's one task. After each listing it works the plan out, and does its own part of it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::pin::pin;
@@ -7,18 +7,18 @@ use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
 
-use super::heartbeater::{Heart, Outlook};
-use super::index_claimer::Vacancies;
+use super::heartbeater::{MemberHandle, MembershipView};
+use super::index_claimer::IndexClaimer;
 use super::placement::Plan;
-use super::subtasks::{Ending, Slots};
+use super::subtasks::{Ending, RunningSubtasks};
 use super::{FleetSettings, admission};
 use crate::fetcher::{Launcher, Phase, Process};
 use crate::state::{Held, Membership, Offer, Presence};
-use crate::util::time::{self, Moment, later};
+use crate::util::time::{self, LogicalTime, later};
 use crate::util::{ErrorKind, Result, WarningLimit};
 
 /// An offer stands for so many heartbeats after its subtask has stopped, unless it is taken sooner.
-const BEATS_OF_AN_OFFER: u32 = 3;
+const HEARTBEATS_OF_AN_OFFER: u32 = 3;
 
 struct Handover {
     offer: Offer,
@@ -26,29 +26,29 @@ struct Handover {
     stands_until: Option<Instant>,
 }
 
-pub(super) struct Steward<T> {
+pub(super) struct Rebalancer<T> {
     process: Arc<Process>,
-    heart: Arc<Heart>,
+    member_handle: Arc<MemberHandle>,
     heartbeat: Duration,
-    slots: Slots,
-    vacancies: Vacancies<T>,
+    subtasks: RunningSubtasks,
+    vacancies: IndexClaimer<T>,
     handovers: BTreeMap<u32, Handover>,
     /// Indexes whose subtask was replaced, each with the time to try it again. After a reset they are free, and stay ours.
     restarts: BTreeMap<u32, Instant>,
     warnings: WarningLimit,
 }
 
-impl<T: Send + 'static> Steward<T> {
-    pub fn new(launcher: Arc<Launcher<T>>, heart: Arc<Heart>, settings: FleetSettings) -> Self {
+impl<T: Send + 'static> Rebalancer<T> {
+    pub fn new(launcher: Arc<Launcher<T>>, member_handle: Arc<MemberHandle>, settings: FleetSettings) -> Self {
         Self {
             process: launcher.process.clone(),
-            vacancies: Vacancies::new(launcher, heart.clone(), settings.heartbeat),
+            vacancies: IndexClaimer::new(launcher, member_handle.clone(), settings.heartbeat),
             heartbeat: settings.heartbeat,
-            slots: Slots::new(settings),
+            subtasks: RunningSubtasks::new(settings),
             handovers: BTreeMap::new(),
             restarts: BTreeMap::new(),
             warnings: WarningLimit::default(),
-            heart,
+            member_handle,
         }
     }
 
@@ -60,27 +60,27 @@ impl<T: Send + 'static> Steward<T> {
             () = control.reached(Phase::Stopping) => {}
             Err(error) = self.serve() => control.fail(error),
         }
-        self.heart.publish(|presence| presence.membership = Membership::Leaving);
-        while let Some(ending) = self.slots.next_ending().await {
+        self.member_handle.publish(|presence| presence.membership = Membership::Leaving);
+        while let Some(ending) = self.subtasks.next_ending().await {
             match ending.and_then(|ending| ending.outcome) {
                 Err(error) if error.kind() != ErrorKind::Replaced => control.fail(error),
                 _ => {}
             }
         }
-        // Closing earlier would let the consumer miss the stop.
+        // CloseReason earlier would let the consumer miss the stop.
         control.reached(Phase::Closing).await;
         Ok(())
     }
 
     async fn serve(&mut self) -> Result<()> {
-        let mut seen = Moment::default();
+        let mut seen = LogicalTime::default();
         loop {
             let outcome = tokio::select! {
                 biased;
-                Some(ending) = self.slots.next_ending() => self.note_ending(ending?).await,
-                outlook = self.heart.outlook_after(seen) => {
-                    seen = outlook.asked;
-                    self.act_on(&outlook).await
+                Some(ending) = self.subtasks.next_ending() => self.note_ending(ending?).await,
+                view = self.member_handle.view_after(seen) => {
+                    seen = view.asked;
+                    self.act_on(&view).await
                 }
             };
             match outcome {
@@ -95,7 +95,7 @@ impl<T: Send + 'static> Steward<T> {
         let handover = self.handovers.get_mut(&index);
         let was_offered = handover.is_some();
         if let Some(handover) = handover {
-            handover.stands_until = Some(later(time::now(), self.heartbeat.saturating_mul(BEATS_OF_AN_OFFER)));
+            handover.stands_until = Some(later(time::now(), self.heartbeat.saturating_mul(HEARTBEATS_OF_AN_OFFER)));
         }
         match outcome {
             Err(error) if error.kind() == ErrorKind::Replaced => {
@@ -106,7 +106,7 @@ impl<T: Send + 'static> Steward<T> {
                 }
                 Ok(())
             }
-            // Once the next beat gives the index up, a member with a later goal may write over its last snapshot.
+            // Once the next heartbeat gives the index up, a member with a later goal may write over its last snapshot.
             Ok(()) => self.look_for_arrivals().await,
             Err(error) => Err(error),
         }
@@ -117,40 +117,40 @@ impl<T: Send + 'static> Steward<T> {
     }
 
     fn publish(&mut self) {
-        let mut subtasks = self.slots.measure(time::now());
+        let mut subtasks = self.subtasks.measure(time::now());
         subtasks.extend(self.restarts.keys().map(|index| Held { index: *index, ..Held::default() }));
         let offers = self.handovers.values().map(|handover| handover.offer.clone()).collect();
-        self.heart.publish(|presence| {
+        self.member_handle.publish(|presence| {
             presence.subtasks = subtasks;
             presence.offers = offers;
             presence.finished = self.vacancies.finished();
         });
     }
 
-    async fn act_on(&mut self, outlook: &Outlook) -> Result<()> {
-        if let Some(lapse) = self.process.control.with_tenure(|tenure| tenure.unconfirmed()).flatten() {
-            self.slots.confirm_all().await;
-            self.process.control.with_tenure(|tenure| tenure.confirm(lapse));
+    async fn act_on(&mut self, view: &MembershipView) -> Result<()> {
+        if let Some(expiry) = self.process.control.with_lease(|lease| lease.unconfirmed()).flatten() {
+            self.subtasks.confirm_all().await;
+            self.process.control.with_lease(|lease| lease.confirm(expiry));
             tracing::info!("the heartbeat is stored again, so delivery goes on for the indexes that are still ours");
             // Others may have taken this member for dead, and started the job in another way.
-            return admission::check(&self.process, &self.heart).await;
+            return admission::check(&self.process, &self.member_handle).await;
         }
-        if self.process.control.is_in_doubt() {
+        if self.process.control.is_lease_expired() {
             return Ok(());
         }
         self.look_for_arrivals().await?;
-        self.withdraw_old_offers(outlook);
+        self.withdraw_old_offers(view);
         self.publish();
 
-        let me = self.heart.presence();
+        let me = self.member_handle.presence();
         let open = self.vacancies.open(&me);
         if open.is_empty() {
             self.process.control.advance_to(Phase::Stopping);
         }
-        let members: Vec<_> = outlook.presences().filter(|peer| peer.shares_layout_with(&me)).chain([&me]).collect();
+        let members: Vec<_> = view.presences().filter(|peer| peer.shares_layout_with(&me)).chain([&me]).collect();
         let plan = Plan::new(&members, open.into_iter());
         let wants_share = plan.still_wants_share(&me);
-        self.heart.publish(|presence| presence.wants_share = wants_share);
+        self.member_handle.publish(|presence| presence.wants_share = wants_share);
         let mut wanted = self.vacancies.due(&plan.vacancies, &me.id);
         let now = time::now();
         wanted.extend(self.restarts.extract_if(.., |_, due| *due <= now).map(|(index, _)| index));
@@ -158,8 +158,8 @@ impl<T: Send + 'static> Steward<T> {
         if wanted.is_empty() { Ok(()) } else { self.take(wanted, &members).await }
     }
 
-    fn withdraw_old_offers(&mut self, outlook: &Outlook) {
-        let taken: BTreeSet<_> = outlook.presences().flat_map(|peer| &peer.subtasks).map(|held| held.index).collect();
+    fn withdraw_old_offers(&mut self, view: &MembershipView) {
+        let taken: BTreeSet<_> = view.presences().flat_map(|peer| &peer.subtasks).map(|held| held.index).collect();
         let now = time::now();
         self.handovers
             .retain(|index, handover| handover.stands_until.is_none_or(|until| now < until && !taken.contains(index)));
@@ -172,10 +172,10 @@ impl<T: Send + 'static> Steward<T> {
         let why = if offer.is_for_load { "to even the load out" } else { "as its share" };
         tracing::info!("subtask {} goes to member {} {why}", offer.index, offer.to.escape_debug());
         if !offer.is_for_load {
-            // Members that act on older beats can together give away too much, and then one must take some back.
-            self.heart.publish(|presence| presence.wants_share = true);
+            // Members that act on older heartbeats can together give away too much, and then one must take some back.
+            self.member_handle.publish(|presence| presence.wants_share = true);
         }
-        self.slots.release(offer.index);
+        self.subtasks.release(offer.index);
         self.handovers.insert(offer.index, Handover { offer, stands_until: None });
     }
 
@@ -191,7 +191,7 @@ impl<T: Send + 'static> Steward<T> {
                     };
                     tracing::info!("subtask {index} runs here now");
                     self.handovers.remove(&index);
-                    self.slots.start(launched, members.iter().find(is_giver).map(|giver| giver.id.clone()));
+                    self.subtasks.start(launched, members.iter().find(is_giver).map(|giver| giver.id.clone()));
                 }
                 Ok(None) => {}
                 Err(error) => outcome = outcome.and(Err(error)),

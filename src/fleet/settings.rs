@@ -10,7 +10,7 @@ use crate::util::duration::{self, require_period};
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct FleetSettings {
-    /// The time between a member's beats. One that misses three is dead.
+    /// The time between a member's heartbeats. One that misses three is dead.
     #[serde(deserialize_with = "duration::deserialize")]
     pub heartbeat: Duration,
     /// The least time between two moves for load.

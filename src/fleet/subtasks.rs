@@ -1,4 +1,4 @@
-//! The subtasks that a member runs: starting them, letting them go, and what its beats say of them.
+//! The subtasks that a member runs: starting them, letting them go, and what its heartbeats say of them.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -21,7 +21,7 @@ use crate::util::{Error, Result};
 const INTERVALS_BEFORE_RETURN: u32 = 10;
 const CONFIRMATION_RETRY: Duration = Duration::from_millis(100);
 
-struct Slot {
+struct RunningSubtask {
     subtask: Arc<SubtaskHandle>,
     release: CancellationToken,
     /// Cancelled once none of its records can start any more.
@@ -37,13 +37,13 @@ pub(super) struct Ending {
     pub outcome: Result<()>,
 }
 
-pub(super) struct Slots {
+pub(super) struct RunningSubtasks {
     settings: FleetSettings,
-    running: BTreeMap<u32, Slot>,
+    running: BTreeMap<u32, RunningSubtask>,
     tasks: JoinSet<Ending>,
 }
 
-impl Slots {
+impl RunningSubtasks {
     pub fn new(settings: FleetSettings) -> Self {
         Self { settings, running: BTreeMap::new(), tasks: JoinSet::new() }
     }
@@ -51,7 +51,7 @@ impl Slots {
     /// `came_from` is the member that gave the index up for load, if one did.
     pub fn start<T: Send + 'static>(&mut self, launched: Launched<T>, came_from: Option<String>) {
         let FleetSettings { rebalance_interval, drain_timeout, .. } = self.settings;
-        let slot = Slot {
+        let running = RunningSubtask {
             subtask: launched.handle.clone(),
             release: CancellationToken::new(),
             ended: CancellationToken::new(),
@@ -59,9 +59,9 @@ impl Slots {
             may_return_at: later(time::now(), rebalance_interval.saturating_mul(INTERVALS_BEFORE_RETURN)),
             came_from,
         };
-        let index = slot.subtask.subtask.index;
-        let released = slot.release.clone().cancelled_owned();
-        let on_end = slot.ended.clone().drop_guard();
+        let index = running.subtask.subtask.index;
+        let released = running.release.clone().cancelled_owned();
+        let on_end = running.ended.clone().drop_guard();
         let run = launched.run(async move {
             released.await;
             drain_timeout
@@ -70,11 +70,11 @@ impl Slots {
             let _on_end = on_end;
             Ending { index, outcome: run.await }
         });
-        self.running.insert(index, slot);
+        self.running.insert(index, running);
     }
 
     pub fn release(&self, index: u32) {
-        self.running.get(&index).iter().for_each(|slot| slot.release.cancel());
+        self.running.get(&index).iter().for_each(|running| running.release.cancel());
     }
 
     /// None if no subtask runs. It is safe to cancel.
@@ -85,9 +85,9 @@ impl Slots {
 
     /// Waits until each subtask has stored a snapshot that was begun after this call, or has ended.
     pub async fn confirm_all(&self) {
-        let confirm = |slot: &Slot| {
-            let subtask = slot.subtask.clone();
-            slot.ended.clone().run_until_cancelled_owned(async move {
+        let confirm = |running: &RunningSubtask| {
+            let subtask = running.subtask.clone();
+            running.ended.clone().run_until_cancelled_owned(async move {
                 while subtask.snapshot().await.is_err() {
                     sleep(CONFIRMATION_RETRY).await;
                 }
@@ -97,10 +97,10 @@ impl Slots {
     }
 
     pub fn measure(&mut self, now: Instant) -> Vec<Held> {
-        let held = |(index, slot): (&u32, &mut Slot)| {
-            slot.meter.read(slot.subtask.fetched.load(Relaxed), now);
-            let came_from = slot.came_from.clone().filter(|_| now < slot.may_return_at);
-            Held { index: *index, load: slot.meter.load, came_from }
+        let held = |(index, running): (&u32, &mut RunningSubtask)| {
+            running.meter.read(running.subtask.fetched.load(Relaxed), now);
+            let came_from = running.came_from.clone().filter(|_| now < running.may_return_at);
+            Held { index: *index, load: running.meter.load, came_from }
         };
         self.running.iter_mut().map(held).collect()
     }

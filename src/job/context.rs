@@ -10,11 +10,11 @@ use super::handles;
 use super::settings::{Flags, Settings};
 use crate::cli::arguments::Common;
 use crate::cli::terminal::counted;
-use crate::fetcher::{SourceSettings, first_listings, patiently};
+use crate::fetcher::{SourceSettings, first_listings, retry_briefly};
 use crate::sideline::StoreSideline;
 use crate::sinks::{
-    ArchiveSettings, ArchiveSink, Destination, Endpoint, EventSource, HttpSink, JobSettings, KclSink, LambdaSink,
-    Output, Shelf, SinkSettings, encoders,
+    ArchiveSettings, ArchiveSink, Destination, Endpoint, EventSource, FileStore, HttpSink, JobSettings, KclSink,
+    LambdaSink, Output, SinkSettings, encoders,
 };
 use crate::source::aws::StreamName;
 use crate::source::credentials::Chain;
@@ -76,12 +76,12 @@ impl Context {
 
     /// A sink that takes no replay could never get the parked records, nor those that follow them.
     pub async fn refuse_parked_keys_without_replay(&self, store: &StateStore) -> Result<()> {
-        let Some(obstacle) = self.settings.sink.sideline_obstacle() else { return Ok(()) };
+        let Some(reason) = self.settings.sink.why_no_sideline() else { return Ok(()) };
         let sideline = StoreSideline::new(store.clone(), &Default::default());
-        match patiently(|| sideline.count_parked_keys()).await? {
+        match retry_briefly(|| sideline.count_parked_keys()).await? {
             0 => Ok(()),
             keys => {
-                let problem = format!("cannot take the {} in {store}, since {obstacle}", counted(keys, "parked key"));
+                let problem = format!("cannot take the {} in {store}, since {reason}", counted(keys, "parked key"));
                 let advice = "first run `shardmux sideline replay --all` with the old sink, or `sideline drop`";
                 Err(Error::setting("sink.type", format_args!("{problem}; {advice}")))
             }
@@ -95,8 +95,10 @@ impl Context {
             SinkSettings::Null => Destination::Null,
             SinkSettings::Archive(archive) => {
                 let store = self.store().await?;
-                let shelf = self.shelf(archive).await?;
-                Destination::Archive(ArchiveSink::open(archive, shelf, &self.job_settings(&store), encoders()).await?)
+                let file_store = self.file_store(archive).await?;
+                Destination::Archive(
+                    ArchiveSink::open(archive, file_store, &self.job_settings(&store), encoders()).await?,
+                )
             }
             SinkSettings::Unset | SinkSettings::Stdout => Destination::Lines(Output::stdout()?),
             SinkSettings::File(file) => Destination::Lines(Output::append_to(&file.path).await?),
@@ -113,10 +115,10 @@ impl Context {
         })
     }
 
-    pub async fn shelf(&self, archive: &ArchiveSettings) -> Result<Shelf> {
+    pub async fn file_store(&self, archive: &ArchiveSettings) -> Result<FileStore> {
         match &archive.path {
-            url if url.contains("://") => Shelf::at_url(url, self.aws().await?),
-            folder => Ok(Shelf::in_folder(folder)),
+            url if url.contains("://") => FileStore::at_url(url, self.aws().await?),
+            folder => Ok(FileStore::in_folder(folder)),
         }
     }
 

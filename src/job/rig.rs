@@ -3,9 +3,9 @@
 use crate::dmux::{Dmux, DmuxHandle, DmuxSettings};
 use crate::fetcher::FetcherBuilder;
 use crate::fleet::{self, FleetSettings};
-use crate::memory::Pricing;
+use crate::memory::MemoryCost;
 use crate::record::StartFrom;
-use crate::sinks::{ArchiveSettings, ArchiveSink, JobSettings, Shelf, SinkSettings};
+use crate::sinks::{ArchiveSettings, ArchiveSink, FileStore, JobSettings, SinkSettings};
 use crate::source::Listing;
 use crate::state::{StateStore, Storage};
 use crate::util::lenient::read_table;
@@ -33,7 +33,7 @@ pub async fn archive(
     let settings = read_table::<ArchiveSettings>("sink.", sink)?.checked()?;
     builder.identity.destination = Some(SinkSettings::Archive(settings.clone()).destination_id()?);
     let subtask = builder.subtask;
-    let (fetcher, launcher) = builder.open(Pricing::BY_SHARD).await?;
+    let (fetcher, launcher) = builder.open(MemoryCost::BY_SHARD).await?;
     let process = launcher.process.clone();
     let job = JobSettings {
         store: &process.store,
@@ -43,7 +43,7 @@ pub async fn archive(
     };
     // Virtual time waits only for the threads of its own runtime. It would race ahead of any others.
     let encoders = tokio::runtime::Handle::current();
-    let sink = ArchiveSink::open(&settings, Shelf::on_storage(&settings.path, files), &job, encoders).await?;
+    let sink = ArchiveSink::open(&settings, FileStore::on_storage(&settings.path, files), &job, encoders).await?;
     let stage = sink.connect(Dmux::new(DmuxSettings::with_size(4)), fetcher)?;
     match fleet {
         Some(fleet) => fleet::join(launcher, subtask.parallelism, fleet).await?,

@@ -25,13 +25,13 @@ pub(crate) struct AccountId(usize);
 
 /// Bytes that an account holds until they are shrunk away.
 #[derive(Debug)]
-pub(crate) struct Grant {
+pub(crate) struct Allocation {
     account: AccountId,
     bytes: usize,
     is_overdraft: bool,
 }
 
-impl Grant {
+impl Allocation {
     pub fn bytes(&self) -> usize {
         self.bytes
     }
@@ -132,7 +132,7 @@ impl Budget {
     }
 
     /// From `least` to `most` bytes, if there is room or the overdraft is free.
-    pub fn grant(&mut self, account: AccountId, least: usize, most: usize) -> Option<Grant> {
+    pub fn grant(&mut self, account: AccountId, least: usize, most: usize) -> Option<Allocation> {
         let room = self.room(account);
         let held = self.held[account.0];
         // If a full shard took each scrap that it frees, its pages would shrink to single records and never grow again.
@@ -143,7 +143,7 @@ impl Budget {
         if room >= least {
             let bytes = most.clamp(least, room);
             self.set_held(account, held + bytes);
-            return Some(Grant { account, bytes, is_overdraft: false });
+            return Some(Allocation { account, bytes, is_overdraft: false });
         }
         // A shard that is merely full must wait, but a few stuck records must not keep a large one out for ever.
         let holds_little = held <= self.guarantee() / 4;
@@ -152,7 +152,7 @@ impl Budget {
             return None;
         }
         self.overdrafts.insert(account.0, bytes);
-        Some(Grant { account, bytes, is_overdraft: true })
+        Some(Allocation { account, bytes, is_overdraft: true })
     }
 
     /// One stuck record must not stop the other shards' large ones, so a few may overdraw at once.
@@ -169,7 +169,7 @@ impl Budget {
     }
 
     /// Adds what room there is, up to `most` bytes in all.
-    pub fn grow(&mut self, grant: &mut Grant, most: usize) {
+    pub fn grow(&mut self, grant: &mut Allocation, most: usize) {
         if !grant.is_overdraft {
             let more = most.saturating_sub(grant.bytes).min(self.room(grant.account));
             self.set_held(grant.account, self.held[grant.account.0] + more);
@@ -177,7 +177,7 @@ impl Budget {
         }
     }
 
-    pub fn shrink(&mut self, grant: &mut Grant, bytes: usize) {
+    pub fn shrink(&mut self, grant: &mut Allocation, bytes: usize) {
         let held = self.held[grant.account.0];
         let freed = grant.bytes.saturating_sub(bytes);
         grant.bytes -= freed;
@@ -195,9 +195,9 @@ impl Budget {
 
     /// How many records to ask for, with `grant` in hand. Until their cost is known they are taken to be large.
     ///
-    /// Room beyond the grant is not reserved. If each busy shard counted on all of it, most of what they read would be
+    /// Room beyond the allocation is not reserved. If each busy shard counted on all of it, most of what they read would be
     /// dropped and read again, and would take memory meanwhile.
-    pub fn affordable(&self, grant: &Grant, record_cost: Option<usize>) -> usize {
+    pub fn affordable(&self, grant: &Allocation, record_cost: Option<usize>) -> usize {
         let room = self.room_among(grant.account, self.holders.max(1));
         match record_cost {
             Some(cost) => ((grant.bytes + room) / cost.max(1)).max(1),
@@ -217,7 +217,7 @@ mod tests {
             let total = random.usize(1 << 10..1 << 24);
             let mut budget = Budget::new(total);
             let accounts: Vec<_> = (0..random.usize(1..9)).map(|_| budget.open()).collect();
-            let mut grants = Vec::<Grant>::new();
+            let mut grants = Vec::<Allocation>::new();
             for _ in 0..200 {
                 let size = random.usize(..total * 2) >> random.u8(..8);
                 let place = random.usize(..grants.len().max(1));
@@ -231,10 +231,11 @@ mod tests {
                     _ => grants.extend(budget.grant(accounts[random.usize(..accounts.len())], size / 2, size)),
                 }
                 let within = || grants.iter().filter(|grant| !grant.is_overdraft);
-                assert!(within().map(Grant::bytes).sum::<usize>() <= total);
-                assert_eq!(grants.iter().map(Grant::bytes).sum::<usize>(), budget.used());
+                assert!(within().map(Allocation::bytes).sum::<usize>() <= total);
+                assert_eq!(grants.iter().map(Allocation::bytes).sum::<usize>(), budget.used());
                 for account in &accounts {
-                    let held: usize = within().filter(|grant| grant.account.0 == account.0).map(Grant::bytes).sum();
+                    let held: usize =
+                        within().filter(|grant| grant.account.0 == account.0).map(Allocation::bytes).sum();
                     assert!(held + budget.room(*account) >= total / 2 / accounts.len());
                 }
             }
@@ -251,8 +252,8 @@ mod tests {
             let accounts: Vec<_> = (0..random.usize(1..300)).map(|_| budget.open()).collect();
             let usable = budget.usable();
             let guarantee = budget.guarantee();
-            let lease = |account: &AccountId| budget.grant(*account, 1, random.usize(1..=guarantee));
-            let grants: Vec<_> = accounts.iter().filter_map(lease).collect();
+            let reservation = |account: &AccountId| budget.grant(*account, 1, random.usize(1..=guarantee));
+            let grants: Vec<_> = accounts.iter().filter_map(reservation).collect();
             let asked: usize = grants.iter().map(|grant| budget.affordable(grant, Some(1000))).sum();
             assert!((usable / 3..=usable).contains(&(asked * 1000)), "{asked} records for {total} bytes");
         });

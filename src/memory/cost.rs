@@ -5,11 +5,11 @@ use crate::record::RecordBuffer;
 
 /// The bookkeeping of a record in its page and the ledger.
 const IN_PAGE: usize = 80;
-/// The bookkeeping of a record on its way through the gate, the queues and the retries.
+/// The bookkeeping of a record on its way through the queues and the retries.
 const IN_STAGE: usize = 304;
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Pricing {
+pub(crate) struct MemoryCost {
     /// What each record takes whatever its size.
     fixed: usize,
     /// The copies of a record's key and data that are made before it is settled.
@@ -20,7 +20,7 @@ pub(crate) struct Pricing {
     largest_copied: usize,
 }
 
-impl Pricing {
+impl MemoryCost {
     pub const PAGE_OVERHEAD: usize = 512;
     /// For a shard sink, which takes slices of pages. The stage keeps nothing for each record then.
     pub const BY_SHARD: Self = Self { fixed: IN_PAGE, copies: 0, counts_escapes: false, largest_copied: usize::MAX };

@@ -1,4 +1,4 @@
-//! The byte budget as tasks use it: they wait for a lease, and it goes back when it is dropped.
+//! The byte budget as tasks use it: they wait for a reservation, and it goes back when it is dropped.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -6,13 +6,13 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 
-use super::budget::{AccountId, Budget, Grant};
+use super::budget::{AccountId, Allocation, Budget};
 
 /// What reads may keep, beside the budget, of records that did not fit yet.
 const LEFTOVER_BYTES: usize = 12 << 20;
 
 /// The right to decode a record that expands to much. Only one exists.
-pub(crate) type Turn = Arc<OwnedSemaphorePermit>;
+pub(crate) type DecodePermit = Arc<OwnedSemaphorePermit>;
 
 /// A page's part of the byte budget, which goes back when it is dropped.
 pub(crate) trait Memory {
@@ -23,7 +23,7 @@ pub(crate) trait Memory {
 
 /// The budget and the shards that wait for it. Only a shard that has been served is woken, since hundreds may wait.
 #[derive(Debug)]
-struct Desk {
+struct PoolState {
     budget: Budget,
     /// By their tickets, which rise.
     waiters: BTreeMap<u64, Waiter>,
@@ -34,11 +34,11 @@ struct Waiter {
     account: AccountId,
     least: usize,
     most: usize,
-    grant: Option<Grant>,
+    grant: Option<Allocation>,
     served: Arc<Notify>,
 }
 
-impl Desk {
+impl PoolState {
     /// For a change that may make room.
     fn update<R>(&mut self, change: impl FnOnce(&mut Budget) -> R) -> R {
         let result = change(&mut self.budget);
@@ -67,123 +67,123 @@ impl Waiter {
 }
 
 /// A place among the waiters. If the wait is cancelled, what was granted meanwhile goes back.
-struct Place {
+struct QueuedWait {
     account: Arc<Account>,
     /// None once it has been left, since another waiter may then get the same.
     ticket: Option<u64>,
 }
 
-impl Place {
-    fn leave(&mut self) -> Option<Lease> {
+impl QueuedWait {
+    fn leave(&mut self) -> Option<Reservation> {
         let ticket = self.ticket.take()?;
-        let waiter = self.account.desk.lock().waiters.remove(&ticket)?;
-        Some(Lease { account: self.account.clone(), grant: waiter.grant?, turn: None })
+        let waiter = self.account.state.lock().waiters.remove(&ticket)?;
+        Some(Reservation { account: self.account.clone(), grant: waiter.grant?, turn: None })
     }
 }
 
-impl Drop for Place {
+impl Drop for QueuedWait {
     fn drop(&mut self) {
         self.leave();
     }
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct SharedBudget {
-    desk: Arc<Mutex<Desk>>,
+pub(crate) struct MemoryPool {
+    state: Arc<Mutex<PoolState>>,
     leftovers: Arc<Semaphore>,
     /// For records that expand to much. It has one permit.
     pub(crate) turns: Arc<Semaphore>,
 }
 
-impl SharedBudget {
+impl MemoryPool {
     pub fn new(total: usize) -> Self {
         Self {
-            desk: Arc::new(Mutex::new(Desk { budget: Budget::new(total), waiters: BTreeMap::new() })),
+            state: Arc::new(Mutex::new(PoolState { budget: Budget::new(total), waiters: BTreeMap::new() })),
             leftovers: Arc::new(Semaphore::new(LEFTOVER_BYTES)),
             turns: Arc::new(Semaphore::new(1)),
         }
     }
 
     pub fn used(&self) -> usize {
-        self.desk.lock().budget.used()
+        self.state.lock().budget.used()
     }
 
     pub fn total(&self) -> usize {
-        self.desk.lock().budget.total()
+        self.state.lock().budget.total()
     }
 
     pub(crate) fn stretch(&self, is_needed: bool) {
-        self.desk.lock().update(|budget| budget.stretch(is_needed));
+        self.state.lock().update(|budget| budget.stretch(is_needed));
     }
 
     pub(crate) fn open(&self) -> Arc<Account> {
-        let id = self.desk.lock().update(Budget::open);
-        Arc::new(Account { id, desk: self.desk.clone() })
+        let id = self.state.lock().update(Budget::open);
+        Arc::new(Account { id, state: self.state.clone() })
     }
 
-    /// Leave to keep `bytes` that were read and do not fit yet. Without it they are read again instead.
+    /// Reserves memory for fetched records that do not fit the pool yet. Without it they are read again later.
     pub(crate) fn permit_leftover(&self, bytes: usize) -> Option<OwnedSemaphorePermit> {
         self.leftovers.clone().try_acquire_many_owned(bytes.try_into().ok()?).ok()
     }
 }
 
-/// One shard's part. It lasts as long as its leases.
+/// One shard's part. It lasts as long as its reservations.
 #[derive(Debug)]
 pub(crate) struct Account {
-    desk: Arc<Mutex<Desk>>,
+    state: Arc<Mutex<PoolState>>,
     id: AccountId,
 }
 
 impl Account {
-    pub fn try_lease(self: &Arc<Self>, least: usize, most: usize) -> Option<Lease> {
-        let grant = self.desk.lock().budget.grant(self.id, least, most)?;
-        Some(Lease { account: self.clone(), grant, turn: None })
+    pub fn try_reserve(self: &Arc<Self>, least: usize, most: usize) -> Option<Reservation> {
+        let grant = self.state.lock().budget.grant(self.id, least, most)?;
+        Some(Reservation { account: self.clone(), grant, turn: None })
     }
 
-    pub async fn lease(self: Arc<Self>, least: usize, most: usize) -> Lease {
+    pub async fn reserve(self: Arc<Self>, least: usize, most: usize) -> Reservation {
         let served = Arc::new(Notify::new());
         let waiter = Waiter { account: self.id, least, most, grant: None, served: served.clone() };
-        let ticket = self.desk.lock().enqueue(waiter);
-        let mut place = Place { account: self, ticket: Some(ticket) };
+        let ticket = self.state.lock().enqueue(waiter);
+        let mut queued = QueuedWait { account: self, ticket: Some(ticket) };
         served.notified().await;
-        place.leave().expect("a waiter is woken only with a grant")
+        queued.leave().expect("a waiter is woken only with a grant")
     }
 }
 
 impl Drop for Account {
     fn drop(&mut self) {
-        self.desk.lock().update(|budget| budget.close(self.id));
+        self.state.lock().update(|budget| budget.close(self.id));
     }
 }
 
 #[derive(Debug)]
-pub(crate) struct Lease {
+pub(crate) struct Reservation {
     account: Arc<Account>,
-    grant: Grant,
-    pub turn: Option<Turn>,
+    grant: Allocation,
+    pub turn: Option<DecodePermit>,
 }
 
-impl Lease {
+impl Reservation {
     /// Takes what room there is, up to `most` bytes in all.
     pub fn grow(&mut self, most: usize) {
         if most > self.bytes() {
-            self.account.desk.lock().budget.grow(&mut self.grant, most);
+            self.account.state.lock().budget.grow(&mut self.grant, most);
         }
     }
 
     pub fn affordable(&self, record_cost: Option<usize>) -> usize {
-        self.account.desk.lock().budget.affordable(&self.grant, record_cost)
+        self.account.state.lock().budget.affordable(&self.grant, record_cost)
     }
 }
 
-impl Memory for Lease {
+impl Memory for Reservation {
     fn bytes(&self) -> usize {
         self.grant.bytes()
     }
 
     fn shrink(&mut self, bytes: usize) {
         if bytes < self.bytes() {
-            self.account.desk.lock().update(|budget| budget.shrink(&mut self.grant, bytes));
+            self.account.state.lock().update(|budget| budget.shrink(&mut self.grant, bytes));
         }
     }
 
@@ -192,7 +192,7 @@ impl Memory for Lease {
     }
 }
 
-impl Drop for Lease {
+impl Drop for Reservation {
     fn drop(&mut self) {
         self.shrink(0);
     }
@@ -216,20 +216,21 @@ mod tests {
 
     #[test]
     fn freed_room_wakes_only_the_shard_that_gets_it_and_a_cancelled_wait_keeps_nothing() {
-        let budget = SharedBudget::new(64 << 20);
+        let budget = MemoryPool::new(64 << 20);
         let accounts: Vec<_> = (0..100).map(|_| budget.open()).collect();
-        let mut leases: Vec<_> = accounts.iter().filter_map(|account| account.try_lease(1, usize::MAX)).collect();
+        let mut reservations: Vec<_> =
+            accounts.iter().filter_map(|account| account.try_reserve(1, usize::MAX)).collect();
         let wakes = Arc::<Wakes>::default();
         let waker = Waker::from(wakes.clone());
         let mut context = Context::from_waker(&waker);
-        let mut waits: Vec<_> = accounts.iter().map(|account| Box::pin(account.clone().lease(1000, 1000))).collect();
+        let mut waits: Vec<_> = accounts.iter().map(|account| Box::pin(account.clone().reserve(1000, 1000))).collect();
         assert!(waits.iter_mut().all(|wait| wait.as_mut().poll(&mut context).is_pending()));
 
-        leases.pop();
+        reservations.pop();
         assert_eq!(wakes.0.load(Relaxed), 1);
         assert!(waits[99].as_mut().poll(&mut context).is_ready());
 
-        leases.clear();
+        reservations.clear();
         assert_eq!(budget.used(), 99 * 1000);
         waits.clear();
         assert_eq!(budget.used(), 0);

@@ -23,7 +23,7 @@ pub(crate) use page::{Entry, Page, RecordBuffer};
 pub(crate) use position::{Position, compare_sequences, is_sequence};
 pub use position::{SequenceNumber, StartFrom};
 pub use progress::Progress;
-pub(crate) use session::{Closing, Life};
+pub(crate) use session::{CloseReason, ShardSession};
 pub use shard::Shard;
 pub(crate) use shard::{ShardKey, fnv1a};
 pub use snapshot::Snapshot;

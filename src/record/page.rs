@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::session::Life;
+use super::session::ShardSession;
 
 #[derive(Clone, Copy, Debug)]
 struct Span {
@@ -168,7 +168,7 @@ impl RecordBuffer {
 /// Neighbouring records of one shard, with their offsets and event times. It never changes once it is handed on.
 #[derive(Debug)]
 pub(crate) struct Page {
-    pub life: Arc<Life>,
+    pub session: Arc<ShardSession>,
     pub first_offset: u64,
     pub records: RecordBuffer,
 }
@@ -189,6 +189,6 @@ impl Page {
             *copy = Entry { sequence: copy.sequence, key: copy.key, data: copy.data, ..*entry };
         }
         records.shrink();
-        Self { life: self.life.clone(), first_offset, records }
+        Self { session: self.session.clone(), first_offset, records }
     }
 }

@@ -1,26 +1,26 @@
-//! The life of a shard in this process: from when a subtask opens it until it ends, is revoked or stops.
+//! The session of a shard in this process: from when a subtask opens it until it ends, is revoked or stops.
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use super::shard::Shard;
-use crate::util::time::Moment;
+use crate::util::time::LogicalTime;
 
-/// One spell of reading a shard. A shard that is given up and taken again has a new one.
+/// One period of reading a shard. A shard that is given up and opened again has a new session.
 #[derive(Debug)]
-pub(crate) struct Life {
+pub(crate) struct ShardSession {
     pub shard: Shard,
     /// The generation of the shard's stream.
     pub generation: u64,
     /// The epoch of its [`Decoding`](super::Decoding). Subsequences compare only within one.
     pub epoch: u64,
-    /// When reading began. No two lives have the same, so it also names this one.
-    pub opened: Moment,
-    is_withdrawn: AtomicBool,
+    /// When reading began. No two sessions have the same, so it also names this one.
+    pub opened: LogicalTime,
+    is_cancelled: AtomicBool,
 }
 
-impl Life {
-    pub fn new(shard: Shard, generation: u64, opened: Moment) -> Self {
-        Self { shard, generation, epoch: 0, opened, is_withdrawn: AtomicBool::new(false) }
+impl ShardSession {
+    pub fn new(shard: Shard, generation: u64, opened: LogicalTime) -> Self {
+        Self { shard, generation, epoch: 0, opened, is_cancelled: AtomicBool::new(false) }
     }
 
     pub fn in_epoch(self, epoch: u64) -> Self {
@@ -28,18 +28,18 @@ impl Life {
     }
 
     /// From now on none of its records may start on the way to the sink.
-    pub fn withdraw(&self) {
-        self.is_withdrawn.store(true, SeqCst);
+    pub fn cancel(&self) {
+        self.is_cancelled.store(true, SeqCst);
     }
 
-    pub fn is_withdrawn(&self) -> bool {
-        self.is_withdrawn.load(SeqCst)
+    pub fn is_cancelled(&self) -> bool {
+        self.is_cancelled.load(SeqCst)
     }
 }
 
-/// Why a shard's life is over.
+/// Why a shard's session is over.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Closing {
+pub(crate) enum CloseReason {
     /// The shard is closed, and the sink has taken its last record.
     Ended,
     /// Another process has taken the shard over. Nothing that is settled now will be stored.

@@ -141,13 +141,13 @@ impl Snapshot {
     }
 
     /// How long its writer may go without a snapshot and still count as live.
-    pub(crate) fn patience_ms(&self) -> i64 {
+    pub(crate) fn timeout_ms(&self) -> i64 {
         const SLOW_WRITE_MS: i64 = 1000;
         self.interval_ms.saturating_mul(3).saturating_add(SLOW_WRITE_MS)
     }
 
     pub(crate) fn is_live_at(&self, now: i64) -> bool {
         // The service's clock is read to the second.
-        !self.stopped && now.saturating_sub(self.time) <= self.patience_ms().saturating_add(1000)
+        !self.stopped && now.saturating_sub(self.time) <= self.timeout_ms().saturating_add(1000)
     }
 }

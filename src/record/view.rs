@@ -34,7 +34,7 @@ impl<'a> RawRecord<'a> {
     /// The shard that holds the record.
     #[inline]
     pub fn shard(self) -> &'a Shard {
-        &self.page.life.shard
+        &self.page.session.shard
     }
 
     /// The sequence number. The parts of an aggregate share one.
@@ -58,7 +58,7 @@ impl<'a> RawRecord<'a> {
     /// The job's generation at the last reset or import of the record's stream. Offsets count within it.
     #[inline]
     pub fn generation(self) -> u64 {
-        self.page.life.generation
+        self.page.session.generation
     }
 
     /// The partition key.

@@ -15,7 +15,7 @@ use super::replay_memory::{self, SMALL_SLOT_BYTES};
 use super::replay_stage::{Pending, Progress, ReplayStage};
 use crate::state::parked::{Cursor, Head, Log, Place, Restored, SlotRead};
 use crate::state::replays::Claim;
-use crate::util::time::Moment;
+use crate::util::time::LogicalTime;
 use crate::util::{Error, ErrorKind, Result, Watched};
 
 /// A replay that is killed repeats about this much of its work.
@@ -25,7 +25,7 @@ pub(super) struct KeyReplay<'a> {
     log: &'a Log,
     stage: &'a ReplayStage,
     claim: &'a Claim,
-    id: Moment,
+    id: LogicalTime,
     /// As last read or written.
     head: Head,
     progress: Arc<Watched<Progress>>,
@@ -61,7 +61,7 @@ impl KeyReplay<'_> {
             Error::new(ErrorKind::Stopped, format_args!("the replay was interrupted before {}", name_of(&listed)))
         })??;
         let Some(head) = log.head(Some(&listed)).await?.filter(|head| head.open) else { return claim.release().await };
-        let id = Moment::now();
+        let id = LogicalTime::now();
         let mut replay = KeyReplay {
             log: &log,
             stage,
@@ -158,7 +158,7 @@ impl KeyReplay<'_> {
         if let Some(stored) = self.log.append(closed, &[]).await? {
             self.head = stored;
         } else {
-            self.claim.wish_for_pause().await?;
+            self.claim.request_pause().await?;
             self.refresh().await?;
         }
         Ok(!self.head.open)
@@ -176,7 +176,7 @@ impl KeyReplay<'_> {
             }
             conflicts += 1;
             if conflicts > 1 {
-                self.claim.wish_for_pause().await?;
+                self.claim.request_pause().await?;
             }
             self.refresh().await?;
         }

@@ -14,7 +14,7 @@ use crate::record::{RawRecord, Record};
 use crate::state::StateStore;
 use crate::state::parked::{Encoded, Entry, Head, Log, Place};
 use crate::state::replays::give_way;
-use crate::util::time::{self, Moment};
+use crate::util::time::{self, LogicalTime};
 use crate::util::{ErrorKind, Result};
 
 const GROUP_BYTES: usize = 1 << 20;
@@ -52,9 +52,9 @@ pub struct StoreSideline {
 
 #[derive(Debug, Default)]
 struct Index {
-    loaded_at: Moment,
+    loaded_at: LogicalTime,
     /// Each log's head by its folder, and when that was true.
-    logs: BTreeMap<String, (Moment, Option<Arc<Head>>)>,
+    logs: BTreeMap<String, (LogicalTime, Option<Arc<Head>>)>,
     by_key: HashMap<String, Vec<Arc<Head>>>,
     open: usize,
 }
@@ -110,11 +110,13 @@ impl StoreSideline {
     }
 
     fn remember(&self, log: &Log, head: Option<Head>) {
-        self.change_index(|index| drop(index.logs.insert(log.folder.clone(), (Moment::now(), head.map(Arc::new)))));
+        self.change_index(|index| {
+            drop(index.logs.insert(log.folder.clone(), (LogicalTime::now(), head.map(Arc::new))))
+        });
     }
 
     pub(crate) async fn reload(&self) -> Result<()> {
-        let began = Moment::now();
+        let began = LogicalTime::now();
         let read = |(log, slot): (Log, u64)| async move {
             let head = match self.known(&log).filter(|known| known.slot == slot) {
                 Some(known) => Some(known),
@@ -243,13 +245,13 @@ impl<T: Send + Sync + 'static> Sideline<Record<T>> for StoreSideline {
     async fn refresh(&self, batch: &[Record<T>]) -> Result<()> {
         // Another subtask may have parked a key in a shard's parent, or in the shard itself, before we began to read it.
         let loaded_at = self.index.read().loaded_at;
-        if batch.first().is_some_and(|record| record.page.life.opened <= loaded_at) {
+        if batch.first().is_some_and(|record| record.page.session.opened <= loaded_at) {
             return Ok(());
         }
         match self.reload().await {
             // A job that parks nothing delivers through an outage of its store.
             Err(error) if error.kind() == ErrorKind::Store && self.is_passive && self.is_empty() => {
-                self.change_index(|index| index.loaded_at = Moment::now());
+                self.change_index(|index| index.loaded_at = LogicalTime::now());
                 Ok(())
             }
             outcome => outcome,

@@ -1,6 +1,6 @@
 //! Replaying and dropping parked records, beside a running job or without one.
 //!
-//! A replay runs a Dmux stage of its own, so it batches, halves and paces as the job does. `key_replay.rs` feeds it one
+//! A replay runs a Dmux stage of its own, so it batches, bisects and paces as the job does. `key_replay.rs` feeds it one
 //! key's log, and `replay_stage.rs` tells each key how far the sink has got.
 
 use std::sync::Arc;

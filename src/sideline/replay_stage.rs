@@ -12,12 +12,12 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::replay_memory::ReplayMemory;
 use crate::dmux::{
-    BatchId, Cause, DistributorType, Dmux, DmuxSettings, Failure, Flow, Sideline, SidelineSettings, Sink, Source,
-    Verdict,
+    BatchId, Cause, DistributorType, Dmux, DmuxSettings, Failure, FailureKind, Flow, Sideline, SidelineSettings, Sink,
+    Source,
 };
 use crate::record::Record;
 use crate::state::parked::Cursor;
-use crate::util::time::Moment;
+use crate::util::time::LogicalTime;
 use crate::util::{Error, ErrorKind, Result, Watched};
 
 /// A record that fails more often stops its key.
@@ -42,13 +42,13 @@ pub(super) struct Progress {
 /// The progress of each log, by the moment that its records carry.
 #[derive(Clone, Default)]
 struct Logs {
-    open: Arc<parking_lot::Mutex<BTreeMap<Moment, Arc<Watched<Progress>>>>>,
+    open: Arc<parking_lot::Mutex<BTreeMap<LogicalTime, Arc<Watched<Progress>>>>>,
     done: Arc<AtomicU64>,
 }
 
 impl Logs {
     fn of(&self, record: &Record) -> Option<Arc<Watched<Progress>>> {
-        self.open.lock().get(&record.page.life.opened).cloned()
+        self.open.lock().get(&record.page.session.opened).cloned()
     }
 }
 
@@ -86,14 +86,14 @@ impl ReplayStage {
         Ok(Self { logs, feed, memory: ReplayMemory::new(), ended, outcome })
     }
 
-    pub fn open(&self, log: Moment, cursor: Cursor) -> Arc<Watched<Progress>> {
+    pub fn open(&self, log: LogicalTime, cursor: Cursor) -> Arc<Watched<Progress>> {
         let progress = Arc::new(Watched::new(Progress { cursor, ..Progress::default() }));
         self.logs.open.lock().insert(log, progress.clone());
         progress
     }
 
     /// What is left of the log in the stage is dropped unsent.
-    pub fn close(&self, log: Moment) {
+    pub fn close(&self, log: LogicalTime) {
         self.logs.open.lock().remove(&log);
     }
 
@@ -171,8 +171,8 @@ impl Sideline<Record> for Logs {
 struct Impatient<K>(K);
 
 fn counted(mut failure: Failure) -> Failure {
-    let is_final = matches!(failure.verdict, Verdict::Reject | Verdict::Fatal);
-    failure.verdict = if is_final { Verdict::Reject } else { Verdict::Retry };
+    let is_final = matches!(failure.kind, FailureKind::Reject | FailureKind::Fatal);
+    failure.kind = if is_final { FailureKind::Reject } else { FailureKind::Retry };
     failure
 }
 

@@ -8,7 +8,7 @@ use super::null::NullSink;
 use super::{ArchiveSink, KclSink, LambdaSink};
 use crate::dmux::{Dmux, DmuxHandle, Sink};
 use crate::fetcher::Fetcher;
-use crate::memory::Pricing;
+use crate::memory::MemoryCost;
 use crate::record::Record;
 use crate::sideline::StoreSideline;
 use crate::util::Result;
@@ -23,11 +23,11 @@ pub(crate) enum Destination {
 }
 
 impl Destination {
-    pub fn pricing(&self) -> Pricing {
+    pub fn memory_cost(&self) -> MemoryCost {
         match self {
-            Self::Null | Self::Lines(_) | Self::Kcl(_) | Self::Archive(_) => Pricing::BY_SHARD,
-            Self::Lambda(_) => Pricing::BY_KEY.with_copies(2),
-            Self::Http(sink) => sink.pricing(),
+            Self::Null | Self::Lines(_) | Self::Kcl(_) | Self::Archive(_) => MemoryCost::BY_SHARD,
+            Self::Lambda(_) => MemoryCost::BY_KEY.with_copies(2),
+            Self::Http(sink) => sink.memory_cost(),
         }
     }
 

@@ -12,8 +12,8 @@ mod null;
 mod settings;
 mod signer;
 
-pub(crate) use archive::{ArchiveSettings, ArchiveSink, JobSettings, Shelf, encoders};
-pub(crate) use children::keep_if_asked;
+pub(crate) use archive::{ArchiveSettings, ArchiveSink, FileStore, JobSettings, encoders};
+pub(crate) use children::run_reaper_if_asked;
 pub(crate) use destination::Destination;
 pub(crate) use http::{Endpoint, HttpSink};
 pub(crate) use kcl::KclSink;

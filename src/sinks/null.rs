@@ -18,7 +18,7 @@ impl ShardSink for NullSink {
     }
 
     async fn take(&mut self, shard: &mut OpenShard, slice: &Slice) -> Result<(), Failure> {
-        shard.settle_through(&slice.end());
+        shard.ack_through(&slice.end());
         Ok(())
     }
 }

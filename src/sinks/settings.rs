@@ -163,7 +163,7 @@ impl SinkSettings {
     }
 
     /// Why the sink can have no sideline, if it cannot.
-    pub fn sideline_obstacle(&self) -> Option<&'static str> {
+    pub fn why_no_sideline(&self) -> Option<&'static str> {
         match self {
             Self::Kcl(_) => Some("a KCL processor takes its shard in order, and refuses no record"),
             Self::Archive(_) => Some("an archive takes each shard in order, and refuses no record"),

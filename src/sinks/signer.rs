@@ -8,13 +8,13 @@ use aws_sigv4::sign::v4::SigningParams;
 use http::Request;
 
 use crate::dmux::Failure;
-use crate::source::credentials::Keyring;
+use crate::source::credentials::CredentialsCache;
 use crate::util::{Error, Result, chain};
 
 pub(super) struct Signer {
     service: String,
     region: String,
-    pub keyring: Keyring,
+    pub credentials: CredentialsCache,
 }
 
 impl Signer {
@@ -25,7 +25,7 @@ impl Signer {
             region.ok_or_else(|| Error::setting("sink", "signing needs a region; set AWS_REGION or pass --region"))?;
         let provider =
             aws.credentials_provider().ok_or_else(|| Error::setting("sink", "signing needs AWS credentials"))?;
-        Ok(Self { service: service.into(), region: region.into(), keyring: Keyring::new(provider) })
+        Ok(Self { service: service.into(), region: region.into(), credentials: CredentialsCache::new(provider) })
     }
 
     /// Nothing that it signs may change afterwards.
@@ -34,7 +34,7 @@ impl Signer {
         request: &mut Request<B>,
         signable_body: impl FnOnce(&B) -> SignableBody<'_>,
     ) -> Result<(), Failure> {
-        let keys = self.keyring.keys().await;
+        let keys = self.credentials.keys().await;
         let identity =
             keys.map_err(|cause| Failure::outage(format_args!("no AWS credentials ({})", chain(&cause))))?.into();
         let unsignable =

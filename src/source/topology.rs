@@ -5,14 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::record::{Shard, ShardKey};
-use crate::util::time::Moment;
+use crate::util::time::LogicalTime;
 
 /// One listing of one stream. All subtasks of a process share it.
 #[derive(Debug)]
 pub(crate) struct Listed {
     pub stream: Arc<str>,
     /// When it was asked for. It shows all that happened before.
-    pub asked: Moment,
+    pub asked: LogicalTime,
     /// The service's time.
     pub time: i64,
     pub created: Option<i64>,

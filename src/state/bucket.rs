@@ -12,13 +12,13 @@ use object_store::path::Path;
 use object_store::{ClientOptions, CredentialProvider, RetryConfig};
 
 use super::bucket_region::{RegionFollower, regional_host};
-use crate::source::credentials::{Keyring, configured_endpoint};
+use crate::source::credentials::{CredentialsCache, configured_endpoint};
 use crate::util::{Error, Result, chain};
 
 pub(crate) struct Bucket {
     pub s3: AmazonS3,
     pub prefix: Path,
-    pub keyring: Keyring,
+    pub credentials: CredentialsCache,
 }
 
 impl Bucket {
@@ -36,19 +36,20 @@ impl Bucket {
             return Err(Error::setting(key, format_args!("{problem}; use a general purpose bucket")));
         }
         let prefix = Path::parse(prefix).map_err(|cause| Error::setting(key, cause))?;
-        let keyring =
-            Keyring::new(aws.credentials_provider().ok_or_else(|| Error::setting(key, "S3 needs AWS credentials"))?);
+        let credentials = CredentialsCache::new(
+            aws.credentials_provider().ok_or_else(|| Error::setting(key, "S3 needs AWS credentials"))?,
+        );
         let region = aws.region().ok_or_else(Error::no_region)?.as_ref();
         let builder = AmazonS3Builder::new()
             // Callers set the time-outs, since an archive's file takes far longer than a snapshot.
             .with_client_options(ClientOptions::new().with_timeout_disabled())
             .with_bucket_name(bucket)
             .with_region(region)
-            .with_credentials(Arc::new(keyring.clone()))
+            .with_credentials(Arc::new(credentials.clone()))
             .with_http_connector(RegionFollower {
                 assumed_region: region.into(),
                 aws: aws.clone(),
-                keyring: keyring.clone(),
+                credentials: credentials.clone(),
             })
             // Object Lock needs a checksum on each PUT. This one is the signature's, and so costs nothing.
             .with_checksum_algorithm(Checksum::SHA256)
@@ -69,7 +70,7 @@ impl Bucket {
             None => builder.with_endpoint(format!("https://{}", regional_host(region, aws))),
         };
         let s3 = builder.build().map_err(|cause| Error::setting(key, cause))?;
-        Ok(Self { s3, prefix, keyring })
+        Ok(Self { s3, prefix, credentials })
     }
 }
 
@@ -82,18 +83,18 @@ fn refuses_keys(error: &object_store::Error) -> bool {
             .any(|code| text.contains(code))
 }
 
-impl Keyring {
+impl CredentialsCache {
     /// Has the keys read again if S3 has refused them.
     pub(crate) fn noting_refusal(&self, error: object_store::Error) -> anyhow::Error {
         if refuses_keys(&error) {
-            self.doubt();
+            self.invalidate();
         }
         error.into()
     }
 }
 
 #[async_trait]
-impl CredentialProvider for Keyring {
+impl CredentialProvider for CredentialsCache {
     type Credential = AwsCredential;
 
     async fn get_credential(&self) -> object_store::Result<Arc<AwsCredential>> {

@@ -11,7 +11,7 @@ use object_store::client::{
 use object_store::{ClientOptions, CredentialProvider};
 use parking_lot::Mutex;
 
-use crate::source::credentials::{Keyring, domain_of};
+use crate::source::credentials::{CredentialsCache, domain_of};
 
 /// `object_store` knows only `s3.REGION.amazonaws.com`.
 pub(super) fn regional_host(region: &str, aws: &SdkConfig) -> String {
@@ -26,7 +26,7 @@ pub(super) struct RegionFollower {
     /// The one that requests are addressed to and signed for when they come here.
     pub assumed_region: String,
     pub aws: SdkConfig,
-    pub keyring: Keyring,
+    pub credentials: CredentialsCache,
 }
 
 impl HttpConnector for RegionFollower {
@@ -52,14 +52,14 @@ fn region_named_in(response: &HttpResponse) -> Option<&str> {
 
 impl Following {
     async fn send_to(&self, region: &str, mut request: HttpRequest) -> Result<HttpResponse, HttpError> {
-        let RegionFollower { assumed_region, aws, keyring } = &self.follower;
+        let RegionFollower { assumed_region, aws, credentials } = &self.follower;
         let unsendable = |cause| HttpError::new_boxed(HttpErrorKind::Unknown, cause);
         let uri =
             request.uri().to_string().replacen(&regional_host(assumed_region, aws), &regional_host(region, aws), 1);
         *request.uri_mut() = uri.parse().map_err(|cause| unsendable(Box::new(cause)))?;
         let digest = request.headers().get("x-amz-content-sha256").and_then(|digits| hex::decode(digits).ok());
         request.headers_mut().remove("x-amz-security-token");
-        let keys = keyring.get_credential().await.map_err(|cause| unsendable(Box::new(cause)))?;
+        let keys = credentials.get_credential().await.map_err(|cause| unsendable(Box::new(cause)))?;
         let signed = AwsAuthorizer::new(&keys, "s3", region).try_authorize(&mut request, digest.as_deref());
         signed.map_err(|cause| unsendable(Box::new(cause)))?;
         self.client.execute(request).await

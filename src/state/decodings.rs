@@ -17,7 +17,7 @@ impl StateStore {
     }
 
     /// The epoch to read `steps` in: that of `latest` if it has them, and else a new one.
-    pub(crate) async fn fix_decoding(&self, steps: &Arc<str>, mut latest: Decoding) -> Result<Decoding> {
+    pub(crate) async fn get_or_create_decoding(&self, steps: &Arc<str>, mut latest: Decoding) -> Result<Decoding> {
         while latest.steps != *steps {
             let next = Decoding { epoch: latest.epoch + 1, steps: steps.clone() };
             latest = self.get_or_create(&numbered(DECODINGS, next.epoch), next).await?;

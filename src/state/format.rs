@@ -3,7 +3,7 @@
 //! A release ignores unknown fields and refuses a newer format. So an object has a higher format only where ignoring
 //! one of its fields would be wrong, and a job that uses nothing new can be upgraded one subtask at a time.
 
-use super::heartbeat::Beat;
+use super::heartbeat::Heartbeat;
 use super::job_state::{EndNotice, Generation};
 use crate::record::{Checkpoint, Decoding, Snapshot, StreamStart};
 
@@ -26,7 +26,7 @@ impl Stored for Snapshot {
     }
 }
 
-impl Stored for Beat {
+impl Stored for Heartbeat {
     const HIGHEST_FORMAT: u32 = 2;
 
     fn format(&self) -> u32 {

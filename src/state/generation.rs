@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::job_state::Generation;
 use super::names::{GENERATIONS, numbered};
-use super::retry::{COMMAND_PATIENCE, retry_for};
+use super::retry::{COMMAND_TIMEOUT, retry_for};
 use super::{Members, StateStore, Writer};
 use crate::record::{Checkpoint, Snapshot, StreamStart};
 use crate::util::{Error, ErrorKind, Result};
@@ -18,7 +18,7 @@ impl StateStore {
             self.stop_subtasks(u64::MAX, i64::MIN).await?;
             self.next_generation(streams.clone(), shards.clone()).await
         };
-        let content = retry_for(COMMAND_PATIENCE, prepare).await?;
+        let content = retry_for(COMMAND_TIMEOUT, prepare).await?;
         let generation = content.generation;
         let commit = || async {
             let is_written = self.create(&numbered(GENERATIONS, generation), &content).await?;
@@ -26,7 +26,7 @@ impl StateStore {
             self.stop_subtasks(generation, i64::MIN).await?;
             Ok(is_written && self.generation().await? == generation)
         };
-        if !retry_for(COMMAND_PATIENCE, commit).await? {
+        if !retry_for(COMMAND_TIMEOUT, commit).await? {
             let problem = "another reset or import ran at the same time; look at `shardmux state show`, then try again";
             return Err(Error::new(ErrorKind::Store, problem));
         }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::util::time;
 
 /// A member that misses so many heartbeats is dead.
-pub(crate) const MISSED_BEATS: u32 = 3;
+pub(crate) const MISSED_HEARTBEATS: u32 = 3;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -58,8 +58,8 @@ pub(crate) struct Presence {
 
 impl Presence {
     /// For how long it may be silent.
-    pub fn patience(&self) -> Duration {
-        time::between(0, self.heartbeat_ms).saturating_mul(MISSED_BEATS)
+    pub fn death_timeout(&self) -> Duration {
+        time::between(0, self.heartbeat_ms).saturating_mul(MISSED_HEARTBEATS)
     }
 
     pub fn shares_layout_with(&self, other: &Self) -> bool {
@@ -69,16 +69,16 @@ impl Presence {
 
 /// One heartbeat, as it is stored.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Beat {
+pub(crate) struct Heartbeat {
     /// By the stream service's clock. It is only for `status`: members compare no times.
     pub time: i64,
     #[serde(flatten)]
     pub presence: Presence,
 }
 
-impl Beat {
+impl Heartbeat {
     pub fn is_live_at(&self, now: i64) -> bool {
         // The service's clock is read to the second.
-        time::between(self.time, now) <= self.presence.patience() + Duration::from_secs(1)
+        time::between(self.time, now) <= self.presence.death_timeout() + Duration::from_secs(1)
     }
 }

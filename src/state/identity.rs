@@ -2,7 +2,7 @@
 
 use super::format::Stored;
 use super::job_identity::{DestinationId, EarlierRecords, JobIdentity, RunIdentity};
-use super::retry::{COMMAND_PATIENCE, retry_for};
+use super::retry::{COMMAND_TIMEOUT, retry_for};
 use super::store::StateStore;
 use crate::util::Result;
 
@@ -53,6 +53,6 @@ impl StateStore {
             let earlier_records = EarlierRecords::in_state(&state, now).or(EarlierRecords::before_reset(&state));
             self.change_identity(|job| Ok(JobIdentity { is_switching: false, earlier_records, ..job.clone() })).await
         };
-        retry_for(COMMAND_PATIENCE, switch).await
+        retry_for(COMMAND_TIMEOUT, switch).await
     }
 }

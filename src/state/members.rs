@@ -1,4 +1,4 @@
-//! The beats of a fleet's members. A name says whose beat it is and how new, so one listing shows who lives.
+//! The heartbeats of a fleet's members. A name says whose heartbeat it is and how new, so one listing shows who sessions.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -9,8 +9,8 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::time::sleep;
 
 use super::StateStore;
-use super::failure_detector::{BeatNumber, Roster};
-use super::heartbeat::{Beat, Membership};
+use super::failure_detector::{FailureDetector, HeartbeatNumber};
+use super::heartbeat::{Heartbeat, Membership};
 use super::series::Naming;
 use crate::util::{Error, ErrorKind, Result, time};
 
@@ -18,34 +18,37 @@ const MEMBERS: &str = "members";
 const ID_DIGITS: usize = 12;
 const REVISION_DIGITS: usize = 8;
 const COUNT_DIGITS: usize = 12;
-/// A listing that runs beside a beat and a pruning still finds one of two.
+/// A listing that runs beside a heartbeat and a pruning still finds one of two.
 const KEPT: usize = 2;
 const ATTEMPTS: usize = 5;
 const PARALLEL_DELETES: usize = 16;
-/// How often a process that is no member looks whether the members' beats go on.
+/// How often a process that is no member looks whether the members' heartbeats go on.
 const LOOK_INTERVAL: Duration = Duration::from_millis(250);
 
 pub(crate) fn new_member_id() -> String {
     format!("{:0ID_DIGITS$x}", fastrand::u64(..1 << (4 * ID_DIGITS)))
 }
 
-fn beat_name(id: &str, BeatNumber { revision, count }: BeatNumber) -> String {
+fn beat_name(id: &str, HeartbeatNumber { revision, count }: HeartbeatNumber) -> String {
     format!("{MEMBERS}/{id}{revision:0REVISION_DIGITS$x}{count:0COUNT_DIGITS$x}.json")
 }
 
-fn parse_beat_name(name: &str) -> Option<(&str, BeatNumber)> {
+fn parse_beat_name(name: &str) -> Option<(&str, HeartbeatNumber)> {
     let stem = name.strip_prefix(MEMBERS)?.strip_prefix('/')?.strip_suffix(".json")?;
     let (id, number) = stem.split_at_checked(ID_DIGITS)?;
     let (revision, count) =
         number.split_at_checked(REVISION_DIGITS).filter(|(_, count)| count.len() == COUNT_DIGITS)?;
     Some((
         id,
-        BeatNumber { revision: u32::from_str_radix(revision, 16).ok()?, count: u64::from_str_radix(count, 16).ok()? },
+        HeartbeatNumber {
+            revision: u32::from_str_radix(revision, 16).ok()?,
+            count: u64::from_str_radix(count, 16).ok()?,
+        },
     ))
 }
 
-/// Each member's beats, as a series. The revision and the count together are its number.
-const BEATS: Naming = Naming {
+/// Each member's heartbeats, as a series. The revision and the count together are its number.
+const HEARTBEATS: Naming = Naming {
     split: |name| {
         let (member, digits) = name.strip_suffix(".json")?.split_at_checked(MEMBERS.len() + 1 + ID_DIGITS)?;
         Some((member, u128::from_str_radix(digits, 16).ok()?))
@@ -53,18 +56,18 @@ const BEATS: Naming = Naming {
     join: |member, number| format!("{member}{number:0width$x}", width = REVISION_DIGITS + COUNT_DIGITS),
 };
 
-/// Lists the members again and again, and keeps a [`Roster`] of them.
+/// Lists the members again and again, and keeps a [`FailureDetector`] of them.
 #[derive(Debug)]
-pub(crate) struct Census {
+pub(crate) struct HeartbeatReader {
     store: StateStore,
-    pub roster: Roster,
-    /// The beats of each member in the last listing, oldest first. Of very many, some are left out.
-    listed: BTreeMap<String, Vec<BeatNumber>>,
+    pub detector: FailureDetector,
+    /// The heartbeats of each member in the last listing, oldest first. Of very many, some are left out.
+    listed: BTreeMap<String, Vec<HeartbeatNumber>>,
 }
 
-impl Census {
+impl HeartbeatReader {
     pub fn new(store: &StateStore) -> Self {
-        Self { store: store.clone(), roster: Roster::default(), listed: BTreeMap::new() }
+        Self { store: store.clone(), detector: FailureDetector::default(), listed: BTreeMap::new() }
     }
 
     pub async fn take(&mut self) -> Result<()> {
@@ -72,9 +75,9 @@ impl Census {
             let asked = time::now();
             self.list().await?;
             let highest = self.listed.iter().filter_map(|(id, numbers)| Some(self.read(id, *numbers.last()?)));
-            // A beat that was pruned before it was read means a newer one, or a member that has left.
-            if let Some(beats) = try_join_all(highest).await?.into_iter().collect() {
-                self.roster.observe(beats, asked, time::now());
+            // A heartbeat that was pruned before it was read means a newer one, or a member that has left.
+            if let Some(heartbeats) = try_join_all(highest).await?.into_iter().collect() {
+                self.detector.observe(heartbeats, asked, time::now());
                 return Ok(());
             }
         }
@@ -82,7 +85,7 @@ impl Census {
     }
 
     async fn list(&mut self) -> Result<()> {
-        let names = self.store.list_ends(MEMBERS, BEATS).await?;
+        let names = self.store.list_ends(MEMBERS, HEARTBEATS).await?;
         self.listed.clear();
         for (id, number) in names.iter().filter_map(|name| parse_beat_name(name)) {
             self.listed.entry(id.into()).or_default().push(number);
@@ -90,19 +93,19 @@ impl Census {
         Ok(())
     }
 
-    async fn read(&self, id: &str, number: BeatNumber) -> Result<Option<(BeatNumber, Arc<Beat>)>> {
-        let beat = match self.roster.get(id).filter(|known| known.number.revision == number.revision) {
+    async fn read(&self, id: &str, number: HeartbeatNumber) -> Result<Option<(HeartbeatNumber, Arc<Heartbeat>)>> {
+        let beat = match self.detector.get(id).filter(|known| known.number.revision == number.revision) {
             Some(known) => Some(known.beat.clone()),
             None => self.store.read(&beat_name(id, number)).await?.map(Arc::new),
         };
         Ok(beat.map(|beat| (number, beat)))
     }
 
-    /// The names of the old beats of `own_id`, and of the beats of the dead.
-    pub fn outdated_beats(&self, own_id: Option<&str>) -> Vec<String> {
+    /// The names of the old heartbeats of `own_id`, and of the heartbeats of the dead.
+    pub fn outdated_heartbeats(&self, own_id: Option<&str>) -> Vec<String> {
         let mut names = Vec::new();
         for (id, numbers) in &self.listed {
-            let is_dead = self.roster.is_dead(id);
+            let is_dead = self.detector.is_dead(id);
             let kept = if Some(id.as_str()) == own_id {
                 KEPT
             } else if is_dead && numbers.len() > PARALLEL_DELETES {
@@ -118,38 +121,39 @@ impl Census {
         names
     }
 
-    /// Deletes all beats of a member that has stopped, so that nobody waits for it.
-    pub async fn strike_off(&mut self, id: &str) -> Result<()> {
+    /// Deletes all heartbeats of a member that has stopped, so that nobody waits for it.
+    pub async fn deregister(&mut self, id: &str) -> Result<()> {
         self.list().await?;
         let names = self.listed.get(id).into_iter().flatten().map(|number| beat_name(id, *number));
-        self.store.delete_beats(names.collect()).await
+        self.store.delete_heartbeats(names.collect()).await
     }
 }
 
 impl StateStore {
     /// It stops at the first failure.
-    pub(crate) async fn delete_beats(&self, names: Vec<String>) -> Result<()> {
+    pub(crate) async fn delete_heartbeats(&self, names: Vec<String>) -> Result<()> {
         let deletes = stream::iter(names).map(|name| async move { self.delete(&name).await });
         deletes.buffered(PARALLEL_DELETES).try_collect().await
     }
 
-    pub(crate) async fn store_beat(&self, number: BeatNumber, beat: &Beat) -> Result<()> {
+    pub(crate) async fn store_beat(&self, number: HeartbeatNumber, beat: &Heartbeat) -> Result<()> {
         self.create_own(&beat_name(&beat.presence.id, number), beat).await
     }
 
-    /// The last beat of each member that has not left, whether or not it lives.
-    pub(crate) async fn last_beats(&self) -> Result<Vec<Arc<Beat>>> {
-        let mut census = Census::new(self);
-        census.take().await?;
-        Ok(census.roster.live().map(|sighting| sighting.beat.clone()).collect())
+    /// The last heartbeat of each member that has not left, whether or not it is alive.
+    pub(crate) async fn last_heartbeats(&self) -> Result<Vec<Arc<Heartbeat>>> {
+        let mut heartbeat_reader = HeartbeatReader::new(self);
+        heartbeat_reader.take().await?;
+        Ok(heartbeat_reader.detector.live().map(|peer| peer.beat.clone()).collect())
     }
 
     /// For a process with a fixed index. It watches until each member has beaten, left or died.
     pub(crate) async fn refuse_live_members(&self) -> Result<()> {
-        let mut census = Census::new(self);
+        let mut heartbeat_reader = HeartbeatReader::new(self);
         loop {
-            census.take().await?;
-            let admitted = || census.roster.live().filter(|seen| seen.beat.presence.membership != Membership::Joining);
+            heartbeat_reader.take().await?;
+            let admitted =
+                || heartbeat_reader.detector.live().filter(|seen| seen.beat.presence.membership != Membership::Joining);
             if let Some(live) = admitted().find(|seen| seen.has_beaten) {
                 let parallelism = live.beat.presence.parallelism;
                 let problem = format!("is a fixed index, but a fleet runs this job, on {:?}", live.beat.presence.host);
@@ -158,8 +162,8 @@ impl StateStore {
                 return Err(Error::setting("subtask.index", format_args!("{problem}; {advice}")));
             }
             if admitted().next().is_none() {
-                // Beats that stay cost the next start one more wait, and a lasting failure is reported by the store.
-                self.delete_beats(census.outdated_beats(None)).await.ok();
+                // Heartbeats that stay cost the next start one more wait, and a lasting failure is reported by the store.
+                self.delete_heartbeats(heartbeat_reader.outdated_heartbeats(None)).await.ok();
                 return Ok(());
             }
             sleep(LOOK_INTERVAL).await;

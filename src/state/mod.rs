@@ -29,13 +29,13 @@ mod writer;
 
 pub(crate) use bucket::Bucket;
 pub(crate) use conditional::{Found, create_and_verify};
-pub(crate) use failure_detector::{BeatNumber, Sighting};
-pub(crate) use heartbeat::{Beat, Held, MISSED_BEATS, Membership, Offer, Presence};
+pub(crate) use failure_detector::{HeartbeatNumber, PeerState};
+pub(crate) use heartbeat::{Heartbeat, Held, MISSED_HEARTBEATS, Membership, Offer, Presence};
 pub(crate) use job_identity::{Address, DestinationId, EarlierRecords, RunIdentity, StreamIdentity};
 pub use job_state::JobState;
 pub(crate) use job_state::{EndNotice, Generation, NoticeId, merge_into};
 pub(crate) use loader::Loader;
-pub(crate) use members::{Census, new_member_id};
+pub(crate) use members::{HeartbeatReader, new_member_id};
 pub(crate) use names::digest;
 pub(crate) use objects::resolve_path;
 pub(crate) use retry::retry_for;

@@ -19,7 +19,7 @@ use super::bucket::Bucket;
 use super::series::ListPage;
 use super::store::{ObjectStart, PartialReads, in_time};
 use super::{StateStore, Storage};
-use crate::source::credentials::Keyring;
+use crate::source::credentials::CredentialsCache;
 use crate::util::{Error, Result};
 
 /// As many names as S3 gives in one answer.
@@ -31,9 +31,9 @@ impl StateStore {
         match location.split_once("://") {
             None => Self::folder(location),
             Some(("s3", place)) => {
-                let Bucket { s3, prefix, keyring } = Bucket::open("state", place, aws)?;
+                let Bucket { s3, prefix, credentials } = Bucket::open("state", place, aws)?;
                 let store = Arc::new(PrefixStore::new(s3, prefix));
-                Ok(Objects { store, home: Home::S3(keyring) }.into_store(location))
+                Ok(Objects { store, home: Home::S3(credentials) }.into_store(location))
             }
             Some((scheme, _)) => Err(Error::setting(
                 "state",
@@ -78,7 +78,7 @@ pub(crate) fn resolve_path(path: &std::path::Path) -> io::Result<PathBuf> {
 enum Home {
     Memory,
     Folder(PathBuf),
-    S3(Keyring),
+    S3(CredentialsCache),
 }
 
 #[derive(Clone)]
@@ -94,7 +94,7 @@ impl Objects {
 
     fn failed(&self, error: object_store::Error) -> anyhow::Error {
         match &self.home {
-            Home::S3(keyring) => keyring.noting_refusal(error),
+            Home::S3(credentials) => credentials.noting_refusal(error),
             Home::Memory | Home::Folder(_) => error.into(),
         }
     }

@@ -22,7 +22,7 @@ use super::StateStore;
 use super::format::Stored;
 use super::job_state::JobState;
 use super::names::{NUMBERED, digest, numbered, split_numbered};
-use crate::record::{Life, Page, Position, RawRecord, Record, RecordBuffer, Shard, ShardKey};
+use crate::record::{Page, Position, RawRecord, Record, RecordBuffer, Shard, ShardKey, ShardSession};
 use crate::util::{Result, time};
 
 const FOLDER: &str = "sideline";
@@ -129,7 +129,7 @@ impl Place {
     pub fn of(record: RawRecord<'_>) -> Self {
         Self {
             generation: record.generation(),
-            epoch: record.page.life.epoch,
+            epoch: record.page.session.epoch,
             shard: record.shard().key.shard.clone(),
             position: record.position(),
         }
@@ -161,7 +161,7 @@ pub(crate) struct Head {
     pub slot: u64,
     /// Goes with each restored record, by which a replay knows its log.
     #[serde(skip)]
-    pub read_for: time::Moment,
+    pub read_for: time::LogicalTime,
 }
 
 impl Head {
@@ -174,7 +174,7 @@ impl Head {
             cursor: Cursor::default(),
             written_at: 0,
             stamp: 0,
-            read_for: time::Moment::default(),
+            read_for: time::LogicalTime::default(),
             marks: Vec::new(),
             // A log that starts after an earlier one was swept outranks whatever a frozen writer of that one adds.
             slot: u64::try_from(record.arrival()).unwrap_or(0).saturating_mul(1000).min(u64::MAX / 2),
@@ -188,7 +188,7 @@ impl Head {
     pub fn covers(&self, record: RawRecord<'_>) -> bool {
         self.marks.iter().any(|mark| {
             (mark.generation, mark.epoch, &*mark.shard)
-                == (record.generation(), record.page.life.epoch, record.shard().id())
+                == (record.generation(), record.page.session.epoch, record.shard().id())
                 && mark.position.compare(record.sequence(), record.subsequence()).is_ge()
         })
     }
@@ -214,8 +214,9 @@ impl Head {
         records.push_owned(position.sequence.as_str(), self.key.as_deref(), data, entry.arrival);
         records.entries[0].subsequence = position.subsequence;
         records.entries[0].timestamp = entry.timestamp;
-        let life = Arc::new(Life::new(Shard::new(&self.stream, shard), *generation, self.read_for).in_epoch(*epoch));
-        let page = Page { life, first_offset: entry.offset, records };
+        let session =
+            Arc::new(ShardSession::new(Shard::new(&self.stream, shard), *generation, self.read_for).in_epoch(*epoch));
+        let page = Page { session, first_offset: entry.offset, records };
         Record { page: Arc::new(page), index: 0, value: Ok(()) }
     }
 

@@ -23,7 +23,7 @@ const LOOK_INTERVAL: Duration = Duration::from_millis(100);
 /// The job leaves a replay this long for its write. A wish that a killed replay left behind costs no more than that.
 const LONGEST_PAUSE: Duration = Duration::from_secs(3);
 /// Claims count from 1.
-const WISH: u64 = 0;
+const PAUSE_REQUEST: u64 = 0;
 
 #[derive(Serialize, Deserialize)]
 struct Note {
@@ -38,7 +38,7 @@ fn folder(log: &Log) -> String {
 
 /// Waits while a replay of `log` wishes it. A wish that cannot be read is none.
 pub(crate) async fn give_way(log: &Log) {
-    let name = numbered(&folder(log), WISH);
+    let name = numbered(&folder(log), PAUSE_REQUEST);
     let wait = async {
         while let Ok(Some(Note { .. })) = log.store.read(&name).await {
             sleep(LOOK_INTERVAL).await;
@@ -72,7 +72,7 @@ impl Claim {
                 since = Instant::now();
             }
             if highest.is_none() || since.elapsed() >= ABANDONED_AFTER {
-                claim.first_number = highest.unwrap_or(WISH) + 1;
+                claim.first_number = highest.unwrap_or(PAUSE_REQUEST) + 1;
                 claim.taken_at = Instant::now();
                 if claim.write(claim.first_number).await? {
                     return Ok(claim);
@@ -83,7 +83,7 @@ impl Claim {
     }
 
     async fn highest(&self) -> Result<Option<u64>> {
-        Ok(self.store.numbers(&self.folder).await?.pop().filter(|number| *number != WISH))
+        Ok(self.store.numbers(&self.folder).await?.pop().filter(|number| *number != PAUSE_REQUEST))
     }
 
     /// False if another replay has this number or a higher one.
@@ -94,7 +94,7 @@ impl Claim {
         if !is_ours || numbers.last() != Some(&number) {
             return Ok(false);
         }
-        let older: Vec<_> = numbers.into_iter().filter(|older| (WISH + 1..number).contains(older)).collect();
+        let older: Vec<_> = numbers.into_iter().filter(|older| (PAUSE_REQUEST + 1..number).contains(older)).collect();
         self.store.prune(&self.folder, &older).await.map(|()| true)
     }
 
@@ -129,12 +129,12 @@ impl Claim {
     }
 
     /// Asks the job to hold its writes to the log back.
-    pub async fn wish_for_pause(&self) -> Result<()> {
-        self.store.create(&numbered(&self.folder, WISH), &self.note).await.map(drop)
+    pub async fn request_pause(&self) -> Result<()> {
+        self.store.create(&numbered(&self.folder, PAUSE_REQUEST), &self.note).await.map(drop)
     }
 
     pub async fn end_pause(&self) -> Result<()> {
-        self.store.delete(&numbered(&self.folder, WISH)).await
+        self.store.delete(&numbered(&self.folder, PAUSE_REQUEST)).await
     }
 
     pub async fn release(self) -> Result<()> {

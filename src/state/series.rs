@@ -1,6 +1,6 @@
 //! Listings whose cost does not grow with history.
 //!
-//! Snapshots, beats, a parked key's slots and an archive's files each form a *series*: names that differ only in a
+//! Snapshots, heartbeats, a parked key's slots and an archive's files each form a *series*: names that differ only in a
 //! number of fixed width. Most readers need only the highest. So when a whole page lies within one series, the next
 //! request starts further on, by a step that doubles while it still finds that series and shrinks once it does not.
 

@@ -10,7 +10,7 @@ use crate::util::Result;
 
 impl StateStore {
     /// Stores `proposal` unless the stream has a start already, and gives the one that holds.
-    pub(crate) async fn fix_start(&self, origin: &Generation, proposal: &StreamStart) -> Result<StreamStart> {
+    pub(crate) async fn get_or_create_start(&self, origin: &Generation, proposal: &StreamStart) -> Result<StreamStart> {
         if let Some(start) = origin.streams.iter().find(|start| start.stream == proposal.stream) {
             return Ok(start.clone());
         }

@@ -38,9 +38,9 @@ pub(crate) fn local_now() -> i64 {
 
 /// Orders happenings within the process, where two clock readings could be equal.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Moment(u64);
+pub(crate) struct LogicalTime(u64);
 
-impl Moment {
+impl LogicalTime {
     pub fn now() -> Self {
         static LAST: AtomicU64 = AtomicU64::new(1);
         Self(LAST.fetch_add(1, Ordering::SeqCst))

@@ -1,4 +1,4 @@
-//! Telling of trouble that may recur many times a second.
+//! Logs problems that may recur many times a second.
 
 use std::time::{Duration, Instant};
 

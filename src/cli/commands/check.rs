@@ -120,7 +120,7 @@ async fn check_sink(context: &Context) -> Result<String> {
         },
         SinkSettings::Archive(archive) => {
             let store = context.store().await?;
-            ArchiveSink::check(archive, &context.shelf(archive).await?, &context.job_settings(&store)).await
+            ArchiveSink::check(archive, &context.file_store(archive).await?, &context.job_settings(&store)).await
         }
         SinkSettings::File(file) => {
             let path = &file.path;

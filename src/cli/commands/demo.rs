@@ -178,9 +178,9 @@ async fn scenes() -> anyhow::Result<()> {
 
 /// Takes every order at once.
 #[derive(Clone)]
-struct Till;
+struct Checkout;
 
-impl Sink<Record> for Till {
+impl Sink<Record> for Checkout {
     async fn consume(&mut self, _record: &Record) -> Result<(), Failure> {
         Ok(())
     }
@@ -196,7 +196,7 @@ async fn start_shown_job(kinesis: &Emulator) -> crate::Result<(DmuxHandle, JobVi
         .start()
         .await?;
     let view = JobView::of_running(fetcher.handle(), &Settings::default());
-    Ok((Dmux::new(DmuxSettings::default()).connect(fetcher, Till)?, view))
+    Ok((Dmux::new(DmuxSettings::default()).connect(fetcher, Checkout)?, view))
 }
 
 pub(crate) async fn serve(port: u16) -> anyhow::Result<()> {

@@ -5,7 +5,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::progress::Progress;
 use crate::cli::{memory, signals, terminal};
 use crate::dmux::Dmux;
-use crate::fetcher::{Fetcher, patiently};
+use crate::fetcher::{Fetcher, retry_briefly};
 use crate::fleet;
 use crate::job::admin::{Admin, Running};
 use crate::job::context::Context;
@@ -81,7 +81,7 @@ async fn start(
     let settings = &context.settings;
     // Opening a sink can create its files, so another job is refused before that.
     let identity = settings.identity()?;
-    patiently(|| store.check_job(&identity)).await?;
+    retry_briefly(|| store.check_job(&identity)).await?;
     context.refuse_parked_keys_without_replay(store).await?;
     let destination = context.destination().await?;
     if let Some(application) = &settings.application
@@ -106,7 +106,7 @@ async fn start(
         Role::Member => builder.member(settings.parallelism())?,
     };
     builder.identity = identity;
-    let (fetcher, launcher) = builder.open(destination.pricing()).await?;
+    let (fetcher, launcher) = builder.open(destination.memory_cost()).await?;
     let handle = fetcher.handle();
     let dmux = Dmux::new(settings.dmux.clone()).drain_timeout(settings.drain_timeout);
     let sideline = settings.dmux.sideline.as_ref().map(|sideline| StoreSideline::new(store.clone(), sideline));

@@ -40,12 +40,12 @@ pub(crate) async fn list(context: &Context, key: Option<&str>, json: bool) -> an
         (false, true) => {
             let store = context.store().await?;
             let whose = key.map_or_else(String::new, |key| format!(" for key {key:?}"));
-            let doubt = if store.load().await?.latest.is_empty() {
+            let caveat = if store.load().await?.latest.is_empty() {
                 ", which holds no job; check --config or --state"
             } else {
                 ""
             };
-            say(format_args!("Nothing is parked{whose} in {store}{doubt}."))?;
+            say(format_args!("Nothing is parked{whose} in {store}{caveat}."))?;
         }
         (false, false) => say(table(["STREAM", "KEY", "OFFSET", "PARKED AT", "ATTEMPTS"], rows))?,
     }
@@ -141,8 +141,8 @@ impl<'a> Chosen<'a> {
 }
 
 pub(crate) async fn replay(context: &Context, keys: &Keys) -> anyhow::Result<()> {
-    if let Some(obstacle) = context.settings.sink.sideline_obstacle() {
-        anyhow::bail!(Error::setting("sink.type", format_args!("cannot take a replay, since {obstacle}; pass --sink")));
+    if let Some(reason) = context.settings.sink.why_no_sideline() {
+        anyhow::bail!(Error::setting("sink.type", format_args!("cannot take a replay, since {reason}; pass --sink")));
     }
     let chosen = Chosen::find(context, keys).await?;
     let destination = context.destination().await?;

@@ -1,4 +1,4 @@
-//! Gives the [`Outage`](crate::dmux::circuit_breaker::Outage) its evidence, and picks the probes that it allows.
+//! Gives the [`CircuitBreaker`](crate::dmux::circuit_breaker::CircuitBreaker) its evidence, and picks the probes that it allows.
 //!
 //! A run of bad keys looks like an outage too, and only a success tells them apart. So probes go where one is likeliest:
 //! to untried keys, at both ends of the queue, and to single items, which no bad neighbour can spoil.
@@ -7,11 +7,11 @@ use std::time::Instant;
 
 use super::{Job, Scheduler};
 use crate::dmux::circuit_breaker::{Evidence, PROBES_PER_ROUND};
-use crate::dmux::failure::{Failure, Verdict};
+use crate::dmux::failure::{Failure, FailureKind};
 use crate::dmux::item::Item;
 use crate::dmux::ready::Route;
 use crate::dmux::retry::Delivery;
-use crate::dmux::scheduler_host::{News, Surroundings};
+use crate::dmux::scheduler_host::{SchedulerEvent, SchedulerHost};
 
 /// One bad record in a batch of many keys makes an outage that the first probes end. That is worth no word.
 const SILENT_ROUNDS: u32 = 1;
@@ -22,49 +22,49 @@ struct Probe {
     worker: usize,
 }
 
-impl<T: Item, S: Surroundings<T>> Scheduler<T, S> {
+impl<T: Item, S: SchedulerHost<T>> Scheduler<T, S> {
     pub(super) fn note_success(&mut self, start: u64) {
         self.history.note_success(start);
         if std::mem::take(&mut self.is_reading_further) {
-            self.surroundings.report(News::ReadFurther(false));
+            self.host.report(SchedulerEvent::ReadFurther(false));
         }
-        if let Some(outage) = &mut self.outage {
-            if outage.rounds() > SILENT_ROUNDS {
-                self.surroundings.report(News::OutageOver);
+        if let Some(breaker) = &mut self.breaker {
+            if breaker.rounds() > SILENT_ROUNDS {
+                self.host.report(SchedulerEvent::OutageOver);
             }
-            outage.note_success();
+            breaker.note_success();
         }
     }
 
     pub(super) fn read_further_if_all_are_tried(&mut self) {
         if self.ready.len == 0 {
             self.is_reading_further = true;
-            self.surroundings.report(News::ReadFurther(true));
+            self.host.report(SchedulerEvent::ReadFurther(true));
         }
     }
 
     pub(super) fn weigh_for_outage(&mut self, delivery: &Delivery, failure: &Failure, now: Instant) {
-        let Some(outage) = &mut self.outage else { return };
+        let Some(breaker) = &mut self.breaker else { return };
         // A sink that has a record parked has looked at it.
-        let parks = failure.verdict == Verdict::Reject && self.settings.sideline.is_some();
+        let parks = failure.kind == FailureKind::Reject && self.settings.sideline.is_some();
         let evidence = Evidence {
-            keys: delivery.tickets.iter().map(|ticket| self.gate.lane(*ticket)),
+            keys: delivery.slot_ids.iter().map(|slot_id| self.queues.key_hash(*slot_id)),
             is_at_fault: parks || delivery.is_at_fault(&self.history),
             asked_wait: failure.wait,
-            first_wait: self.surroundings.retry_delay(1),
+            first_wait: self.host.retry_delay(1),
         };
-        outage.note_failure(evidence, now);
-        if outage.rounds() > SILENT_ROUNDS {
-            self.surroundings.report(News::Outage(failure));
+        breaker.note_failure(evidence, now);
+        if breaker.rounds() > SILENT_ROUNDS {
+            self.host.report(SchedulerEvent::Outage(failure));
         }
     }
 
     /// Starts a round if one is due. Gives the time of the next.
     pub(super) fn start_probes(&mut self, now: Instant, jobs: &mut Vec<Job<T>>) -> Option<Instant> {
-        if let Some(until) = self.outage.as_ref()?.closed_until(now).max(self.rate_closed_until(now)) {
+        if let Some(until) = self.breaker.as_ref()?.closed_until(now).max(self.rate_closed_until(now)) {
             return Some(until);
         }
-        let rounds = self.outage.as_ref()?.rounds() as usize;
+        let rounds = self.breaker.as_ref()?.rounds() as usize;
         let mut started = 0;
         while started < PROBES_PER_ROUND && self.rate_closed_until(now).is_none() {
             let turn = rounds + started;
@@ -85,9 +85,9 @@ impl<T: Item, S: Surroundings<T>> Scheduler<T, S> {
             return None;
         }
         self.read_further_if_all_are_tried();
-        let outage = self.outage.as_mut()?;
-        outage.note_round(now, |failures| self.surroundings.retry_delay(failures));
-        outage.closed_until(now).or(Some(now))
+        let breaker = self.breaker.as_mut()?;
+        breaker.note_round(now, |failures| self.host.retry_delay(failures));
+        breaker.closed_until(now).or(Some(now))
     }
 
     /// Asks each route that has a free worker, beginning after the one that gave the last probe.
@@ -109,7 +109,7 @@ impl<T: Item, S: Surroundings<T>> Scheduler<T, S> {
     }
 
     fn cut_to_first_item(&mut self, probe: &mut Probe) {
-        let rest = probe.delivery.tickets.split_off(1);
+        let rest = probe.delivery.slot_ids.split_off(1);
         if let Some(rest) = self.without_followers_of(&probe.delivery, probe.delivery.part(rest)) {
             self.ready.push_retry(probe.route, rest);
         }

@@ -4,44 +4,44 @@ use std::time::{Duration, Instant};
 
 use super::{Job, Scheduler};
 use crate::dmux::item::Item;
-use crate::dmux::key_queues::{Gate, Ticket};
+use crate::dmux::key_queues::{KeyQueues, SlotId};
 use crate::dmux::ready::{Queue, Route, Waiting};
 use crate::dmux::retry::Delivery;
-use crate::dmux::scheduler_host::Surroundings;
+use crate::dmux::scheduler_host::SchedulerHost;
 use crate::util::time::later;
 
 /// The room that is left in one batch.
 struct Filling<'a, T, S> {
-    gate: &'a Gate<T>,
-    surroundings: &'a S,
+    queues: &'a KeyQueues<T>,
+    host: &'a S,
     batch_size: usize,
     per_key: usize,
     /// The sum of the items' shares. A batch is full at 1.
     filled: f32,
     /// The items that travel with an earlier one of their key.
-    followers: Vec<Ticket>,
+    followers: Vec<SlotId>,
 }
 
-impl<T: Item, S: Surroundings<T>> Filling<'_, T, S> {
-    fn add(&mut self, ticket: Ticket, batch: &mut Vec<Ticket>) -> bool {
+impl<T: Item, S: SchedulerHost<T>> Filling<'_, T, S> {
+    fn add(&mut self, slot_id: SlotId, batch: &mut Vec<SlotId>) -> bool {
         if batch.len() >= self.batch_size {
             return false;
         }
-        let share = if self.batch_size > 1 { self.surroundings.batch_share(self.gate.item(ticket)) } else { 0.0 };
+        let share = if self.batch_size > 1 { self.host.batch_share(self.queues.item(slot_id)) } else { 0.0 };
         let fits = batch.is_empty() || self.filled + share <= 1.0;
         if fits {
             self.filled += share;
-            batch.push(ticket);
+            batch.push(slot_id);
         }
         fits
     }
 
     /// Adds a key's first item, and as many of its later ones as may go with it.
-    fn add_key(&mut self, first: Ticket, batch: &mut Vec<Ticket>) -> bool {
+    fn add_key(&mut self, first: SlotId, batch: &mut Vec<SlotId>) -> bool {
         if !self.add(first, batch) {
             return false;
         }
-        for follower in followers(self.gate, self.surroundings, first).take(self.per_key - 1) {
+        for follower in followers(self.queues, self.host, first).take(self.per_key - 1) {
             if !self.add(follower, batch) {
                 break;
             }
@@ -53,25 +53,25 @@ impl<T: Item, S: Surroundings<T>> Filling<'_, T, S> {
 
 /// The later items of a key, for as long as each could go to the sink in the batch of `first`.
 fn followers<T: Item>(
-    gate: &Gate<T>,
-    surroundings: &impl Surroundings<T>,
-    first: Ticket,
-) -> impl Iterator<Item = Ticket> {
-    let may_join = move |ticket: &Ticket| {
-        let item = gate.item(*ticket);
-        !gate.is_withdrawn(*ticket)
+    queues: &KeyQueues<T>,
+    host: &impl SchedulerHost<T>,
+    first: SlotId,
+) -> impl Iterator<Item = SlotId> {
+    let may_join = move |slot_id: &SlotId| {
+        let item = queues.item(*slot_id);
+        !queues.is_cancelled(*slot_id)
             && item.fault().is_none()
-            && !surroundings.is_parked(item)
-            && surroundings.batch_group(item) == surroundings.batch_group(gate.item(first))
+            && !host.is_parked(item)
+            && host.batch_group(item) == host.batch_group(queues.item(first))
     };
     let mut last = first;
     std::iter::from_fn(move || {
-        last = gate.follower(last).filter(may_join)?;
+        last = queues.follower(last).filter(may_join)?;
         Some(last)
     })
 }
 
-impl<T: Item, S: Surroundings<T>> Scheduler<T, S> {
+impl<T: Item, S: SchedulerHost<T>> Scheduler<T, S> {
     /// Gives the time at which more may start.
     pub(super) fn start_deliveries(&mut self, now: Instant, jobs: &mut Vec<Job<T>>) -> Option<Instant> {
         let own_routes = self.serve_own_routes(now, jobs);
@@ -123,29 +123,29 @@ impl<T: Item, S: Surroundings<T>> Scheduler<T, S> {
 
     fn lingers_until(&mut self, route: Route) -> Option<Instant> {
         let linger = self.linger();
-        self.ready.firsts(route).map(|ticket| later(self.gate.admitted_at(ticket), linger)).min()
+        self.ready.firsts(route).map(|slot_id| later(self.queues.admitted_at(slot_id), linger)).min()
     }
 
     fn next_delivery(&mut self, route: Route, now: Instant) -> Option<Delivery> {
-        let gate = &self.gate;
-        let surroundings = &self.surroundings;
+        let queues = &self.queues;
+        let host = &self.host;
         let batch_size = self.settings.largest_batch();
         let per_key = self.settings.largest_run();
         let linger = self.linger();
-        let has_lingered = |first: Waiting| now - gate.admitted_at(first.ticket) >= linger;
+        let has_lingered = |first: Waiting| now - queues.admitted_at(first.slot_id) >= linger;
         let fills_with_followers = |queue: &Queue| {
-            let waiting = queue.tickets().flat_map(|first| followers(gate, surroundings, first).take(per_key - 1));
+            let waiting = queue.slot_ids().flat_map(|first| followers(queues, host, first).take(per_key - 1));
             per_key > 1 && waiting.take(batch_size).count() + queue.len() >= batch_size
         };
         let is_due = |queue: &Queue| {
             queue.len() >= batch_size || queue.oldest().is_some_and(has_lingered) || fills_with_followers(queue)
         };
-        let mut filling = Filling { gate, surroundings, batch_size, per_key, filled: 0.0, followers: Vec::new() };
+        let mut filling = Filling { queues, host, batch_size, per_key, filled: 0.0, followers: Vec::new() };
         let mut delivery = self.ready.take(route, is_due, |first, batch| filling.add_key(first, batch))?;
         let followers = filling.followers;
         if !followers.is_empty() {
-            followers.into_iter().for_each(|follower| self.gate.join(follower));
-            delivery.tickets.sort_unstable_by_key(|ticket| self.gate.age(*ticket));
+            followers.into_iter().for_each(|follower| self.queues.join(follower));
+            delivery.slot_ids.sort_unstable_by_key(|slot_id| self.queues.age(*slot_id));
         }
         Some(delivery)
     }
@@ -153,9 +153,9 @@ impl<T: Item, S: Surroundings<T>> Scheduler<T, S> {
     pub(super) fn start(&mut self, mut delivery: Delivery, worker: usize, now: Instant) -> Job<T> {
         delivery.start = self.history.note_start();
         self.workers.take(worker);
-        let items = self.gate.lend(&delivery.tickets);
+        let items = self.queues.take_items(&delivery.slot_ids);
         if let Some(rate) = &mut self.rate {
-            rate.spend(items.iter().map(|item| self.surroundings.records_in(item)).sum(), now);
+            rate.spend(items.iter().map(|item| self.host.records_in(item)).sum(), now);
         }
         Job::Deliver { worker, items, delivery }
     }

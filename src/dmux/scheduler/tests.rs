@@ -10,12 +10,12 @@ use fastrand::Rng;
 use super::{Job, Scheduler};
 use crate::dmux::distributor::{Distributor, Fnv1a, Hash};
 use crate::dmux::failure::Failure;
-use crate::dmux::scheduler_host::{News, Surroundings};
+use crate::dmux::scheduler_host::{SchedulerEvent, SchedulerHost};
 use crate::dmux::settings::{DmuxSettings, SidelineSettings};
 use crate::dmux::source::BatchId;
-use crate::record::{Life, Shard};
+use crate::record::{Shard, ShardSession};
 use crate::testing::for_seeds;
-use crate::util::time::Moment;
+use crate::util::time::LogicalTime;
 
 const RETRY_DELAY: Duration = Duration::from_millis(50);
 
@@ -29,7 +29,7 @@ struct Host {
     parked_keys: RefCell<BTreeSet<String>>,
 }
 
-impl Surroundings<Numbered> for Host {
+impl SchedulerHost<Numbered> for Host {
     fn batch_group(&self, _item: &Numbered) -> u64 {
         0
     }
@@ -66,10 +66,10 @@ impl Surroundings<Numbered> for Host {
         self.parked_keys.borrow().len()
     }
 
-    fn report(&self, news: News<'_, Numbered>) {
-        match news {
-            News::Settled(items) => self.settled.borrow_mut().extend(items.iter().map(|item| item.1)),
-            News::BatchDone(id) => self.finished_batches.borrow_mut().push(id),
+    fn report(&self, event: SchedulerEvent<'_, Numbered>) {
+        match event {
+            SchedulerEvent::Settled(items) => self.settled.borrow_mut().extend(items.iter().map(|item| item.1)),
+            SchedulerEvent::BatchDone(id) => self.finished_batches.borrow_mut().push(id),
             _ => {}
         }
     }
@@ -77,7 +77,7 @@ impl Surroundings<Numbered> for Host {
 
 struct Admitted {
     key: String,
-    life: Arc<Life>,
+    session: Arc<ShardSession>,
 }
 
 struct Harness {
@@ -88,11 +88,11 @@ struct Harness {
     batches: BatchId,
     /// What the sink or the sideline has said that it has.
     stored: BTreeSet<usize>,
-    life: Arc<Life>,
+    session: Arc<ShardSession>,
 }
 
-fn new_life() -> Arc<Life> {
-    Arc::new(Life::new(Shard::new("orders", "0"), 0, Moment::now()))
+fn new_session() -> Arc<ShardSession> {
+    Arc::new(ShardSession::new(Shard::new("orders", "0"), 0, LogicalTime::now()))
 }
 
 fn numbers(job: &Job<Numbered>) -> Vec<usize> {
@@ -109,7 +109,7 @@ impl Harness {
             admitted: Vec::new(),
             batches: 0,
             stored: BTreeSet::new(),
-            life: new_life(),
+            session: new_session(),
         }
     }
 
@@ -117,9 +117,9 @@ impl Harness {
         let mut items = Vec::new();
         for key in keys {
             items.push((key.to_string(), self.admitted.len()));
-            self.admitted.push(Admitted { key: key.to_string(), life: self.life.clone() });
+            self.admitted.push(Admitted { key: key.to_string(), session: self.session.clone() });
         }
-        self.scheduler.admit(self.batches, items, Some(self.life.clone()), self.now);
+        self.scheduler.admit(self.batches, items, Some(self.session.clone()), self.now);
         self.batches += 1;
     }
 
@@ -140,16 +140,16 @@ impl Harness {
     fn check_start(&self, job: &Job<Numbered>) {
         let batch = numbers(job);
         for (place, number) in batch.iter().enumerate() {
-            let Admitted { key, life } = &self.admitted[*number];
-            assert!(!life.is_withdrawn() && !self.stored.contains(number), "{number} must not start");
+            let Admitted { key, session } = &self.admitted[*number];
+            assert!(!session.is_cancelled() && !self.stored.contains(number), "{number} must not start");
             for (earlier, other) in self.admitted[..*number].iter().enumerate() {
-                let is_done = self.stored.contains(&earlier) || other.life.is_withdrawn();
+                let is_done = self.stored.contains(&earlier) || other.session.is_cancelled();
                 let is_in_flight = self.in_flight.iter().any(|job| numbers(job).contains(&earlier));
                 let is_out_of_the_way = (is_done && !is_in_flight) || batch[..place].contains(&earlier);
                 assert!(other.key != *key || is_out_of_the_way, "{number} overtakes {earlier}");
             }
             if let Job::Deliver { worker, items, .. } = job {
-                assert!(!self.scheduler.surroundings.is_parked(&items[place]), "{number} overtakes a parked item");
+                assert!(!self.scheduler.host.is_parked(&items[place]), "{number} overtakes a parked item");
                 let has_worker = |job: &Job<_>| matches!(job, Job::Deliver { worker: busy, .. } if busy == worker);
                 assert!(!self.in_flight.iter().any(has_worker), "worker {worker} has two calls");
             }
@@ -171,11 +171,11 @@ impl Harness {
             }
             Job::Park { parking, items } => {
                 self.stored.extend(&batch);
-                self.scheduler.surroundings.parked_keys.borrow_mut().insert(items[0].0.clone());
+                self.scheduler.host.parked_keys.borrow_mut().insert(items[0].0.clone());
                 self.scheduler.parked(&parking, items, batch.len());
             }
         }
-        let settled = self.scheduler.surroundings.settled.borrow();
+        let settled = self.scheduler.host.settled.borrow();
         assert!(settled.len() == self.stored.len() && settled.iter().all(|number| self.stored.contains(number)));
     }
 
@@ -190,8 +190,8 @@ impl Harness {
             0..4 => self.admit((0..random.usize(..6)).map(|_| random.u8(..12)).collect::<Vec<_>>()),
             4 => self.scheduler.resize(random.usize(1..6)),
             5 if random.u8(..8) == 0 => {
-                std::mem::replace(&mut self.life, new_life()).withdraw();
-                self.scheduler.recall();
+                std::mem::replace(&mut self.session, new_session()).cancel();
+                self.scheduler.purge();
             }
             _ if self.in_flight.is_empty() => {}
             _ => {
@@ -232,9 +232,9 @@ fn whatever_the_sink_answers_keys_keep_their_order_and_each_item_settles_once() 
         }
 
         for (number, item) in harness.admitted.iter().enumerate() {
-            assert!(harness.stored.contains(&number) || item.life.is_withdrawn(), "{number} never came");
+            assert!(harness.stored.contains(&number) || item.session.is_cancelled(), "{number} never came");
         }
-        let mut finished = harness.scheduler.surroundings.finished_batches.take();
+        let mut finished = harness.scheduler.host.finished_batches.take();
         finished.sort_unstable();
         assert_eq!(finished, Vec::from_iter(0..harness.batches));
     });

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use crate::codec::kpl::{self, Aggregate};
-use crate::memory::{Pricing, Turn};
+use crate::memory::{DecodePermit, MemoryCost};
 use crate::record::{Entry, Position, RecordBuffer, SequenceNumber};
 use crate::source::ReadFrom;
 
@@ -16,7 +16,7 @@ pub(crate) struct Unpacked {
     /// Which record that was, and why.
     pub first_undecodable: Option<String>,
     /// Only with a huge decoded part.
-    pub turn: Option<Turn>,
+    pub turn: Option<DecodePermit>,
     /// The next record expands to much, and another shard has the turn for that.
     pub needs_turn: bool,
     /// What the next page costs at the least, if records are left.
@@ -24,18 +24,18 @@ pub(crate) struct Unpacked {
 }
 
 #[derive(Debug)]
-pub(crate) struct Unpacker {
+pub(crate) struct Deaggregator {
     /// Where the next read starts.
     pub from: ReadFrom,
     /// The last record that was taken.
     pub last: Option<Position>,
-    pub pricing: Pricing,
+    pub memory_cost: MemoryCost,
     pub deaggregates: bool,
     /// Aggregates with a key outside it are dropped.
     pub required_range: Option<RangeInclusive<u128>>,
 }
 
-impl Unpacker {
+impl Deaggregator {
     pub fn should_unpack(&self, data: &[u8]) -> bool {
         self.deaggregates && kpl::has_magic(data)
     }
@@ -45,7 +45,7 @@ impl Unpacker {
         if read.entries.iter().any(|entry| self.should_unpack(read.data(entry))) {
             usize::MAX
         } else {
-            self.pricing.page(read)
+            self.memory_cost.page(read)
         }
     }
 
@@ -68,7 +68,7 @@ impl Unpacker {
             page.records = std::mem::take(read);
             return page;
         }
-        let mut room = room.saturating_sub(Pricing::PAGE_OVERHEAD);
+        let mut room = room.saturating_sub(MemoryCost::PAGE_OVERHEAD);
         let whole = read.entries.iter().take_while(|entry| self.copy(read, entry, &mut page, &mut room)).count();
         self.pass(read, whole, page)
     }
@@ -100,9 +100,9 @@ impl Unpacker {
             if !is_past_last {
                 return true;
             }
-            let cost = self.pricing.record(sequence, key, data);
+            let cost = self.memory_cost.record(sequence, key, data);
             let Some(left) = room.checked_sub(cost) else {
-                page.next_cost = Some(Pricing::PAGE_OVERHEAD + cost);
+                page.next_cost = Some(MemoryCost::PAGE_OVERHEAD + cost);
                 return false;
             };
             *room = left;

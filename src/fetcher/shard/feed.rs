@@ -4,18 +4,18 @@ use std::sync::Arc;
 
 use tokio::sync::{Mutex, mpsc};
 
-use crate::record::{Life, Page, Record, Value};
+use crate::record::{Page, Record, ShardSession, Value};
 use crate::util::Watched;
 
 /// A shard reads on only while less than this waits in the feed. More would only fill memory and cool the caches.
 const READ_AHEAD_BYTES: usize = 1 << 20;
 
-/// What a shard's life brings, in order. A life that is revoked or stopped just breaks off.
+/// What a shard's session brings, in order. A session that is revoked or stopped just breaks off.
 pub(crate) enum ShardNews<T> {
-    Opened(Arc<Life>),
+    Opened(Arc<ShardSession>),
     Page(FetchedPage<T>),
     /// No page follows.
-    Ended(Arc<Life>),
+    Ended(Arc<ShardSession>),
 }
 
 pub(crate) struct FetchedPage<T> {
@@ -45,15 +45,15 @@ impl<T> Feed<T> {
         (sender, Self(Mutex::new(receiver)))
     }
 
-    /// The next news of a life that is not withdrawn. It is safe to cancel.
+    /// The next news of a session that is not cancelled. It is safe to cancel.
     pub async fn next(&self) -> ShardNews<T> {
         let mut receiver = self.0.lock().await;
         while let Some(news) = receiver.recv().await {
-            let life = match &news {
-                ShardNews::Opened(life) | ShardNews::Ended(life) => life,
-                ShardNews::Page(fetched) => &fetched.page.life,
+            let session = match &news {
+                ShardNews::Opened(session) | ShardNews::Ended(session) => session,
+                ShardNews::Page(fetched) => &fetched.page.session,
             };
-            if !life.is_withdrawn() {
+            if !session.is_cancelled() {
                 return news;
             }
         }

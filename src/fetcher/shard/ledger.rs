@@ -8,12 +8,12 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::memory::{Memory, Pricing};
+use crate::memory::{Memory, MemoryCost};
 use crate::record::{Checkpoint, OffsetRanges, Page, Position, RawRecord};
 
 /// Where a shard stands once a record and all before it are settled. It holds no page.
 #[derive(Clone, Debug)]
-pub(crate) struct Mark {
+pub(crate) struct AckToken {
     next_offset: u64,
     position: Position,
     whole: bool,
@@ -24,7 +24,7 @@ pub(crate) struct Mark {
     is_estimated: bool,
 }
 
-impl Mark {
+impl AckToken {
     pub fn after(record: RawRecord<'_>) -> Self {
         let entry = record.entry();
         Self {
@@ -70,13 +70,13 @@ struct OpenPage<M> {
     unsettled: usize,
     first_unsettled: usize,
     /// The end of this page and of the settled records behind it, whose memory is already free.
-    end: Mark,
+    end: AckToken,
     memory: M,
 }
 
 impl<M> OpenPage<M> {
     /// Dropped records are settled from the start.
-    fn new(page: Arc<Page>, end: Mark, memory: M) -> Self {
+    fn new(page: Arc<Page>, end: AckToken, memory: M) -> Self {
         let is_settled: Vec<_> = page.records.entries.iter().map(|entry| entry.is_dropped).collect();
         let unsettled = is_settled.iter().filter(|settled| !**settled).count();
         Self { page, is_settled, unsettled, first_unsettled: 0, end, memory }
@@ -106,7 +106,7 @@ impl<M> OpenPage<M> {
 
 /// The pages that a shard sink has taken whole, and not yet settled.
 #[derive(Debug)]
-struct Taken {
+struct Accepted {
     /// The offset after the last record that the sink must settle.
     owed_until: u64,
     /// None of these records arrived earlier.
@@ -114,15 +114,15 @@ struct Taken {
     /// The offset of the position may be too high, so no settled range may be stored with it.
     is_offset_estimated: bool,
     /// As [`OpenPage::end`].
-    end: Mark,
+    end: AckToken,
 }
 
 /// Invariant: the checkpoint's position and settled ranges name settled records only, and the position is the last
-/// record up to which all are settled. In the shard's order come `base`, `taken` and `pages`.
+/// record up to which all are settled. In the shard's order come `base`, `accepted` and `pages`.
 #[derive(Debug)]
 pub(crate) struct Ledger<M> {
     base: Checkpoint,
-    taken: Option<Taken>,
+    accepted: Option<Accepted>,
     pages: VecDeque<OpenPage<M>>,
     /// What an earlier run settled past its position. It is dropped as it is fetched again.
     restored: OffsetRanges,
@@ -136,7 +136,7 @@ impl<M: Memory> Ledger<M> {
             restored: std::mem::take(&mut base.settled),
             next_offset: base.next_offset,
             is_fetched_to_end: base.ended,
-            taken: None,
+            accepted: None,
             pages: VecDeque::new(),
             base,
         }
@@ -164,7 +164,7 @@ impl<M: Memory> Ledger<M> {
         if !self.has_position() && self.is_empty() {
             self.base.first = Some(page.record(0).position());
         }
-        let end = Mark::after(page.record(page.records.len() - 1));
+        let end = AckToken::after(page.record(page.records.len() - 1));
         self.next_offset = end.next_offset;
         self.pages.push_back(OpenPage::new(page, end, memory));
         self.advance(self.pages.len() - 1);
@@ -173,7 +173,7 @@ impl<M: Memory> Ledger<M> {
     /// A read found nothing that arrived before `through`.
     pub fn note_quiet(&mut self, through: i64) {
         let last_page = self.pages.back_mut().map(|last| &mut last.end);
-        match last_page.or(self.taken.as_mut().map(|taken| &mut taken.end)) {
+        match last_page.or(self.accepted.as_mut().map(|accepted| &mut accepted.end)) {
             Some(end) => end.through = end.through.max(Some(through)),
             None => self.base.through = self.base.through.max(Some(through)),
         }
@@ -194,18 +194,18 @@ impl<M: Memory> Ledger<M> {
     }
 
     /// A shard sink has taken all before `next_offset`. Frees those pages, and counts late records as `settle` does.
-    pub fn take_until(&mut self, next_offset: u64, watermark: Option<i64>) -> u64 {
+    pub fn accept_until(&mut self, next_offset: u64, watermark: Option<i64>) -> u64 {
         let mut late = 0;
         while let Some(mut open) = self.pages.pop_front_if(|open| open.page.offsets().end <= next_offset) {
             let owed = open.runs(false).last().map_or(0, |run| run.end);
             let arrival = open.page.record(open.first_unsettled).arrival();
-            if let Some(last_settled) = open.first_unsettled.checked_sub(1).filter(|_| self.taken.is_none()) {
-                Mark::after(open.page.record(last_settled)).apply(&mut self.base);
+            if let Some(last_settled) = open.first_unsettled.checked_sub(1).filter(|_| self.accepted.is_none()) {
+                AckToken::after(open.page.record(last_settled)).apply(&mut self.base);
             }
             late += open.settle(0..owed, watermark);
-            let oldest_arrival = self.taken.as_ref().map_or(arrival, |earlier| earlier.oldest_arrival);
-            let is_offset_estimated = self.taken.as_ref().is_some_and(|earlier| earlier.is_offset_estimated);
-            self.taken = Some(Taken {
+            let oldest_arrival = self.accepted.as_ref().map_or(arrival, |earlier| earlier.oldest_arrival);
+            let is_offset_estimated = self.accepted.as_ref().is_some_and(|earlier| earlier.is_offset_estimated);
+            self.accepted = Some(Accepted {
                 owed_until: open.page.first_offset + owed as u64,
                 oldest_arrival,
                 is_offset_estimated,
@@ -215,28 +215,30 @@ impl<M: Memory> Ledger<M> {
         late
     }
 
-    /// A shard sink has settled all up to `mark`. Counts late records as `settle` does.
-    pub fn settle_through(&mut self, mark: &Mark, watermark: Option<i64>) -> u64 {
-        if let Some(taken) = self.taken.take_if(|taken| taken.owed_until <= mark.next_offset && !mark.is_estimated) {
-            taken.end.apply(&mut self.base);
+    /// A shard sink has settled all up to `token`. Counts late records as `settle` does.
+    pub fn ack_through(&mut self, token: &AckToken, watermark: Option<i64>) -> u64 {
+        if let Some(accepted) =
+            self.accepted.take_if(|accepted| accepted.owed_until <= token.next_offset && !token.is_estimated)
+        {
+            accepted.end.apply(&mut self.base);
         }
-        if let Some(taken) = &mut self.taken {
-            if Some(&mark.position) > self.base.position().as_ref() {
-                mark.apply(&mut self.base);
-                taken.oldest_arrival = mark.through.unwrap_or(taken.oldest_arrival);
-                taken.is_offset_estimated = mark.is_estimated;
+        if let Some(accepted) = &mut self.accepted {
+            if Some(&token.position) > self.base.position().as_ref() {
+                token.apply(&mut self.base);
+                accepted.oldest_arrival = token.through.unwrap_or(accepted.oldest_arrival);
+                accepted.is_offset_estimated = token.is_estimated;
             }
             return 0;
         }
-        if mark.is_estimated {
+        if token.is_estimated {
             return 0;
         }
         let mut late = 0;
-        // The first page may lie past `mark`, or be settled up to it already.
+        // The first page may lie past `token`, or be settled up to it already.
         while let Some(open) = self.pages.front_mut()
-            && open.page.first_offset + (open.first_unsettled as u64) < mark.next_offset
+            && open.page.first_offset + (open.first_unsettled as u64) < token.next_offset
         {
-            let end = mark.next_offset.min(open.page.offsets().end) - open.page.first_offset;
+            let end = token.next_offset.min(open.page.offsets().end) - open.page.first_offset;
             late += open.settle(open.first_unsettled..end as usize, watermark);
             self.advance(0);
         }
@@ -255,10 +257,10 @@ impl<M: Memory> Ledger<M> {
     }
 
     /// All from the end of what lies before `place` up to `end` is settled.
-    fn extend_before(&mut self, place: usize, end: Mark) {
-        match (place.checked_sub(1), &mut self.taken) {
+    fn extend_before(&mut self, place: usize, end: AckToken) {
+        match (place.checked_sub(1), &mut self.accepted) {
             (Some(before), _) => self.pages[before].end = end,
-            (None, Some(taken)) => taken.end = end,
+            (None, Some(accepted)) => accepted.end = end,
             (None, None) => end.apply(&mut self.base),
         }
     }
@@ -266,14 +268,14 @@ impl<M: Memory> Ledger<M> {
     /// Copies the unsettled records of `page` into small pages of their own, if that frees half of its memory.
     ///
     /// The caller has `in_hand` of them, and swaps each for its copy. Unless those are all, the page would live on.
-    pub fn repack(&mut self, page: &Page, in_hand: usize, pricing: Pricing) -> Option<Vec<Arc<Page>>> {
+    pub fn repack(&mut self, page: &Page, in_hand: usize, memory_cost: MemoryCost) -> Option<Vec<Arc<Page>>> {
         let place = self.place_of(page.first_offset).filter(|place| self.pages[*place].unsettled == in_hand)?;
         let runs: Vec<_> = self.pages[place].runs(false).collect();
         let record_cost = |index| {
             let record = page.record(index);
-            pricing.record(record.sequence(), record.key(), record.data())
+            memory_cost.record(record.sequence(), record.key(), record.data())
         };
-        let run_cost = |run: &Range<usize>| Pricing::PAGE_OVERHEAD + run.clone().map(record_cost).sum::<usize>();
+        let run_cost = |run: &Range<usize>| MemoryCost::PAGE_OVERHEAD + run.clone().map(record_cost).sum::<usize>();
         let costs: Vec<_> = runs.iter().map(run_cost).collect();
         let cost: usize = costs.iter().sum();
         if cost > self.pages[place].memory.bytes() / 2 {
@@ -286,7 +288,7 @@ impl<M: Memory> Ledger<M> {
         let mut copies = Vec::new();
         for (run, cost) in runs.into_iter().zip(costs) {
             if let Some(last_settled) = run.start.checked_sub(1) {
-                self.extend_before(self.pages.len(), Mark::after(page.record(last_settled)));
+                self.extend_before(self.pages.len(), AckToken::after(page.record(last_settled)));
             }
             let copy = copies.push_mut(Arc::new(page.copy_of(run)));
             // The next run, if there is one, moves this end back to just before itself.
@@ -302,13 +304,13 @@ impl<M: Memory> Ledger<M> {
         open.is_some_and(|open| !open.is_settled[(offset - open.page.first_offset) as usize])
     }
 
-    pub fn is_all_taken(&self) -> bool {
+    pub fn is_all_accepted(&self) -> bool {
         self.pages.is_empty()
     }
 
     /// All that was fetched is settled.
     pub fn is_empty(&self) -> bool {
-        self.is_all_taken() && self.taken.is_none()
+        self.is_all_accepted() && self.accepted.is_none()
     }
 
     pub fn is_ended(&self) -> bool {
@@ -326,12 +328,12 @@ impl<M: Memory> Ledger<M> {
 
     /// No record that is fetched and not settled arrived earlier.
     pub fn oldest_unsettled(&self) -> Option<i64> {
-        self.taken.as_ref().map(|taken| taken.oldest_arrival).or(self.oldest_pending())
+        self.accepted.as_ref().map(|accepted| accepted.oldest_arrival).or(self.oldest_pending())
     }
 
     /// The record at the position, if it lies in an open page.
     fn last_settled_in_page(&self) -> Option<RawRecord<'_>> {
-        let open = self.pages.front().filter(|_| self.taken.is_none())?;
+        let open = self.pages.front().filter(|_| self.accepted.is_none())?;
         Some(open.page.record(open.first_unsettled.checked_sub(1)?))
     }
 
@@ -340,25 +342,25 @@ impl<M: Memory> Ledger<M> {
     }
 
     /// The watermark that holds once all that a shard sink has taken is settled.
-    pub fn taken_watermark(&self) -> Option<i64> {
-        self.watermark().max(self.taken.as_ref().and_then(|taken| taken.end.watermark))
+    pub fn accepted_watermark(&self) -> Option<i64> {
+        self.watermark().max(self.accepted.as_ref().and_then(|accepted| accepted.end.watermark))
     }
 
     pub fn checkpoint(&self) -> Checkpoint {
         let mut checkpoint = self.base.clone();
         checkpoint.ended = self.is_ended();
         if let Some(record) = self.last_settled_in_page() {
-            Mark::after(record).apply(&mut checkpoint);
+            AckToken::after(record).apply(&mut checkpoint);
         }
         checkpoint.through = self.oldest_unsettled().or(checkpoint.through);
-        if self.taken.as_ref().is_some_and(|taken| taken.is_offset_estimated) {
+        if self.accepted.as_ref().is_some_and(|accepted| accepted.is_offset_estimated) {
             return checkpoint;
         }
 
         let position = checkpoint.next_offset;
         let mut note = |settled: Range<u64>| checkpoint.settled.push(settled.start.max(position)..settled.end);
-        if let Some(taken) = &self.taken {
-            self.restored.within(position..taken.end.next_offset).for_each(&mut note);
+        if let Some(accepted) = &self.accepted {
+            self.restored.within(position..accepted.end.next_offset).for_each(&mut note);
         }
         for open in &self.pages {
             let offset = |index: usize| open.page.first_offset + index as u64;

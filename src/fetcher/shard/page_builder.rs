@@ -5,22 +5,22 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::deaggregator::{Unpacked, Unpacker};
+use super::deaggregator::{Deaggregator, Unpacked};
 use super::feed::{FeedSender, FetchedPage, ReadAhead, ShardNews};
-use super::payload_decoder::Expander;
-use super::throttle::{Seat, Turnstile};
-use super::timestamps::{Hooks, Stamper};
-use crate::fetcher::health::Oddity;
+use super::payload_decoder::PayloadDecoder;
+use super::throttle::{ReadThrottle, ShardContext};
+use super::timestamps::{Hooks, TimestampAssigner};
+use crate::fetcher::health::RecordAnomaly;
 use crate::fetcher::settings::OutOfRange;
 use crate::fetcher::subtask::handle::RECORD_WEIGHT;
-use crate::memory::{Lease, Memory};
+use crate::memory::{Memory, Reservation};
 use crate::record::{Checkpoint, Page, RecordBuffer};
 use crate::source::ReadFrom;
 
 /// What a record that needs the turn expands to at the least.
 const LARGE_RECORD: usize = 1 << 20;
 
-/// What the last read took of the budget. The next one leases as much beforehand.
+/// What the last read took of the budget. The next one reservations as much beforehand.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct ReadCost {
     pub total: usize,
@@ -31,59 +31,70 @@ pub(crate) struct ReadCost {
 /// What is left of a read while it waits for the turn to decode, with the room that it takes.
 struct WaitingRead {
     rest: RecordBuffer,
-    _lease: Option<Lease>,
+    _reservation: Option<Reservation>,
     _permit: OwnedSemaphorePermit,
 }
 
-pub(crate) struct Pager<T> {
-    seat: Seat,
+pub(crate) struct PageBuilder<T> {
+    context: ShardContext,
     feed: FeedSender<T>,
     pub read_ahead: ReadAhead,
-    pub unpacker: Unpacker,
+    pub deaggregator: Deaggregator,
     /// None without `source.decode`.
-    expander: Option<Expander>,
-    pub stamper: Stamper<T>,
+    decoder: Option<PayloadDecoder>,
+    pub timestamp_assigner: TimestampAssigner<T>,
     pub last_cost: ReadCost,
 }
 
-impl<T: Send + 'static> Pager<T> {
-    pub fn new(seat: Seat, feed: FeedSender<T>, hooks: Arc<Hooks<T>>, checkpoint: &Checkpoint, from: ReadFrom) -> Self {
-        let settings = &seat.process.settings;
-        let shard = &seat.life.shard;
-        let keeps_keys_together = seat.process.streams.listing(seat.stream).keeps_keys_together;
+impl<T: Send + 'static> PageBuilder<T> {
+    pub fn new(
+        context: ShardContext,
+        feed: FeedSender<T>,
+        hooks: Arc<Hooks<T>>,
+        checkpoint: &Checkpoint,
+        from: ReadFrom,
+    ) -> Self {
+        let settings = &context.process.settings;
+        let shard = &context.session.shard;
+        let keeps_keys_together = context.process.streams.listing(context.stream).keeps_keys_together;
         let drops_foreign_keys = settings.source.out_of_range == OutOfRange::Drop && keeps_keys_together;
         let steps = &settings.source.decode;
         let required_range = shard.hash_range().filter(|_| drops_foreign_keys);
         Self {
-            unpacker: Unpacker {
+            deaggregator: Deaggregator {
                 from,
                 last: checkpoint.last_passed(),
-                pricing: settings.pricing,
+                memory_cost: settings.memory_cost,
                 deaggregates: settings.source.deaggregate,
                 required_range,
             },
-            expander: (!steps.is_empty()).then(|| Expander::new(steps, seat.process.budget.turns.clone())),
-            stamper: Stamper::new(hooks, shard, settings, checkpoint.watermark),
+            decoder: (!steps.is_empty()).then(|| PayloadDecoder::new(steps, context.process.budget.turns.clone())),
+            timestamp_assigner: TimestampAssigner::new(hooks, shard, settings, checkpoint.watermark),
             read_ahead: ReadAhead::default(),
             last_cost: ReadCost::default(),
-            seat,
+            context,
             feed,
         }
     }
 
     /// Hands `read` on, in as many pages as the budget makes of it. False if the rest had to go, and must be read again.
-    pub async fn hand_on(&mut self, mut read: RecordBuffer, mut lease: Lease, turnstile: &mut Turnstile) -> bool {
+    pub async fn emit(
+        &mut self,
+        mut read: RecordBuffer,
+        mut reservation: Reservation,
+        throttle: &mut ReadThrottle,
+    ) -> bool {
         let count = read.len();
         self.last_cost.total = 0;
         while !read.is_empty() {
-            let unpacked = self.unpack(&mut read, &mut lease).await;
+            let unpacked = self.unpack(&mut read, &mut reservation).await;
             let Unpacked { next_cost, needs_turn, .. } = unpacked;
-            self.last_cost.total += lease.bytes();
+            self.last_cost.total += reservation.bytes();
             self.last_cost.per_record = Some(self.last_cost.total / (count - read.len()).max(1));
-            self.publish(unpacked, lease);
+            self.publish(unpacked, reservation);
             let Some(least) = next_cost else { break };
             if needs_turn {
-                let Some(rest) = self.wait_for_turn(read, turnstile).await else {
+                let Some(rest) = self.wait_for_turn(read, throttle).await else {
                     // Fewer records are asked for next time, so that they can be kept.
                     self.last_cost.total = LARGE_RECORD;
                     self.last_cost.per_record = Some(LARGE_RECORD);
@@ -91,42 +102,42 @@ impl<T: Send + 'static> Pager<T> {
                 };
                 read = rest;
             }
-            let Some(leftover) = self.wait_with_leftover(read, least, turnstile).await else {
+            let Some(leftover) = self.wait_with_leftover(read, least, throttle).await else {
                 self.last_cost.total = self.last_cost.total.max(least);
                 self.last_cost.per_record = self.last_cost.per_record.max(Some(least));
                 return false;
             };
-            (read, lease) = leftover;
+            (read, reservation) = leftover;
         }
         true
     }
 
-    /// Takes what fits from the front of `read`, and sizes `lease` to it.
-    async fn unpack(&mut self, read: &mut RecordBuffer, lease: &mut Lease) -> Unpacked {
-        let cost = if self.expander.is_some() { usize::MAX } else { self.unpacker.cost(read) };
-        lease.grow(cost);
-        let unpacked = match &mut self.expander {
-            None => self.unpacker.take(read, cost, lease.bytes()),
-            Some(expander) => expander.take(&mut self.unpacker, read, lease.bytes()).await,
+    /// Takes what fits from the front of `read`, and sizes `reservation` to it.
+    async fn unpack(&mut self, read: &mut RecordBuffer, reservation: &mut Reservation) -> Unpacked {
+        let cost = if self.decoder.is_some() { usize::MAX } else { self.deaggregator.cost(read) };
+        reservation.grow(cost);
+        let unpacked = match &mut self.decoder {
+            None => self.deaggregator.take(read, cost, reservation.bytes()),
+            Some(decoder) => decoder.take(&mut self.deaggregator, read, reservation.bytes()).await,
         };
-        lease.shrink(self.unpacker.pricing.page(&unpacked.records));
-        let budget = &self.seat.process.budget;
-        lease.turn = unpacked.turn.clone().filter(|_| budget.used() > budget.total());
+        reservation.shrink(self.deaggregator.memory_cost.page(&unpacked.records));
+        let budget = &self.context.process.budget;
+        reservation.turn = unpacked.turn.clone().filter(|_| budget.used() > budget.total());
         unpacked
     }
 
     /// Gives `rest` back with the turn to decode it, unless there is no room to keep it or the wait is long.
-    async fn wait_for_turn(&mut self, rest: RecordBuffer, turnstile: &mut Turnstile) -> Option<RecordBuffer> {
+    async fn wait_for_turn(&mut self, rest: RecordBuffer, throttle: &mut ReadThrottle) -> Option<RecordBuffer> {
         // The room for leftovers is small, and a shard that never got any would read the same records again and again.
-        let lease = turnstile.spare_budget(rest.memory());
-        let unpaid = rest.memory() - lease.as_ref().map_or(0, Lease::bytes);
-        let permit = self.seat.process.budget.permit_leftover(unpaid);
-        let mut kept = permit.map(|_permit| WaitingRead { rest, _lease: lease, _permit });
-        let turn = turnstile.wait_for_decoding(|| kept = None).await;
-        let expander = self.expander.as_mut()?;
+        let reservation = throttle.spare_budget(rest.memory());
+        let unpaid = rest.memory() - reservation.as_ref().map_or(0, Reservation::bytes);
+        let permit = self.context.process.budget.permit_leftover(unpaid);
+        let mut kept = permit.map(|_permit| WaitingRead { rest, _reservation: reservation, _permit });
+        let turn = throttle.wait_for_decoding(|| kept = None).await;
+        let decoder = self.decoder.as_mut()?;
         match kept {
-            Some(_) => expander.give_turn(turn),
-            None => expander.forget(),
+            Some(_) => decoder.give_turn(turn),
+            None => decoder.forget(),
         }
         kept.map(|kept| kept.rest)
     }
@@ -136,49 +147,49 @@ impl<T: Send + 'static> Pager<T> {
         &mut self,
         rest: RecordBuffer,
         least: usize,
-        turnstile: &mut Turnstile,
-    ) -> Option<(RecordBuffer, Lease)> {
-        if let Some(lease) = turnstile.try_budget(least) {
-            return Some((rest, lease));
+        throttle: &mut ReadThrottle,
+    ) -> Option<(RecordBuffer, Reservation)> {
+        if let Some(reservation) = throttle.try_budget(least) {
+            return Some((rest, reservation));
         }
-        let mut expander = self.expander.as_mut();
-        let decoded_bytes = expander.as_ref().map_or(0, |expander| expander.small_bytes());
-        let Some(permit) = self.seat.process.budget.permit_leftover(rest.memory() + decoded_bytes) else {
-            expander.into_iter().for_each(Expander::forget);
+        let mut decoder = self.decoder.as_mut();
+        let decoded_bytes = decoder.as_ref().map_or(0, |decoder| decoder.small_bytes());
+        let Some(permit) = self.context.process.budget.permit_leftover(rest.memory() + decoded_bytes) else {
+            decoder.into_iter().for_each(PayloadDecoder::forget);
             return None;
         };
         let mut kept = Some((rest, permit));
-        let let_go = || {
+        let release = || {
             kept = None;
-            expander.take().into_iter().for_each(Expander::forget);
+            decoder.take().into_iter().for_each(PayloadDecoder::forget);
         };
-        let lease = turnstile.wait_for_budget(least, usize::MAX, let_go).await;
-        kept.map(|(rest, _permit)| (rest, lease))
+        let reservation = throttle.wait_for_budget(least, usize::MAX, release).await;
+        kept.map(|(rest, _permit)| (rest, reservation))
     }
 
-    fn publish(&mut self, unpacked: Unpacked, lease: Lease) {
+    fn publish(&mut self, unpacked: Unpacked, reservation: Reservation) {
         let Unpacked { records, malformed, out_of_range, undecodable, first_undecodable, .. } = unpacked;
         let length = records.len();
-        let next = self.seat.update(|state| (state.ledger.next_offset(), state.ledger.restored_in_next(length)));
+        let next = self.context.update(|state| (state.ledger.next_offset(), state.ledger.restored_in_next(length)));
         let Some((first_offset, restored)) = next.filter(|_| length > 0) else { return };
-        let mut page = Page { life: self.seat.life.clone(), first_offset, records };
-        let stamped = self.stamper.stamp(&mut page, &restored);
+        let mut page = Page { session: self.context.session.clone(), first_offset, records };
+        let stamped = self.timestamp_assigner.stamp(&mut page, &restored);
 
-        let health = &self.seat.process.health;
-        let key = &self.seat.life.shard.key;
-        health.odd_records(key, Oddity::MalformedAggregate, malformed);
-        health.odd_records(key, Oddity::OutOfRange, out_of_range);
-        health.odd_records(key, Oddity::WithoutTime, stamped.counts.without_time);
-        health.odd_records(key, Oddity::InFuture, stamped.counts.in_future);
+        let health = &self.context.process.health;
+        let key = &self.context.session.shard.key;
+        health.report_anomaly(key, RecordAnomaly::MalformedAggregate, malformed);
+        health.report_anomaly(key, RecordAnomaly::OutOfRange, out_of_range);
+        health.report_anomaly(key, RecordAnomaly::WithoutTime, stamped.counts.without_time);
+        health.report_anomaly(key, RecordAnomaly::InFuture, stamped.counts.in_future);
         first_undecodable.iter().for_each(|first| health.undecodable(key, undecodable, first));
         health.filtered(key, &stamped.counts);
 
         let weight = page.records.data_bytes() as u64 + length as u64 * RECORD_WEIGHT;
-        self.seat.subtask.fetched.fetch_add(weight, Relaxed);
+        self.context.subtask.fetched.fetch_add(weight, Relaxed);
 
         let page = Arc::new(page);
-        let queued = self.read_ahead.add(lease.bytes());
-        self.seat.update(|state| {
+        let queued = self.read_ahead.add(reservation.bytes());
+        self.context.update(|state| {
             // The shard was given up as expired while this read ran.
             if state.ledger.is_fetched_to_end {
                 return;
@@ -188,7 +199,7 @@ impl<T: Send + 'static> Pager<T> {
             }
             state.totals.records += stamped.values.len() as u64;
             state.totals.bytes += page.records.data_bytes() as u64;
-            state.ledger.fetched(page.clone(), lease);
+            state.ledger.fetched(page.clone(), reservation);
             if !stamped.values.is_empty() {
                 self.feed.send(ShardNews::Page(FetchedPage { page, values: stamped.values, _queued: queued })).ok();
             }
@@ -197,10 +208,10 @@ impl<T: Send + 'static> Pager<T> {
 }
 
 /// Notes that a shard has no more records, once. News is sent under the shard's lock, so no page can follow it.
-pub(crate) fn end_shard<T>(seat: &Seat, feed: &FeedSender<T>) {
-    seat.update(|state| {
+pub(crate) fn end_shard<T>(context: &ShardContext, feed: &FeedSender<T>) {
+    context.update(|state| {
         if !std::mem::replace(&mut state.ledger.is_fetched_to_end, true) {
-            feed.send(ShardNews::Ended(seat.life.clone())).ok();
+            feed.send(ShardNews::Ended(context.session.clone())).ok();
         }
     });
 }

@@ -7,9 +7,9 @@ use std::sync::Arc;
 
 use tokio::sync::Semaphore;
 
-use super::deaggregator::{Unpacked, Unpacker};
+use super::deaggregator::{Deaggregator, Unpacked};
 use crate::codec::kpl::Aggregate;
-use crate::memory::{Pricing, Turn};
+use crate::memory::{DecodePermit, MemoryCost};
 use crate::record::{Entry, RecordBuffer};
 use crate::source::decode::{DecodeStep, Expansion, Room, Undecodable, decode};
 
@@ -35,7 +35,7 @@ struct Outer<'a> {
 struct Decoded {
     outcome: Result<Expansion, Undecodable>,
     next_part: usize,
-    turn: Option<Turn>,
+    turn: Option<DecodePermit>,
 }
 
 /// How far the record at the front of the read is in pages.
@@ -45,13 +45,13 @@ struct Cursor {
     subsequence: u32,
     decoded: Option<Decoded>,
     /// The turn that was waited for, until the member that needs it is decoded.
-    turn: Option<Turn>,
+    turn: Option<DecodePermit>,
     /// The last member so far has given a part.
     ends_with_part: bool,
 }
 
 struct Filling<'a> {
-    unpacker: &'a Unpacker,
+    deaggregator: &'a Deaggregator,
     page: Unpacked,
     room: usize,
 }
@@ -62,19 +62,19 @@ impl Filling<'_> {
         let is_full = !self.page.records.is_empty() && self.page.records.memory() + cost > PAGE_BYTES;
         match self.room.checked_sub(cost).filter(|_| !is_full) {
             Some(left) => self.room = left,
-            None => self.page.next_cost = Some(Pricing::PAGE_OVERHEAD + cost),
+            None => self.page.next_cost = Some(MemoryCost::PAGE_OVERHEAD + cost),
         }
         self.page.next_cost.is_none()
     }
 }
 
-pub(crate) struct Expander {
+pub(crate) struct PayloadDecoder {
     steps: Arc<[DecodeStep]>,
     turns: Arc<Semaphore>,
     cursor: Cursor,
 }
 
-impl Expander {
+impl PayloadDecoder {
     pub fn new(steps: &[DecodeStep], turns: Arc<Semaphore>) -> Self {
         Self { steps: steps.into(), turns, cursor: Cursor::default() }
     }
@@ -86,7 +86,7 @@ impl Expander {
     }
 
     /// For a read whose last page has said that it `needs_turn`.
-    pub fn give_turn(&mut self, turn: Turn) {
+    pub fn give_turn(&mut self, turn: DecodePermit) {
         self.cursor.turn = Some(turn);
     }
 
@@ -95,10 +95,10 @@ impl Expander {
         self.cursor = Cursor::default();
     }
 
-    /// As [`Unpacker::take`].
-    pub async fn take(&mut self, unpacker: &mut Unpacker, read: &mut RecordBuffer, room: usize) -> Unpacked {
+    /// As [`Deaggregator::take`].
+    pub async fn take(&mut self, deaggregator: &mut Deaggregator, read: &mut RecordBuffer, room: usize) -> Unpacked {
         let mut filling =
-            Filling { unpacker, page: Unpacked::default(), room: room.saturating_sub(Pricing::PAGE_OVERHEAD) };
+            Filling { deaggregator, page: Unpacked::default(), room: room.saturating_sub(MemoryCost::PAGE_OVERHEAD) };
         let mut whole = 0;
         while let Some(entry) = read.entries.get(whole)
             && self.expand(read, entry, &mut filling).await
@@ -107,17 +107,17 @@ impl Expander {
             whole += 1;
         }
         let page = filling.page;
-        unpacker.pass(read, whole, page)
+        deaggregator.pass(read, whole, page)
     }
 
     /// False if some part of the record did not fit.
     async fn expand(&mut self, read: &RecordBuffer, entry: &Entry, filling: &mut Filling<'_>) -> bool {
         let data = read.data(entry);
-        let aggregate = filling.unpacker.should_unpack(data).then(|| Aggregate::parse(data));
+        let aggregate = filling.deaggregator.should_unpack(data).then(|| Aggregate::parse(data));
         let outer = Outer {
             sequence: read.sequence(entry),
             arrival: entry.arrival,
-            is_dropped: aggregate.iter().flatten().any(|aggregate| filling.unpacker.is_out_of_range(aggregate)),
+            is_dropped: aggregate.iter().flatten().any(|aggregate| filling.deaggregator.is_out_of_range(aggregate)),
         };
         if let Some(Ok(aggregate)) = &aggregate {
             for (index, part) in aggregate.parts().enumerate().skip(self.cursor.member) {
@@ -133,8 +133,8 @@ impl Expander {
             return false;
         }
         // A record that does not end with a part still moves the position to its end.
-        if !self.cursor.ends_with_part && filling.unpacker.is_new(outer.sequence, self.cursor.subsequence) {
-            if !filling.make_room(filling.unpacker.pricing.record(outer.sequence, None, &[])) {
+        if !self.cursor.ends_with_part && filling.deaggregator.is_new(outer.sequence, self.cursor.subsequence) {
+            if !filling.make_room(filling.deaggregator.memory_cost.record(outer.sequence, None, &[])) {
                 return false;
             }
             let end = filling.page.records.push(outer.sequence, None, &[], outer.arrival);
@@ -154,7 +154,7 @@ impl Expander {
                     let is_first = filling.page.records.is_empty();
                     let Some(turn) = is_first.then(|| self.free_turn()).flatten() else {
                         filling.page.needs_turn = is_first;
-                        filling.page.next_cost = Some(Pricing::PAGE_OVERHEAD);
+                        filling.page.next_cost = Some(MemoryCost::PAGE_OVERHEAD);
                         return false;
                     };
                     self.decode_in_turn(member.data, turn).await
@@ -163,7 +163,7 @@ impl Expander {
             },
         };
         while decoded.next_part < decoded.count() {
-            if filling.unpacker.is_new(outer.sequence, self.cursor.subsequence) {
+            if filling.deaggregator.is_new(outer.sequence, self.cursor.subsequence) {
                 let Some(entry) = decoded.add_next(outer, member, filling) else {
                     self.cursor.decoded = Some(decoded);
                     return false;
@@ -178,11 +178,11 @@ impl Expander {
         true
     }
 
-    fn free_turn(&mut self) -> Option<Turn> {
+    fn free_turn(&mut self) -> Option<DecodePermit> {
         self.cursor.turn.take().or_else(|| self.turns.clone().try_acquire_owned().ok().map(Arc::new))
     }
 
-    async fn decode_in_turn(&self, data: &[u8], turn: Turn) -> Decoded {
+    async fn decode_in_turn(&self, data: &[u8], turn: DecodePermit) -> Decoded {
         let steps = self.steps.clone();
         let data = data.to_vec();
         let work = tokio::task::spawn_blocking(move || {
@@ -214,7 +214,7 @@ impl Decoded {
         let is_last = self.next_part + 1 == self.count();
         let data = self.outcome.as_ref().map_or(member.data, |expansion| expansion.part(self.next_part));
         let is_huge = data.len() > HUGE_PART;
-        if !filling.make_room(filling.unpacker.pricing.record(outer.sequence, member.key, data)) {
+        if !filling.make_room(filling.deaggregator.memory_cost.record(outer.sequence, member.key, data)) {
             return None;
         }
         let page = &mut filling.page;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::ledger::Ledger;
 use super::loss::RetentionWatch;
 use crate::fetcher::subtask::watermarks::ShardTime;
-use crate::memory::Lease;
+use crate::memory::Reservation;
 use crate::record::{Activity, Checkpoint, Completion, Holding, Progress, Reason};
 use crate::util::time;
 
@@ -21,15 +21,15 @@ pub(crate) struct Totals {
 
 /// The oldest record that the sink has failed on.
 #[derive(Debug)]
-struct Stall {
+struct BlockedRecord {
     offset: u64,
-    words: String,
+    message: String,
 }
 
 /// Trouble of a shard sink with this shard.
 #[derive(Debug)]
-pub(crate) struct Setback {
-    pub words: String,
+pub(crate) struct SinkError {
+    pub message: String,
     /// It is over once the sink has taken all before this offset. None if the sink itself will say so.
     pub ends_at: Option<u64>,
 }
@@ -44,11 +44,11 @@ pub(crate) enum Milestone {
 
 #[derive(Debug)]
 pub(crate) struct ShardState {
-    pub ledger: Ledger<Lease>,
+    pub ledger: Ledger<Reservation>,
     pub time: ShardTime,
     pub retention: RetentionWatch,
     /// Why the shard's task is not reading, if it is not.
-    pub obstacle: Option<Activity>,
+    pub blocked_on: Option<Activity>,
     /// How far the last read was behind the shard's newest record.
     pub read_lag: Option<Duration>,
     pub is_fetched_to_goal: bool,
@@ -58,14 +58,14 @@ pub(crate) struct ShardState {
     pub is_open_in_sink: bool,
     /// A bounded run waits until its records are settled, and not only taken, and snapshots tell how far that is.
     pub is_held_to_settling: bool,
-    /// The reads of this life have fetched all that arrived before this time.
+    /// The reads of this session have fetched all that arrived before this time.
     fetched_before: Option<i64>,
-    /// When the last record arrived that this life has fetched.
+    /// When the last record arrived that this session has fetched.
     newest_arrival: Option<i64>,
     pub totals: Totals,
     pub is_revoked: bool,
-    pub setback: Option<Setback>,
-    stall: Option<Stall>,
+    pub sink_error: Option<SinkError>,
+    blocked: Option<BlockedRecord>,
 }
 
 /// One owned shard as it is now.
@@ -99,7 +99,7 @@ impl ShardState {
             retention: RetentionWatch::new(checkpoint.through),
             ledger: Ledger::new(checkpoint),
             time: ShardTime::default(),
-            obstacle: None,
+            blocked_on: None,
             read_lag: None,
             is_fetched_to_goal: false,
             stopped_at: None,
@@ -109,8 +109,8 @@ impl ShardState {
             newest_arrival: None,
             totals: Totals::default(),
             is_revoked: false,
-            setback: None,
-            stall: None,
+            sink_error: None,
+            blocked: None,
         }
     }
 
@@ -122,14 +122,14 @@ impl ShardState {
         if self.is_ended() {
             return Some(Milestone::End);
         }
-        let is_done = if self.is_held_to_settling { self.ledger.is_empty() } else { self.ledger.is_all_taken() };
+        let is_done = if self.is_held_to_settling { self.ledger.is_empty() } else { self.ledger.is_all_accepted() };
         (self.is_fetched_to_goal && is_done).then_some(Milestone::Goal)
     }
 
     /// Whether no record will come until those that the sink has taken are settled.
     pub fn waits_for_settling(&self) -> bool {
-        let is_aligned = self.obstacle.as_ref().is_some_and(|obstacle| obstacle.reason == Reason::Aligned);
-        (self.is_fetched_to_goal || is_aligned) && self.ledger.is_all_taken()
+        let is_aligned = self.blocked_on.as_ref().is_some_and(|blocked_on| blocked_on.reason == Reason::Aligned);
+        (self.is_fetched_to_goal || is_aligned) && self.ledger.is_all_accepted()
     }
 
     pub fn checkpoint(&self) -> Checkpoint {
@@ -154,34 +154,37 @@ impl ShardState {
         Some(Completion { settled_before, is_idle: is_idle_at_goal || self.progress(idle_after) == Progress::Idle })
     }
 
-    pub fn note_stall(&mut self, offset: u64, words: String) {
-        if self.current_stall().is_none_or(|older| offset <= older.offset) {
-            self.stall = Some(Stall { offset, words });
+    pub fn note_blocked_record(&mut self, offset: u64, message: String) {
+        if self.blocked_record().is_none_or(|older| offset <= older.offset) {
+            self.blocked = Some(BlockedRecord { offset, message });
         }
     }
 
-    pub fn note_taken_until(&mut self, next_offset: u64) {
-        self.setback.take_if(|setback| setback.ends_at.is_some_and(|ends_at| ends_at <= next_offset));
+    pub fn note_accepted_until(&mut self, next_offset: u64) {
+        self.sink_error.take_if(|sink_error| sink_error.ends_at.is_some_and(|ends_at| ends_at <= next_offset));
     }
 
-    fn sink_trouble(&self) -> Option<&String> {
-        self.current_stall().map(|stall| &stall.words).or(self.setback.as_ref().map(|setback| &setback.words))
+    fn sink_problem(&self) -> Option<&String> {
+        self.blocked_record()
+            .map(|blocked| &blocked.message)
+            .or(self.sink_error.as_ref().map(|sink_error| &sink_error.message))
     }
 
-    fn current_stall(&self) -> Option<&Stall> {
-        self.stall.as_ref().filter(|stall| self.ledger.is_pending(stall.offset))
+    fn blocked_record(&self) -> Option<&BlockedRecord> {
+        self.blocked.as_ref().filter(|blocked| self.ledger.is_pending(blocked.offset))
     }
 
     pub fn progress(&self, idle_after: Option<Duration>) -> Progress {
-        self.time.progress(&self.ledger, self.obstacle.is_none(), idle_after)
+        self.time.progress(&self.ledger, self.blocked_on.is_none(), idle_after)
     }
 
     pub fn alignment(&self, idle_after: Option<Duration>) -> Progress {
         // A sink that cannot be asked to settle, such as a KCL processor, may need more records before it does.
-        let watermark = if self.is_held_to_settling { self.ledger.watermark() } else { self.ledger.taken_watermark() };
+        let watermark =
+            if self.is_held_to_settling { self.ledger.watermark() } else { self.ledger.accepted_watermark() };
         match self.milestone() {
             Some(_) => Progress::Idle,
-            None => self.time.alignment(&self.ledger, watermark, self.obstacle.is_none(), idle_after),
+            None => self.time.alignment(&self.ledger, watermark, self.blocked_on.is_none(), idle_after),
         }
     }
 
@@ -189,11 +192,11 @@ impl ShardState {
     pub fn report(&self, overriding: Option<&Activity>, retention: Option<Duration>, now: i64) -> ShardReport {
         // Delivery may be further behind than reading.
         let lag = self.read_lag.max(self.ledger.oldest_pending().map(|arrival| time::between(arrival, now)));
-        let activity = match (overriding, self.sink_trouble(), &self.obstacle) {
+        let activity = match (overriding, self.sink_problem(), &self.blocked_on) {
             _ if self.is_ended() => Activity::ended(),
             (Some(overriding), ..) => overriding.clone(),
-            (_, Some(words), _) => Activity::new(Reason::SinkFailing, words),
-            (.., Some(obstacle)) => obstacle.clone(),
+            (_, Some(message), _) => Activity::new(Reason::SinkFailing, message),
+            (.., Some(blocked_on)) => blocked_on.clone(),
             _ if self.read_lag == Some(Duration::ZERO) && lag < Some(CAUGHT_UP) => {
                 Activity::new(Reason::CaughtUp, "caught up")
             }

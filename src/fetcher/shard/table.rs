@@ -8,9 +8,9 @@ use dashmap::DashMap;
 use super::ledger::Ledger;
 use super::state::ShardState;
 use crate::fetcher::subtask::handle::{Message, SubtaskHandle};
-use crate::memory::{Lease, Pricing};
-use crate::record::{Life, Record};
-use crate::util::time::Moment;
+use crate::memory::{MemoryCost, Reservation};
+use crate::record::{Record, ShardSession};
+use crate::util::time::LogicalTime;
 
 #[derive(Debug)]
 struct Row {
@@ -18,58 +18,62 @@ struct Row {
     owner: Arc<SubtaskHandle>,
 }
 
-/// Invariant: rows are found by life, not by shard. So a late acknowledgement from a life that is over finds no row, and
+/// Invariant: rows are found by session, not by shard. So a late acknowledgement from a session that is over finds no row, and
 /// cannot move the position of the next.
 #[derive(Debug, Default)]
 pub(crate) struct ShardTable {
-    rows: DashMap<Moment, Row, foldhash::fast::RandomState>,
+    rows: DashMap<LogicalTime, Row, foldhash::fast::RandomState>,
     /// The records that were settled at or before their subtask's watermark.
     pub late_records: AtomicU64,
 }
 
 impl ShardTable {
-    pub(crate) fn insert(&self, life: &Life, state: ShardState, owner: Arc<SubtaskHandle>) {
-        self.rows.insert(life.opened, Row { state, owner });
+    pub(crate) fn insert(&self, session: &ShardSession, state: ShardState, owner: Arc<SubtaskHandle>) {
+        self.rows.insert(session.opened, Row { state, owner });
     }
 
-    pub(crate) fn remove(&self, life: &Life) -> Option<ShardState> {
-        self.rows.remove(&life.opened).map(|(_, row)| row.state)
+    pub(crate) fn remove(&self, session: &ShardSession) -> Option<ShardState> {
+        self.rows.remove(&session.opened).map(|(_, row)| row.state)
     }
 
-    pub(crate) fn read<R>(&self, life: &Life, look: impl FnOnce(&ShardState) -> R) -> Option<R> {
-        self.rows.get(&life.opened).map(|row| look(&row.state))
+    pub(crate) fn read<R>(&self, session: &ShardSession, look: impl FnOnce(&ShardState) -> R) -> Option<R> {
+        self.rows.get(&session.opened).map(|row| look(&row.state))
     }
 
-    pub(crate) fn owner(&self, life: &Life) -> Option<Arc<SubtaskHandle>> {
-        self.rows.get(&life.opened).map(|row| row.owner.clone())
+    pub(crate) fn owner(&self, session: &ShardSession) -> Option<Arc<SubtaskHandle>> {
+        self.rows.get(&session.opened).map(|row| row.owner.clone())
     }
 
-    pub(crate) fn update<R>(&self, life: &Life, change: impl FnOnce(&mut ShardState) -> R) -> Option<R> {
-        self.update_row(life, |row| change(&mut row.state))
+    pub(crate) fn update<R>(&self, session: &ShardSession, change: impl FnOnce(&mut ShardState) -> R) -> Option<R> {
+        self.update_row(session, |row| change(&mut row.state))
     }
 
     /// Tells the shard's coordinator if the change reaches a milestone.
-    fn update_row<R>(&self, life: &Life, change: impl FnOnce(&mut Row) -> R) -> Option<R> {
-        let mut row = self.rows.get_mut(&life.opened)?;
+    fn update_row<R>(&self, session: &ShardSession, change: impl FnOnce(&mut Row) -> R) -> Option<R> {
+        let mut row = self.rows.get_mut(&session.opened)?;
         let before = row.state.milestone();
         let result = change(&mut row);
         if let Some(reached) = row.state.milestone().filter(|reached| Some(*reached) != before) {
-            row.owner.send(Message::Reached(life.shard.key.clone(), reached));
+            row.owner.send(Message::Reached(session.shard.key.clone(), reached));
         }
         Some(result)
     }
 
-    pub(crate) fn start_over(&self, life: &Arc<Life>, words: String) {
-        life.withdraw();
-        self.update_row(life, |row| {
+    pub(crate) fn rewind(&self, session: &Arc<ShardSession>, message: String) {
+        session.cancel();
+        self.update_row(session, |row| {
             row.state.is_fetched_to_goal = false;
-            row.owner.send(Message::StartOver(life.clone(), words));
+            row.owner.send(Message::Rewind(session.clone(), message));
         });
     }
 
     /// Runs one of the ledger's ways to settle, which takes the subtask's watermark and counts the late records.
-    pub(crate) fn settle(&self, life: &Life, settle: impl FnOnce(&mut Ledger<Lease>, Option<i64>) -> u64) {
-        let late = self.update_row(life, |row| {
+    pub(crate) fn settle(
+        &self,
+        session: &ShardSession,
+        settle: impl FnOnce(&mut Ledger<Reservation>, Option<i64>) -> u64,
+    ) {
+        let late = self.update_row(session, |row| {
             let watermark = *row.owner.watermark.lock();
             settle(&mut row.state.ledger, watermark)
         });
@@ -82,15 +86,15 @@ impl ShardTable {
         for of_page in records.chunk_by(shares_page) {
             let page = &of_page[0].page;
             let indexes = of_page.iter().map(|record| record.index);
-            self.settle(&page.life, |ledger, watermark| ledger.settle(page, indexes, watermark));
+            self.settle(&page.session, |ledger, watermark| ledger.settle(page, indexes, watermark));
         }
     }
 
     /// Swaps records that are all that is left of their page for copies, so that a few stuck ones hold little memory.
-    pub(crate) fn repack<T>(&self, records: &mut [Record<T>], pricing: Pricing) {
+    pub(crate) fn repack<T>(&self, records: &mut [Record<T>], memory_cost: MemoryCost) {
         for of_page in records.chunk_by_mut(shares_page) {
             let page = of_page[0].page.clone();
-            let copies = self.update(&page.life, |state| state.ledger.repack(&page, of_page.len(), pricing));
+            let copies = self.update(&page.session, |state| state.ledger.repack(&page, of_page.len(), memory_cost));
             let places = copies
                 .iter()
                 .flatten()

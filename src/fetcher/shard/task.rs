@@ -9,19 +9,19 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use super::feed::FeedSender;
 use super::loss::Loss;
 use super::pacing::Pacer;
-use super::page_builder::{Pager, end_shard};
+use super::page_builder::{PageBuilder, end_shard};
 use super::recovery::{FirstRecord, Recovery, Remedy};
-use super::throttle::{Seat, Turnstile};
+use super::throttle::{ReadThrottle, ShardContext};
 use super::timestamps::Hooks;
 use crate::fetcher::goal::cutter::{ARRIVAL_DISORDER_MS, Cut, UntilCutter};
 use crate::fetcher::subtask::ownership::Opening;
-use crate::memory::Lease;
+use crate::memory::Reservation;
 use crate::record::{Reason, RecordBuffer, Shard};
 use crate::source::{Listed, ReadError, ReadFrom, Reading};
 use crate::util::{Error, ErrorKind, Result, backoff, time};
 
 /// How long a suspected loss waits for a listing that may show a longer retention.
-const LISTING_PATIENCE: Duration = Duration::from_secs(5);
+const LISTING_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A record can be read a moment after the time that it arrived at.
 const ARRIVAL_SLACK_MS: i64 = 500;
@@ -30,10 +30,10 @@ const ARRIVAL_SLACK_MS: i64 = 500;
 const UNCONFIRMED_ENDS_TO_REPORT: u32 = 3;
 
 pub(crate) struct ShardTask<T> {
-    seat: Seat,
+    context: ShardContext,
     feed: FeedSender<T>,
-    turnstile: Turnstile,
-    pager: Pager<T>,
+    throttle: ReadThrottle,
+    page_builder: PageBuilder<T>,
     pacer: Pacer,
     recovery: Recovery,
     /// None without `source.until`.
@@ -56,17 +56,17 @@ struct ReadSummary {
 }
 
 impl<T: Send + 'static> ShardTask<T> {
-    pub fn new(seat: Seat, opening: &Opening, feed: FeedSender<T>, hooks: Arc<Hooks<T>>) -> Self {
+    pub fn new(context: ShardContext, opening: &Opening, feed: FeedSender<T>, hooks: Arc<Hooks<T>>) -> Self {
         let (recovery, from) = Recovery::resume(&opening.checkpoint, opening.start);
-        let source = &seat.process.settings.source;
+        let source = &context.process.settings.source;
         Self {
             pacer: Pacer::new(source.poll_interval, source.max_records),
-            turnstile: Turnstile::new(seat.clone()),
-            pager: Pager::new(seat.clone(), feed.clone(), hooks, &opening.checkpoint, from),
+            throttle: ReadThrottle::new(context.clone()),
+            page_builder: PageBuilder::new(context.clone(), feed.clone(), hooks, &opening.checkpoint, from),
             recovery,
-            cutter: seat.process.settings.until.map(UntilCutter::new),
+            cutter: context.process.settings.until.map(UntilCutter::new),
             unconfirmed_ends: 0,
-            seat,
+            context,
             feed,
         }
     }
@@ -77,29 +77,31 @@ impl<T: Send + 'static> ShardTask<T> {
             if due > Instant::now() {
                 sleep_until(due).await;
             }
-            let lease = self.wait_for_turn().await;
+            let reservation = self.wait_for_turn().await;
             self.check_retention().await?;
             let started = if due.elapsed() < self.pacer.slack() { due } else { Instant::now() };
-            let asked_at = self.seat.process.streams.clock.now();
-            let limit = self.pacer.limit(time::now()).min(lease.affordable(self.pager.last_cost.per_record));
+            let asked_at = self.context.process.streams.clock.now();
+            let limit =
+                self.pacer.limit(time::now()).min(reservation.affordable(self.page_builder.last_cost.per_record));
             // Records can be added until a shard closes, so only a listing from before the read can confirm its end.
-            let listed_before = self.seat.process.streams.listing(self.seat.stream);
+            let listed_before = self.context.process.streams.listing(self.context.stream);
             let ahead = self.cutter.as_ref().and_then(UntilCutter::look_ahead_from);
-            match self.turnstile.reader.read(ahead.as_ref().unwrap_or(&self.pager.unpacker.from), limit).await {
+            match self.throttle.reader.read(ahead.as_ref().unwrap_or(&self.page_builder.deaggregator.from), limit).await
+            {
                 Ok(mut reading) => {
-                    reading.is_end |= reading.may_be_end && shows_closed(&listed_before, &self.seat.life.shard);
+                    reading.is_end |= reading.may_be_end && shows_closed(&listed_before, &self.context.session.shard);
                     drop(listed_before);
                     let is_end_unconfirmed = reading.may_be_end && !reading.is_end;
-                    self.turnstile.wait_for_tenure().await;
+                    self.throttle.wait_for_lease().await;
                     let is_crossing_gap = reading.is_crossing_gap;
-                    if self.accept(reading, lease, asked_at).await?.is_break() {
+                    if self.accept(reading, reservation, asked_at).await?.is_break() {
                         return Ok(());
                     }
                     self.unconfirmed_ends = if is_end_unconfirmed { self.unconfirmed_ends + 1 } else { 0 };
                     if is_end_unconfirmed {
                         self.wait_for_listing().await;
                     }
-                    let gap = match (self.turnstile.reader.is_pushed(), is_crossing_gap) {
+                    let gap = match (self.throttle.reader.is_pushed(), is_crossing_gap) {
                         (true, _) => Duration::ZERO,
                         (false, true) => self.pacer.crossing_gap(),
                         (false, false) => self.pacer.gap(),
@@ -108,7 +110,7 @@ impl<T: Send + 'static> ShardTask<T> {
                     tokio::task::coop::consume_budget().await;
                 }
                 Err(error) => {
-                    drop(lease);
+                    drop(reservation);
                     if let Some(cutter) = &mut self.cutter {
                         cutter.rewind();
                     }
@@ -125,60 +127,60 @@ impl<T: Send + 'static> ShardTask<T> {
 
     /// After a reply that looks like the shard's end. The next read ends the shard if the listing shows it as closed.
     async fn wait_for_listing(&mut self) {
-        let Seat { process, life, stream, .. } = &self.seat;
+        let ShardContext { process, session, stream, .. } = &self.context;
         if self.unconfirmed_ends >= UNCONFIRMED_ENDS_TO_REPORT {
             let error = ReadError::transient("replies give no way to read on, although the shard is listed as open");
-            process.health.read_failed(&life.shard.key, &error);
-            self.seat.obstruct(Reason::ReadFailing, format_args!("reads failing: {error}"));
+            process.health.read_failed(&session.shard.key, &error);
+            self.context.set_blocked(Reason::ReadFailing, format_args!("reads failing: {error}"));
             sleep(backoff::usual(self.unconfirmed_ends)).await;
         }
-        timeout(LISTING_PATIENCE, process.streams.refresh(*stream)).await.ok();
+        timeout(LISTING_TIMEOUT, process.streams.refresh(*stream)).await.ok();
     }
 
-    async fn wait_for_turn(&mut self) -> Lease {
-        self.turnstile.wait_for_consumer(&self.pager.read_ahead).await;
-        self.turnstile.wait_for_alignment(self.pager.stamper.watermark).await;
-        let last = self.pager.last_cost;
-        // A shard whose last read was empty reads on without a lease, so a full budget delays no idle shard.
+    async fn wait_for_turn(&mut self) -> Reservation {
+        self.throttle.wait_for_consumer(&self.page_builder.read_ahead).await;
+        self.throttle.wait_for_alignment(self.page_builder.timestamp_assigner.watermark).await;
+        let last = self.page_builder.last_cost;
+        // A shard whose last read was empty reads on without a reservation, so a full budget delays no idle shard.
         let least = last.per_record.filter(|_| last.total > 0).unwrap_or(0);
-        let lease = self.turnstile.wait_for_budget(least, last.total, || ()).await;
-        self.turnstile.wait_for_tenure().await;
-        lease
+        let reservation = self.throttle.wait_for_budget(least, last.total, || ()).await;
+        self.throttle.wait_for_lease().await;
+        reservation
     }
 
     fn retention(&self) -> Option<Duration> {
-        self.seat.process.streams.listing(self.seat.stream).retention
+        self.context.process.streams.listing(self.context.stream).retention
     }
 
     async fn check_retention(&mut self) -> Result<()> {
-        let streams = &self.seat.process.streams;
+        let streams = &self.context.process.streams;
         let now = streams.clock.now();
         let retention = self.retention();
-        if self.seat.update(|state| state.retention.note_attempt(now, retention)) == Some(true) {
-            timeout(LISTING_PATIENCE, streams.refresh(self.seat.stream)).await.ok();
-            let retention = streams.listing(self.seat.stream).retention;
-            self.seat.update(|state| state.retention.judge(now, retention));
+        if self.context.update(|state| state.retention.note_attempt(now, retention)) == Some(true) {
+            timeout(LISTING_TIMEOUT, streams.refresh(self.context.stream)).await.ok();
+            let retention = streams.listing(self.context.stream).retention;
+            self.context.update(|state| state.retention.judge(now, retention));
         }
-        match self.seat.update(|state| state.retention.take_evidence()).flatten() {
+        match self.context.update(|state| state.retention.take_evidence()).flatten() {
             Some(evidence) => self.report_loss(evidence),
             None => Ok(()),
         }
     }
 
     fn report_loss(&self, evidence: String) -> Result<()> {
-        let process = &self.seat.process;
-        let loss = Loss { shard: self.seat.life.shard.key.clone(), evidence };
+        let process = &self.context.process;
+        let loss = Loss { shard: self.context.session.shard.key.clone(), evidence };
         process.health.report_loss(&loss, process.settings.source.on_data_loss)
     }
 
     /// Breaks once the shard needs no more reads.
-    async fn accept(&mut self, reading: Reading, lease: Lease, asked_at: i64) -> Result<ControlFlow<()>> {
+    async fn accept(&mut self, reading: Reading, reservation: Reservation, asked_at: i64) -> Result<ControlFlow<()>> {
         let Reading { mut records, lag, is_end, is_crossing_gap, may_be_end } = reading;
         self.pacer.succeeded(records.len(), records.data_bytes(), time::now());
         self.check_first_record(&records)?;
         let empty_lag = (records.is_empty() && !is_crossing_gap).then_some(lag);
-        let until = self.seat.process.settings.until;
-        let may_be_closed = is_end || may_be_end || self.seat.life.shard.is_closed();
+        let until = self.context.process.settings.until;
+        let may_be_closed = is_end || may_be_end || self.context.session.shard.is_closed();
         let is_at_tip = records.is_empty() && lag.is_zero() && !may_be_closed;
         let is_tip_past_until = is_at_tip && until.is_some_and(|until| asked_at - ARRIVAL_SLACK_MS > until);
         let cut = match &mut self.cutter {
@@ -196,19 +198,19 @@ impl<T: Send + 'static> ShardTask<T> {
             may_be_closed,
             is_past_until: cut == Cut::Final || (cut == Cut::Nothing && is_tip_past_until),
         };
-        if self.recovery.is_stuck(empty_lag, self.retention(), &self.pager.unpacker.from) {
+        if self.recovery.is_stuck(empty_lag, self.retention(), &self.page_builder.deaggregator.from) {
             tracing::info!(
                 "the position of {} has expired, so it is read from its oldest record",
-                self.seat.life.shard.key
+                self.context.session.shard.key
             );
-            self.pager.unpacker.from = ReadFrom::Start;
+            self.page_builder.deaggregator.from = ReadFrom::Start;
         }
-        self.seat.update(|state| {
-            state.obstacle = None;
+        self.context.update(|state| {
+            state.blocked_on = None;
             state.read_lag = Some(lag);
             state.time.note_read(!records.is_empty(), summary.is_caught_up, time::now());
         });
-        if !self.pager.hand_on(records, lease, &mut self.turnstile).await {
+        if !self.page_builder.emit(records, reservation, &mut self.throttle).await {
             if let Some(cutter) = &mut self.cutter {
                 cutter.rewind();
             }
@@ -225,10 +227,10 @@ impl<T: Send + 'static> ShardTask<T> {
     fn check_first_record(&mut self, records: &RecordBuffer) -> Result<()> {
         match self.recovery.succeeded(records.entries.first().map(|first| records.sequence(first))) {
             FirstRecord::AsExpected => {}
-            FirstRecord::OffsetsShifted => drop(self.seat.update(|state| state.ledger.forget_restored())),
+            FirstRecord::OffsetsShifted => drop(self.context.update(|state| state.ledger.forget_restored())),
             FirstRecord::ForeignPosition(position) => {
                 let problem =
-                    format!("the service refuses the stored position {position} of {}", self.seat.life.shard.key);
+                    format!("the service refuses the stored position {position} of {}", self.context.session.shard.key);
                 let advice = "run `shardmux state reset` or `state import`";
                 return Err(Error::new(
                     ErrorKind::Source,
@@ -241,15 +243,15 @@ impl<T: Send + 'static> ShardTask<T> {
 
     /// Moves the shard's time on after a read that was handed on whole.
     fn note_progress(&self, read: &ReadSummary) -> ControlFlow<()> {
-        let Seat { process, life, stream, .. } = &self.seat;
+        let ShardContext { process, session, stream, .. } = &self.context;
         let now = process.streams.clock.now();
         let listed = process.streams.listing(*stream);
         // A closed shard is read to its end, since its children wait for that.
-        let goal = process.settings.caught_up_at.filter(|_| !life.shard.is_closed() && !read.is_end);
+        let goal = process.settings.caught_up_at.filter(|_| !session.shard.is_closed() && !read.is_end);
         // That a closed shard is empty says nothing of its children, for which it stands until it has ended.
-        let is_closed = read.may_be_closed || listed.topology.has_children(life.shard.id());
+        let is_closed = read.may_be_closed || listed.topology.has_children(session.shard.id());
         let proves_emptiness = (read.newest.is_none() && !is_closed) || read.is_past_until;
-        let is_at_goal = self.seat.update(|state| {
+        let is_at_goal = self.context.update(|state| {
             let through = state.retention.note_read(read.newest, read.empty_until, now, listed.retention);
             // Children inherit this time, and their records may have arrived before the read that ends the shard.
             if read.newest.is_none() && !read.is_end {
@@ -266,8 +268,8 @@ impl<T: Send + 'static> ShardTask<T> {
             state.is_fetched_to_goal
         });
         if read.is_end {
-            end_shard(&self.seat, &self.feed);
-            if !listed.topology.has_children(life.shard.id()) {
+            end_shard(&self.context, &self.feed);
+            if !listed.topology.has_children(session.shard.id()) {
                 process.streams.relist(*stream);
             }
         }
@@ -276,45 +278,46 @@ impl<T: Send + 'static> ShardTask<T> {
 
     /// An error if the failure cannot heal. Breaks if it ends the shard.
     async fn recover(&mut self, error: &ReadError) -> Result<ControlFlow<()>> {
-        let Seat { process, life, stream, .. } = &self.seat;
-        let key = &life.shard.key;
-        match self.recovery.failed(error.kind, &self.pager.unpacker.from) {
+        let ShardContext { process, session, stream, .. } = &self.context;
+        let key = &session.shard.key;
+        match self.recovery.failed(error.kind, &self.page_builder.deaggregator.from) {
             Remedy::RetryQuietly => return Ok(ControlFlow::Continue(())),
             Remedy::SlowDown => {
                 self.pacer.throttled();
-                self.seat.update(|state| state.totals.throttles += 1);
+                self.context.update(|state| state.totals.throttles += 1);
                 process.health.throttled(key, error);
-                self.seat.obstruct(Reason::Throttled, "throttled: other consumers share the shard's quota, or KMS's");
+                self.context
+                    .set_blocked(Reason::Throttled, "throttled: other consumers share the shard's quota, or KMS's");
                 return Ok(ControlFlow::Continue(()));
             }
             Remedy::GiveUp => return Err(Error::new(ErrorKind::Source, format_args!("cannot read {key}: {error}"))),
-            Remedy::EndIfClosed if is_listed_as_closed(&self.seat).await => {
+            Remedy::EndIfClosed if is_listed_as_closed(&self.context).await => {
                 // Time is the evidence for a shard that the job has not read, and the retention watch has seen to that.
-                if self.pager.unpacker.last.is_some() {
+                if self.page_builder.deaggregator.last.is_some() {
                     self.report_loss(Loss::vanished(key).evidence)?;
                 }
                 tracing::info!("{key} is listed but has expired, so it counts as ended");
-                end_shard(&self.seat, &self.feed);
+                end_shard(&self.context, &self.feed);
                 return Ok(ControlFlow::Break(()));
             }
             Remedy::Retry | Remedy::EndIfClosed => {}
             Remedy::Relist => process.streams.relist(*stream),
-            Remedy::Rewind => self.pager.unpacker.from = ReadFrom::Start,
+            Remedy::Rewind => self.page_builder.deaggregator.from = ReadFrom::Start,
             Remedy::ReportLoss => {
                 self.report_loss(error.to_string())?;
-                self.pager.unpacker.from = ReadFrom::Start;
+                self.page_builder.deaggregator.from = ReadFrom::Start;
             }
         }
         process.health.read_failed(key, error);
-        self.seat.obstruct(Reason::ReadFailing, format_args!("reads failing: {error}"));
+        self.context.set_blocked(Reason::ReadFailing, format_args!("reads failing: {error}"));
         Ok(ControlFlow::Continue(()))
     }
 }
 
 /// Waits for a new listing, which also shows that the stream itself still exists.
-async fn is_listed_as_closed(seat: &Seat) -> bool {
-    seat.process.streams.refresh(seat.stream).await;
-    shows_closed(&seat.process.streams.listing(seat.stream), &seat.life.shard)
+async fn is_listed_as_closed(context: &ShardContext) -> bool {
+    context.process.streams.refresh(context.stream).await;
+    shows_closed(&context.process.streams.listing(context.stream), &context.session.shard)
 }
 
 fn shows_closed(listed: &Listed, shard: &Shard) -> bool {

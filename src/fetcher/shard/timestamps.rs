@@ -22,7 +22,7 @@ pub(crate) struct Hooks<T> {
     pub filter: Option<Filter>,
 }
 
-pub(crate) struct Stamper<T> {
+pub(crate) struct TimestampAssigner<T> {
     hooks: Arc<Hooks<T>>,
     subject: Subject,
     /// Some record of the shard has met the filter's conditions.
@@ -53,7 +53,7 @@ pub(crate) struct Counts {
     pub misses_json: bool,
 }
 
-impl<T: 'static> Stamper<T> {
+impl<T: 'static> TimestampAssigner<T> {
     pub fn new(hooks: Arc<Hooks<T>>, shard: &Shard, settings: &FetcherSettings, watermark: Option<i64>) -> Self {
         Self {
             assigner: hooks.assigners.as_ref().map(|make| make(shard)),

@@ -2,26 +2,26 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::handover::Standing;
+use super::handover::Liveness;
 use crate::record::ShardKey;
-use crate::util::time::Moment;
+use crate::util::time::LogicalTime;
 
 /// The shards that a listing lacked, and since when.
 #[derive(Debug, Default)]
 pub(super) struct Absences {
-    since: BTreeMap<ShardKey, Moment>,
+    since: BTreeMap<ShardKey, LogicalTime>,
 }
 
 impl Absences {
     /// Takes all that are absent now, and gives those that were not before.
-    pub fn update(&mut self, absent: BTreeSet<ShardKey>, now: Moment) -> Vec<ShardKey> {
+    pub fn update(&mut self, absent: BTreeSet<ShardKey>, now: LogicalTime) -> Vec<ShardKey> {
         self.since.retain(|key, _| absent.contains(key));
         let new: Vec<_> = absent.into_iter().filter(|key| !self.since.contains_key(key)).collect();
         self.since.extend(new.iter().map(|key| (key.clone(), now)));
         new
     }
 
-    pub fn all(&self) -> Vec<(ShardKey, Moment)> {
+    pub fn all(&self) -> Vec<(ShardKey, LogicalTime)> {
         self.since.iter().map(|(key, since)| (key.clone(), *since)).collect()
     }
 
@@ -33,8 +33,8 @@ impl Absences {
         self.since.is_empty()
     }
 
-    pub fn has_any_after(&self, moment: Moment) -> bool {
-        self.since.values().any(|since| *since > moment)
+    pub fn has_any_after(&self, logical: LogicalTime) -> bool {
+        self.since.values().any(|since| *since > logical)
     }
 }
 
@@ -49,13 +49,13 @@ pub(super) struct Absent {
     /// A peer's snapshot or an import has it, not yet ended.
     pub is_unended_elsewhere: bool,
     /// The liveliest peer that has it as its own.
-    pub reader: Option<Standing>,
+    pub reader: Option<Liveness>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Fate {
+pub(super) enum AbsenceAction {
     /// It may be a loss. Nothing starts until that is known, since its children would not wait for it.
-    InDoubt,
+    SuspectLoss,
     /// Nothing is to be done for now.
     Unchanged,
     /// Its task here knows whether it was fetched to its end.
@@ -67,16 +67,16 @@ pub(super) enum Fate {
 }
 
 impl Absent {
-    pub fn fate(self) -> Fate {
+    pub fn action(self) -> AbsenceAction {
         match self {
-            Self { is_confirmed: false, is_ended: false, .. } => Fate::InDoubt,
-            Self { is_confirmed: false, .. } => Fate::Unchanged,
-            Self { is_read_here: true, .. } => Fate::AskReader,
-            Self { is_ended: true, is_unended_elsewhere: true, .. } => Fate::KeepEnd,
-            Self { is_ended: true, .. } => Fate::Forget,
-            Self { is_waiting_here: false, reader: Some(Standing::Live), .. } => Fate::Unchanged,
-            Self { is_waiting_here: false, reader: Some(Standing::Overdue), .. } => Fate::InDoubt,
-            Self { .. } => Fate::Lost,
+            Self { is_confirmed: false, is_ended: false, .. } => AbsenceAction::SuspectLoss,
+            Self { is_confirmed: false, .. } => AbsenceAction::Unchanged,
+            Self { is_read_here: true, .. } => AbsenceAction::AskReader,
+            Self { is_ended: true, is_unended_elsewhere: true, .. } => AbsenceAction::KeepEnd,
+            Self { is_ended: true, .. } => AbsenceAction::Forget,
+            Self { is_waiting_here: false, reader: Some(Liveness::Live), .. } => AbsenceAction::Unchanged,
+            Self { is_waiting_here: false, reader: Some(Liveness::Overdue), .. } => AbsenceAction::SuspectLoss,
+            Self { .. } => AbsenceAction::Lost,
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::handover::{Peers, Standing};
+use super::handover::{Liveness, Peers};
 use super::lineage::Positions;
 use crate::record::{Checkpoint, Snapshot};
 use crate::state::{JobState, NoticeId, merge_into};
@@ -19,12 +19,12 @@ pub(crate) struct Cleanup {
 /// Invariant: no entry's only copy is dropped. One leaves only when a peer's snapshot has the same or a further one,
 /// and another object is emptied only after a snapshot of ours has its entries.
 #[derive(Debug, Default)]
-pub(super) struct Keeping {
+pub(super) struct CarriedCheckpoints {
     pub carried: Positions,
     pub cleanup: Cleanup,
 }
 
-impl Keeping {
+impl CarriedCheckpoints {
     /// Drops the entries that a peer has taken on.
     pub fn shed(&mut self, peers: &Peers) {
         for peer in peers.of_this_generation() {
@@ -40,11 +40,11 @@ impl Keeping {
         }
     }
 
-    /// Takes on what earlier processes of this index announced. Subtask 0 is also heir to imports and to subtasks that
+    /// Takes on what earlier processes of this index announced. Subtask 0 also inherits from imports and from subtasks that
     /// the job no longer has.
     pub fn adopt(&mut self, peers: &Peers, view: &JobState) {
         let me = &peers.me;
-        let is_inherited = |peer: &Snapshot| is_heir_of(peers, peer) && peers.standing(peer) >= Standing::Silent;
+        let is_inherited = |peer: &Snapshot| inherits_from(peers, peer) && peers.liveness(peer) >= Liveness::Silent;
         self.cleanup.retired =
             peers.all().filter(|peer| is_inherited(peer) && !peer.shards.is_empty()).cloned().collect();
         let retired = self.cleanup.retired.iter().filter(|peer| peer.generation == me.generation);
@@ -63,11 +63,11 @@ impl Keeping {
 
     /// Whether there is a peer to inherit from, once it is known to be gone.
     pub fn awaits_inheritance(peers: &Peers) -> bool {
-        let is_awaited = |peer: &Snapshot| is_heir_of(peers, peer) && peers.standing(peer) == Standing::Overdue;
+        let is_awaited = |peer: &Snapshot| inherits_from(peers, peer) && peers.liveness(peer) == Liveness::Overdue;
         peers.all().any(|peer| is_awaited(peer) && !peer.shards.is_empty())
     }
 }
 
-fn is_heir_of(peers: &Peers, peer: &Snapshot) -> bool {
+fn inherits_from(peers: &Peers, peer: &Snapshot) -> bool {
     peers.me.subtask.index == 0 && peer.subtask.index >= peers.me.subtask.parallelism
 }

@@ -61,7 +61,7 @@ mod tests {
     use super::*;
     use crate::record::{Activity, Checkpoint, Holding, Shard, Snapshot, Subtask};
     use crate::source::Topology;
-    use crate::util::time::Moment;
+    use crate::util::time::LogicalTime;
 
     const HOUR: i64 = 3_600_000;
 
@@ -69,7 +69,7 @@ mod tests {
         vec![Arc::new(Listed {
             stream: "orders".into(),
             arn: None,
-            asked: Moment::default(),
+            asked: LogicalTime::default(),
             time: 0,
             created: None,
             retention: None,

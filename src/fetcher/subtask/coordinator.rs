@@ -10,17 +10,17 @@ use tokio::time::{sleep, timeout};
 use super::cycle::Write;
 use super::handle::{Message, replaced_by_reset};
 use super::ownership::{Action, Ownership, View};
-use super::peer_poller::Viewer;
-use super::readers::{CloseReason, Readers};
-use super::snapshotter::Saver;
-use super::watermark_emitter::Timekeeper;
+use super::peer_poller::PeerPoller;
+use super::readers::{Readers, StopCause};
+use super::snapshotter::Snapshotter;
+use super::watermark_emitter::WatermarkEmitter;
 use crate::fetcher::control::Phase;
 use crate::fetcher::process::Process;
 use crate::fetcher::shard::loss::Loss;
 use crate::fetcher::shard::state::{Milestone, ShardReport, ShardState, Totals};
 use crate::record::{Activity, Checkpoint, Progress, Reason, ShardEntry, ShardKey};
 use crate::source::Listed;
-use crate::util::time::{Moment, reached};
+use crate::util::time::{LogicalTime, reached};
 use crate::util::{Error, ErrorKind, Result};
 
 /// The least time that the last snapshot gets, also where deliveries have used up `drain_timeout`.
@@ -60,9 +60,9 @@ pub(crate) struct Coordinator<T> {
     /// The last listing of each stream that `ownership` was given.
     pub listings: Vec<Arc<Listed>>,
     pub readers: Readers<T>,
-    pub saver: Saver,
-    pub viewer: Viewer,
-    pub timekeeper: Timekeeper,
+    pub snapshotter: Snapshotter,
+    pub peer_poller: PeerPoller,
+    pub watermark_emitter: WatermarkEmitter,
     /// False from a stop or a failure on. Snapshots go on while the deliveries in flight finish.
     pub is_reading: bool,
     /// The goal that the last snapshot reports as reached.
@@ -79,8 +79,8 @@ impl<T: Send + 'static> Coordinator<T> {
         let outcome = self.read_and_close(release).await;
         if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Replaced) {
             self.readers.revoke();
-            timeout(REVOCATION, self.process.control.recall()).await.ok();
-            timeout(REVOCATION, self.readers.close(CloseReason::Revocation).await).await.ok();
+            timeout(REVOCATION, self.process.control.purge()).await.ok();
+            timeout(REVOCATION, self.readers.close(StopCause::Revocation).await).await.ok();
         }
         outcome
     }
@@ -113,10 +113,10 @@ impl<T: Send + 'static> Coordinator<T> {
                 self.go_on_after(Err(error))?;
             }
         }
-        self.timekeeper.advance_watermark(&self.readers, &self.ownership);
+        self.watermark_emitter.advance_watermark(&self.readers, &self.ownership);
         // After a handover the process goes on, so it waits for the store rather than have the next member repeat.
         let goes_on = matches!(stop, Some(Stop::Released { .. })) || self.process.member.get().is_some();
-        let patience = async {
+        let time_limit = async {
             sleep(LAST_SNAPSHOT).await;
             if goes_on || stop.is_some() {
                 control.stop_deadline_passed().await;
@@ -125,7 +125,7 @@ impl<T: Send + 'static> Coordinator<T> {
         tokio::select! {
             biased;
             stored = self.store_last_snapshot() => stored,
-            () = patience => Err(self.last_snapshot_missing()),
+            () = time_limit => Err(self.last_snapshot_missing()),
         }
     }
 
@@ -133,36 +133,36 @@ impl<T: Send + 'static> Coordinator<T> {
     async fn finish_deliveries(&mut self, stop: Option<Stop>) -> impl Future<Output = Result<()>> + use<T> {
         let control = self.process.control.clone();
         let has_shard_sink = self.process.shard_sink.get().is_some();
-        let handover_patience = match stop {
+        let handover_timeout = match stop {
             Some(Stop::Released { drain_timeout }) => Some(drain_timeout),
             Some(Stop::ProcessStops) | None => None,
         };
         // At the goal all is taken, but a shard sink may have settled its last records inside a call that still runs.
-        let must_recall = handover_patience.is_some() || has_shard_sink;
-        if must_recall {
-            self.readers.withdraw();
+        let must_purge = handover_timeout.is_some() || has_shard_sink;
+        if must_purge {
+            self.readers.cancel();
         }
-        let recall = must_recall.then(|| control.recall());
-        let reason = if handover_patience.is_some() { CloseReason::Handover } else { CloseReason::Stop };
-        let closings = self.readers.close(reason).await;
+        let purge = must_purge.then(|| control.purge());
+        let reason = if handover_timeout.is_some() { StopCause::Handover } else { StopCause::Stop };
+        let closing = self.readers.close(reason).await;
         let calls_end = async move {
-            let recalled = async {
-                match (recall, stop) {
+            let purged = async {
+                match (purge, stop) {
                     (_, Some(Stop::ProcessStops)) => std::future::pending().await,
-                    (Some(recall), _) => drop(recall.await),
+                    (Some(purge), _) => drop(purge.await),
                     (None, _) => {}
                 }
             };
             tokio::select! {
                 biased;
-                () = recalled => {}
+                () = purged => {}
                 () = control.reached(Phase::Closing) => {}
             }
         };
         async move {
-            let mut work = pin!(async { tokio::join!(closings, calls_end).0 });
-            let Some(patience) = handover_patience else { return work.await };
-            if let Ok(outcome) = timeout(patience, &mut work).await {
+            let mut work = pin!(async { tokio::join!(closing, calls_end).0 });
+            let Some(time_limit) = handover_timeout else { return work.await };
+            if let Ok(outcome) = timeout(time_limit, &mut work).await {
                 return outcome;
             }
             tracing::warn!(
@@ -215,21 +215,21 @@ impl<T: Send + 'static> Coordinator<T> {
 
     /// It is safe to cancel.
     async fn next_wake(&mut self) -> Wake {
-        let hold_at = self.saver.hold_at();
-        let write_at = self.saver.write_at();
-        let load_at = self.viewer.load_at(self.ownership.view_need());
+        let hold_at = self.snapshotter.hold_at();
+        let write_at = self.snapshotter.write_at();
+        let load_at = self.peer_poller.load_at(self.ownership.view_need());
         tokio::select! {
             biased;
             error = self.readers.next_error() => Wake::TaskFailed(error),
-            ends = self.saver.finished() => Wake::Written(ends),
-            view = self.viewer.finished(), if self.is_reading => Wake::Loaded(view),
+            ends = self.snapshotter.finished() => Wake::Written(ends),
+            view = self.peer_poller.finished(), if self.is_reading => Wake::Loaded(view),
             listed = self.process.streams.next_listing(&mut self.listings), if self.is_reading => Wake::Listed(listed),
             Some(message) = self.messages.recv() => Wake::Message(message),
             () = reached(hold_at) => Wake::HoldDue,
             () = reached(write_at) => Wake::WriteDue,
             () = reached(load_at), if self.is_reading => Wake::LoadDue,
-            () = reached(Some(self.timekeeper.watermark_at)) => Wake::WatermarkDue,
-            () = reached(self.timekeeper.alignment_at) => Wake::AlignmentDue,
+            () = reached(Some(self.watermark_emitter.watermark_at)) => Wake::WatermarkDue,
+            () = reached(self.watermark_emitter.alignment_at) => Wake::AlignmentDue,
         }
     }
 
@@ -244,19 +244,19 @@ impl<T: Send + 'static> Coordinator<T> {
                 }
             }
             Wake::Listed(listed) => {
-                self.ownership.take_listing(listed.clone(), Moment::now())?;
+                self.ownership.take_listing(listed.clone(), LogicalTime::now())?;
                 self.readers.judge_retention(&listed);
                 self.review()?;
             }
             Wake::Message(message) => self.answer(message)?,
-            Wake::HoldDue => self.saver.hold_delivery(),
-            Wake::WatermarkDue => self.timekeeper.advance_watermark(&self.readers, &self.ownership),
-            Wake::AlignmentDue => self.timekeeper.align(&self.readers),
-            Wake::WriteDue => match self.saver.next_write() {
+            Wake::HoldDue => self.snapshotter.hold_delivery(),
+            Wake::WatermarkDue => self.watermark_emitter.advance_watermark(&self.readers, &self.ownership),
+            Wake::AlignmentDue => self.watermark_emitter.align(&self.readers),
+            Wake::WriteDue => match self.snapshotter.next_write() {
                 Write::Snapshot => self.start_snapshot(false),
-                Write::Ends => self.saver.start_notice(),
+                Write::Ends => self.snapshotter.start_notice(),
             },
-            Wake::LoadDue => self.viewer.start(self.ownership.peers_to_fence(), self.saver.steadiness()),
+            Wake::LoadDue => self.peer_poller.start(self.ownership.peers_to_fence(), self.snapshotter.store_health()),
         }
         Ok(())
     }
@@ -265,15 +265,18 @@ impl<T: Send + 'static> Coordinator<T> {
         match message {
             Message::Reset => return Err(replaced_by_reset()),
             Message::Report(reply) => drop(reply.send(self.reports())),
-            Message::Snapshot(reply) => self.saver.ask_for_snapshot(reply),
+            Message::Snapshot(reply) => self.snapshotter.ask_for_snapshot(reply),
             Message::Reached(key, Milestone::End) => {
-                self.readers.read(&key, ShardState::checkpoint).into_iter().for_each(|end| self.saver.note_end(end));
+                self.readers
+                    .read(&key, ShardState::checkpoint)
+                    .into_iter()
+                    .for_each(|end| self.snapshotter.note_end(end));
             }
-            Message::StartOver(life, words) if self.is_reading => self.readers.start_over(&life, words),
-            Message::StartOver(..) => {}
+            Message::Rewind(session, message) if self.is_reading => self.readers.rewind(&session, message),
+            Message::Rewind(..) => {}
             // Other subtasks may wait to hear that a shard stops at `source.until`, and we for a listing from after it.
             Message::Reached(key, Milestone::Goal) if self.process.settings.until.is_some() => {
-                self.saver.hurry();
+                self.snapshotter.hurry();
                 self.process.streams.relist(self.process.streams.id_of(&key.stream));
             }
             // It only wakes the loop, which asks `has_reached_goal`.
@@ -305,7 +308,7 @@ impl<T: Send + 'static> Coordinator<T> {
                 Action::Vanished(key) => outcome = outcome.and_then(|()| self.give_up(&key)),
                 Action::Report(loss) => outcome = outcome.and_then(|()| self.report(&loss)),
                 Action::Relist { stream } => self.process.streams.relist(self.process.streams.id_of(&stream)),
-                Action::Log(words) => tracing::info!("{words}"),
+                Action::Log(message) => tracing::info!("{message}"),
             }
         }
         // The rules count these shards as open, so the last snapshot must find them even if they are never read.
@@ -327,7 +330,7 @@ impl<T: Send + 'static> Coordinator<T> {
 
     /// What holds every shard, whatever else may.
     fn overriding_activity(&self) -> Option<Activity> {
-        if self.saver.is_holding() {
+        if self.snapshotter.is_holding() {
             return Some(Activity::new(
                 Reason::StoreFailing,
                 "paused: no snapshot was stored within snapshots.max_age",
@@ -370,19 +373,19 @@ impl<T: Send + 'static> Coordinator<T> {
         snapshot.problems.extend(self.process.store.delete_problem());
         snapshot.reached = self.reached.filter(|_| is_last);
         snapshot.abandoned_at = snapshot.abandoned_at.max(self.abandoned_at);
-        snapshot.watermark = self.timekeeper.timeline.watermark;
-        snapshot.idle = self.timekeeper.timeline.is_idle;
-        snapshot.alignment = if is_last { Progress::Idle } else { self.timekeeper.alignment(&self.readers) };
-        self.saver.start_snapshot(snapshot, cleanup);
+        snapshot.watermark = self.watermark_emitter.timeline.watermark;
+        snapshot.idle = self.watermark_emitter.timeline.is_idle;
+        snapshot.alignment = if is_last { Progress::Idle } else { self.watermark_emitter.alignment(&self.readers) };
+        self.snapshotter.start_snapshot(snapshot, cleanup);
     }
 
     async fn store_last_snapshot(&mut self) -> Result<()> {
-        if self.saver.is_writing() {
-            self.saver.finished().await?;
+        if self.snapshotter.is_writing() {
+            self.snapshotter.finished().await?;
         }
-        while !self.saver.is_broken() {
+        while !self.snapshotter.is_broken() {
             self.start_snapshot(true);
-            if self.saver.finished().await?.is_some() {
+            if self.snapshotter.finished().await?.is_some() {
                 break;
             }
             sleep(LAST_SNAPSHOT_RETRY).await;

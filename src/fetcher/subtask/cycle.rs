@@ -20,7 +20,7 @@ pub(crate) enum Write {
 
 /// For how long the store has taken this subtask's snapshots. Only over such a time does a peer's silence mean anything.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Steadiness {
+pub(crate) enum StoreHealth {
     Failing,
     SinceStart(Duration),
     SinceOutage(Duration),
@@ -87,7 +87,7 @@ impl SnapshotCycle {
     pub fn succeeded(&mut self, write: Write, now: Instant) {
         self.is_writing = false;
         if write == Write::Snapshot {
-            if self.steadiness(now) == Steadiness::Failing {
+            if self.store_health(now) == StoreHealth::Failing {
                 self.steady_since = now;
                 self.has_had_outage = true;
             }
@@ -109,13 +109,13 @@ impl SnapshotCycle {
         self.unstored_since.map(|since| later(since, self.max_age))
     }
 
-    pub fn steadiness(&self, now: Instant) -> Steadiness {
+    pub fn store_health(&self, now: Instant) -> StoreHealth {
         // A store that hangs, or a freeze of this process, fails no write.
         let looks_dead_itself = now > later(self.stored_at, self.interval.saturating_mul(3)) + SLOW_WRITE;
         match (self.failures > 0 || looks_dead_itself, self.has_had_outage) {
-            (true, _) => Steadiness::Failing,
-            (false, false) => Steadiness::SinceStart(now - self.steady_since),
-            (false, true) => Steadiness::SinceOutage(now - self.steady_since),
+            (true, _) => StoreHealth::Failing,
+            (false, false) => StoreHealth::SinceStart(now - self.steady_since),
+            (false, true) => StoreHealth::SinceOutage(now - self.steady_since),
         }
     }
 }
@@ -196,8 +196,8 @@ mod tests {
     #[test]
     fn delivery_is_held_from_the_first_unstored_snapshot_and_trust_starts_over_after_it() {
         let (mut cycle, start) = running();
-        assert_eq!(cycle.steadiness(start + SECOND), Steadiness::SinceStart(SECOND));
-        assert_eq!(cycle.steadiness(start + 17 * SECOND), Steadiness::Failing);
+        assert_eq!(cycle.store_health(start + SECOND), StoreHealth::SinceStart(SECOND));
+        assert_eq!(cycle.store_health(start + 17 * SECOND), StoreHealth::Failing);
         for seconds in [5, 10] {
             cycle.start_write(start + seconds * SECOND);
             cycle.failed(start + seconds * SECOND, |_| 5 * SECOND);
@@ -206,6 +206,6 @@ mod tests {
         cycle.start_write(start + 15 * SECOND);
         cycle.succeeded(Write::Snapshot, start + 15 * SECOND);
         assert_eq!(cycle.hold_at(), None);
-        assert_eq!(cycle.steadiness(start + 16 * SECOND), Steadiness::SinceOutage(SECOND));
+        assert_eq!(cycle.store_health(start + 16 * SECOND), StoreHealth::SinceOutage(SECOND));
     }
 }

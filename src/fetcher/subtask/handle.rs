@@ -9,7 +9,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::watermarks::Alignment;
 use crate::fetcher::shard::state::{Milestone, ShardReport};
-use crate::record::{Life, ShardKey, Snapshot, Subtask};
+use crate::record::{ShardKey, ShardSession, Snapshot, Subtask};
 use crate::util::{Error, ErrorKind, Result, Watched, time};
 
 /// A shard takes 1,000 records or 1 MB a second, so a record weighs as much as this many bytes.
@@ -25,7 +25,7 @@ pub(crate) enum Message {
     /// The store has a newer generation.
     Reset,
     /// The sink has lost what it had taken and not settled, for this reason.
-    StartOver(Arc<Life>, String),
+    Rewind(Arc<ShardSession>, String),
 }
 
 #[derive(Debug)]

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::assigner::{Assigner, ShardAssigner};
-use super::cycle::Steadiness;
+use super::cycle::StoreHealth;
 use crate::record::{Shard, ShardKey, Snapshot};
 use crate::state::JobState;
 use crate::util::{backoff, time};
 
 /// What a peer's last snapshot says of it, liveliest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Standing {
+pub(super) enum Liveness {
     Live,
     /// It has missed its snapshots, but that may be the store's fault.
     Overdue,
@@ -25,7 +25,7 @@ pub(super) enum Standing {
 /// The other subtasks, as of the last view.
 ///
 /// Invariant: a subtask leaves a shard to each peer of another layout that was there first, until that peer's snapshot
-/// says *stopped*. Silence alone hands nothing over: it only leads to a fence, which the peer finds if it lives.
+/// says *stopped*. Silence alone hands nothing over: it only leads to a fence, which the peer finds if it is alive.
 pub(super) struct Peers {
     /// What every snapshot of this process has in common.
     pub me: Snapshot,
@@ -33,24 +33,24 @@ pub(super) struct Peers {
     latest: Vec<Arc<Snapshot>>,
     /// The service's time of the view. Peers are judged at it, since an old view makes all look dead.
     view_time: i64,
-    steadiness: Steadiness,
+    store_health: StoreHealth,
 }
 
 impl Peers {
     /// `view` is the first after the claim. So of two that start together, at least one sees the other.
     pub fn meet(me: Snapshot, assigner: Arc<dyn ShardAssigner>, view: &JobState) -> Self {
-        let mut peers = Self { me, assigner, latest: Vec::new(), view_time: 0, steadiness: Steadiness::Failing };
-        peers.observe(view, 0, Steadiness::Failing);
+        let mut peers = Self { me, assigner, latest: Vec::new(), view_time: 0, store_health: StoreHealth::Failing };
+        peers.observe(view, 0, StoreHealth::Failing);
         let earlier = peers.all().filter(|peer| !peer.stopped && !peers.shares_layout_with(peer));
         peers.me.defers_to = earlier.map(|peer| peer.writer.clone()).collect();
         peers
     }
 
-    pub fn observe(&mut self, view: &JobState, view_time: i64, steadiness: Steadiness) {
+    pub fn observe(&mut self, view: &JobState, view_time: i64, store_health: StoreHealth) {
         let own_index = self.me.subtask.index;
         self.latest = view.latest.values().filter(|peer| peer.subtask.index != own_index).cloned().collect();
         self.view_time = view_time;
-        self.steadiness = steadiness;
+        self.store_health = store_health;
     }
 
     /// Frees the view. Nothing may be decided by the peers until the next one.
@@ -79,30 +79,30 @@ impl Peers {
         peer.subtask.parallelism == self.me.subtask.parallelism && peer.assigner == self.me.assigner
     }
 
-    pub fn standing(&self, peer: &Snapshot) -> Standing {
-        let has_had_its_chance = match self.steadiness {
-            Steadiness::Failing => false,
+    pub fn liveness(&self, peer: &Snapshot) -> Liveness {
+        let has_had_its_chance = match self.store_health {
+            StoreHealth::Failing => false,
             // An outage may have ended just before our start. A live peer tries its snapshot again within this time.
-            Steadiness::SinceStart(steady) => {
+            StoreHealth::SinceStart(steady) => {
                 steady >= time::between(0, peer.interval_ms).min(backoff::LONGEST) + Duration::from_secs(1)
             }
-            Steadiness::SinceOutage(steady) => steady >= time::between(0, peer.patience_ms()),
+            StoreHealth::SinceOutage(steady) => steady >= time::between(0, peer.timeout_ms()),
         };
         match peer {
-            _ if peer.stopped => Standing::Stopped,
-            _ if peer.is_live_at(self.view_time) => Standing::Live,
-            _ if has_had_its_chance => Standing::Silent,
-            _ => Standing::Overdue,
+            _ if peer.stopped => Liveness::Stopped,
+            _ if peer.is_live_at(self.view_time) => Liveness::Live,
+            _ if has_had_its_chance => Liveness::Silent,
+            _ => Liveness::Overdue,
         }
     }
 
     /// The shards that a peer's snapshot has unended, each with the liveliest peer that has it as its own.
-    pub fn unended_entries(&self) -> BTreeMap<ShardKey, Option<Standing>> {
-        let mut unended = BTreeMap::<_, Option<Standing>>::new();
+    pub fn unended_entries(&self) -> BTreeMap<ShardKey, Option<Liveness>> {
+        let mut unended = BTreeMap::<_, Option<Liveness>>::new();
         for peer in self.of_this_generation() {
             for entry in peer.shards.iter().filter(|entry| !entry.checkpoint.ended) {
                 let reader = unended.entry(entry.checkpoint.key()).or_default();
-                *reader = reader.iter().copied().chain(entry.owned.as_ref().map(|_| self.standing(peer))).min();
+                *reader = reader.iter().copied().chain(entry.owned.as_ref().map(|_| self.liveness(peer))).min();
             }
         }
         unended

@@ -21,7 +21,7 @@ pub(super) type Positions = BTreeMap<ShardKey, Checkpoint>;
 
 /// What a shard passes on to its children.
 #[derive(Clone, Copy, Debug)]
-struct Bequest {
+struct Inherited {
     /// The ends of the shard and of all its ancestors are stored.
     is_cleared: bool,
     /// `Idle` stands for a line of shards that ended without a record.
@@ -30,34 +30,34 @@ struct Bequest {
     through: Option<i64>,
 }
 
-/// The bequest of every listed shard.
+/// The inheritance of every listed shard.
 ///
 /// Invariant: a shard is cleared only if each of its parents is, or is neither listed nor stored and so has expired.
 /// Starting a shard only when its parents are cleared therefore keeps key order across any number of reshards.
 #[derive(Debug, Default)]
 pub(super) struct Ancestry {
-    bequests: BTreeMap<ShardKey, Bequest>,
+    by_shard: BTreeMap<ShardKey, Inherited>,
 }
 
 impl Ancestry {
     pub fn new<'a>(topologies: impl Iterator<Item = &'a Topology>, stored: &Positions) -> Self {
         let mut ancestry = Self::default();
-        topologies.flat_map(Topology::shards).for_each(|shard| ancestry.settle_bequest(shard, stored));
+        topologies.flat_map(Topology::shards).for_each(|shard| ancestry.update_shard(shard, stored));
         ancestry
     }
 
-    fn settle_bequest(&mut self, shard: &Shard, stored: &Positions) {
-        let bequest = bequest(stored.get(&shard.key), self.inheritance(shard, stored));
-        self.bequests.insert(shard.key.clone(), bequest);
+    fn update_shard(&mut self, shard: &Shard, stored: &Positions) {
+        let passed_on = passed_on(stored.get(&shard.key), self.inheritance(shard, stored));
+        self.by_shard.insert(shard.key.clone(), passed_on);
     }
 
-    fn bequest_of(&self, key: &ShardKey, stored: &Positions) -> Option<Bequest> {
-        let of_unlisted = || stored.get(key).map(|own| bequest(Some(own), NO_PARENTS));
-        self.bequests.get(key).copied().or_else(of_unlisted)
+    fn passed_on_by(&self, key: &ShardKey, stored: &Positions) -> Option<Inherited> {
+        let of_unlisted = || stored.get(key).map(|own| passed_on(Some(own), NO_PARENTS));
+        self.by_shard.get(key).copied().or_else(of_unlisted)
     }
 
-    fn inheritance(&self, shard: &Shard, stored: &Positions) -> Bequest {
-        shard.parent_keys().filter_map(|parent| self.bequest_of(&parent, stored)).fold(NO_PARENTS, combine)
+    fn inheritance(&self, shard: &Shard, stored: &Positions) -> Inherited {
+        shard.parent_keys().filter_map(|parent| self.passed_on_by(&parent, stored)).fold(NO_PARENTS, combine)
     }
 
     /// Takes the stored end of one shard, and gives the shards whose last uncleared parent this has cleared.
@@ -68,7 +68,7 @@ impl Ancestry {
         let mut pending = vec![ended];
         while let Some(shard) = pending.pop() {
             let was_cleared = self.is_cleared(&shard.key, stored);
-            self.settle_bequest(shard, stored);
+            self.update_shard(shard, stored);
             if !was_cleared && self.is_cleared(&shard.key, stored) {
                 for child in topology.children(shard.id()).filter(|child| self.may_start(child, stored)) {
                     unblocked.push(child.key.clone());
@@ -80,7 +80,7 @@ impl Ancestry {
     }
 
     pub fn is_cleared(&self, key: &ShardKey, stored: &Positions) -> bool {
-        self.bequest_of(key, stored).is_none_or(|bequest| bequest.is_cleared)
+        self.passed_on_by(key, stored).is_none_or(|passed_on| passed_on.is_cleared)
     }
 
     pub fn may_start(&self, shard: &Shard, stored: &Positions) -> bool {
@@ -104,7 +104,7 @@ impl Ancestry {
 
     /// The shard's own stored watermark, or else the lowest of its parents'.
     pub fn watermark(&self, shard: &Shard, stored: &Positions) -> Option<i64> {
-        bequest(stored.get(&shard.key), self.inheritance(shard, stored)).progress.time()
+        passed_on(stored.get(&shard.key), self.inheritance(shard, stored)).progress.time()
     }
 
     pub fn inherited_through(&self, shard: &Shard, stored: &Positions) -> Option<i64> {
@@ -121,26 +121,26 @@ impl Ancestry {
         let mut found = BTreeMap::new();
         for shard in topologies.flat_map(Topology::shards).filter(|shard| !self.is_cleared(&shard.key, stored)) {
             let of_parent =
-                |key: ShardKey| found.get(&key).copied().or_else(|| Some(self.bequest_of(&key, stored)?.progress));
+                |key: ShardKey| found.get(&key).copied().or_else(|| Some(self.passed_on_by(&key, stored)?.progress));
             let inherited = shard.parent_keys().filter_map(of_parent).min().unwrap_or(Progress::Idle);
-            let as_stored = bequest(stored.get(&shard.key), Bequest { progress: inherited, ..NO_PARENTS }).progress;
+            let as_stored = passed_on(stored.get(&shard.key), Inherited { progress: inherited, ..NO_PARENTS }).progress;
             found.insert(shard.key.clone(), live(&shard.key).map_or(as_stored, Progress::At));
         }
         found
     }
 }
 
-const NO_PARENTS: Bequest = Bequest { is_cleared: true, progress: Progress::Idle, through: None };
+const NO_PARENTS: Inherited = Inherited { is_cleared: true, progress: Progress::Idle, through: None };
 
-fn combine(left: Bequest, right: Bequest) -> Bequest {
-    Bequest {
+fn combine(left: Inherited, right: Inherited) -> Inherited {
+    Inherited {
         is_cleared: left.is_cleared && right.is_cleared,
         progress: left.progress.min(right.progress),
         through: left.through.max(right.through),
     }
 }
 
-fn bequest(own: Option<&Checkpoint>, inherited: Bequest) -> Bequest {
+fn passed_on(own: Option<&Checkpoint>, inherited: Inherited) -> Inherited {
     let is_ended = own.is_some_and(|own| own.ended);
     let progress = match (own.and_then(|own| own.watermark), inherited.progress) {
         (Some(watermark), _) => Progress::At(watermark),
@@ -148,5 +148,5 @@ fn bequest(own: Option<&Checkpoint>, inherited: Bequest) -> Bequest {
         (None, inherited) => inherited,
     };
     let through = own.and_then(|own| own.through).or(inherited.through);
-    Bequest { is_cleared: is_ended && inherited.is_cleared, progress, through }
+    Inherited { is_cleared: is_ended && inherited.is_cleared, progress, through }
 }

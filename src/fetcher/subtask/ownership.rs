@@ -4,18 +4,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::absence::{Absences, Absent, Fate};
+use super::absence::{AbsenceAction, Absences, Absent};
 use super::assigner::ShardAssigner;
-use super::carried::{Cleanup, Keeping};
-use super::cycle::{Steadiness, ViewNeed};
-use super::handover::{Peers, Standing};
+use super::carried::{CarriedCheckpoints, Cleanup};
+use super::cycle::{StoreHealth, ViewNeed};
+use super::handover::{Liveness, Peers};
 use super::lineage::{Ancestry, Lineage, Positions};
 use crate::fetcher::shard::loss::{Loss, OnDataLoss};
 use crate::record::{Activity, Checkpoint, Progress, Reason, Shard, ShardEntry, ShardKey, Snapshot, StreamStart};
 use crate::source::{Listed, Topology};
 use crate::state::{JobState, merge_into};
 use crate::util::Result;
-use crate::util::time::Moment;
+use crate::util::time::LogicalTime;
 
 /// The log names at most so many of the shards that wait for peers.
 const MOST_WAITS_TOLD: usize = 20;
@@ -36,14 +36,14 @@ pub(crate) struct Policy {
 pub(crate) struct Now {
     pub service: i64,
     pub monotonic: Instant,
-    pub moment: Moment,
+    pub logical: LogicalTime,
 }
 
 /// One load of the store.
 pub(crate) struct View {
     pub state: JobState,
     pub asked: Now,
-    pub steadiness: Steadiness,
+    pub store_health: StoreHealth,
 }
 
 #[derive(Debug)]
@@ -81,7 +81,7 @@ struct KnownStream {
 }
 
 struct Waiting {
-    found: Moment,
+    found: LogicalTime,
     /// It was in the first listing, so its records may be older than this run.
     is_initial: bool,
     /// What it held before this time is no loss: the start of the job, or else the last listing that lacked it.
@@ -98,14 +98,14 @@ pub(crate) struct Ownership {
     stored: Positions,
     /// Shards that an import has left unended, until subtask 0 has taken them on.
     imported: BTreeSet<ShardKey>,
-    viewed: Moment,
+    viewed: LogicalTime,
     waiting: BTreeMap<ShardKey, Waiting>,
     reading: BTreeSet<ShardKey>,
     /// With the time of the end, if this process saw it.
     ended: BTreeMap<ShardKey, Option<Instant>>,
     peers: Peers,
     ancestry: Ancestry,
-    keeping: Keeping,
+    carried_checkpoints: CarriedCheckpoints,
     absences: Absences,
     suspects_loss: bool,
     view_need: Option<ViewNeed>,
@@ -130,13 +130,16 @@ impl Ownership {
             streams: listings.iter().zip(starts).map(known).collect(),
             stored: Positions::new(),
             imported: BTreeSet::new(),
-            viewed: Moment::default(),
+            viewed: LogicalTime::default(),
             waiting: BTreeMap::new(),
             reading: BTreeSet::new(),
             ended: BTreeMap::new(),
             peers: Peers::meet(claim, policy.assigner.clone(), &view.state),
             ancestry: Ancestry::default(),
-            keeping: Keeping { carried: claimed.map(|entry| (entry.key(), entry)).collect(), ..Keeping::default() },
+            carried_checkpoints: CarriedCheckpoints {
+                carried: claimed.map(|entry| (entry.key(), entry)).collect(),
+                ..CarriedCheckpoints::default()
+            },
             absences: Absences::default(),
             suspects_loss: false,
             view_need: None,
@@ -155,7 +158,7 @@ impl Ownership {
     }
 
     /// Call [`review`](Self::review) afterwards.
-    pub fn take_listing(&mut self, listed: Arc<Listed>, now: Moment) -> Result<()> {
+    pub fn take_listing(&mut self, listed: Arc<Listed>, now: LogicalTime) -> Result<()> {
         let known = self.streams.get_mut(&listed.stream).expect("only known streams are listed");
         known.start.check_same_stream(listed.created)?;
         let known_since = std::mem::replace(&mut known.listed, listed.clone()).time;
@@ -169,15 +172,15 @@ impl Ownership {
 
     /// Call [`review`](Self::review) afterwards.
     pub fn take_view(&mut self, view: View) {
-        self.peers.observe(&view.state, view.asked.service, view.steadiness);
-        self.keeping.shed(&self.peers);
-        self.keeping.adopt(&self.peers, &view.state);
+        self.peers.observe(&view.state, view.asked.service, view.store_health);
+        self.carried_checkpoints.shed(&self.peers);
+        self.carried_checkpoints.adopt(&self.peers, &view.state);
         self.imported = view.state.imported().iter().filter(|entry| !entry.ended).map(Checkpoint::key).collect();
-        self.viewed = view.asked.moment;
+        self.viewed = view.asked.logical;
         let before = std::mem::replace(&mut self.stored, view.state.positions);
         // The load may be older than our own last write.
         let own_ends = self.ended.keys().filter_map(|key| before.get(key));
-        own_ends.chain(self.keeping.carried.values()).for_each(|entry| merge_into(&mut self.stored, entry));
+        own_ends.chain(self.carried_checkpoints.carried.values()).for_each(|entry| merge_into(&mut self.stored, entry));
         // A replaced process may have ended a shard that we read again. Its children must wait for our repeats too.
         for key in &self.reading {
             if let Some(entry) = self.stored.get_mut(key) {
@@ -303,10 +306,10 @@ impl Ownership {
     fn judge_absences(&mut self, now: Now, actions: &mut Vec<Action>) {
         let unended = self.stored.iter().filter(|(_, stored)| !stored.ended).map(|(key, _)| key);
         let owned = self.waiting.keys().chain(&self.reading).chain(self.ended.keys());
-        let known = unended.chain(owned).chain(self.keeping.carried.keys());
+        let known = unended.chain(owned).chain(self.carried_checkpoints.carried.keys());
         let absent = known.filter(|key| self.streams.contains_key(&key.stream) && self.listed(key).is_none());
         let absent = absent.cloned().collect();
-        let newly_absent = self.absences.update(absent, now.moment);
+        let newly_absent = self.absences.update(absent, now.logical);
         actions.extend(newly_absent.into_iter().map(|key| Action::Relist { stream: key.stream }));
         self.suspects_loss = false;
         if self.absences.is_empty() {
@@ -322,38 +325,38 @@ impl Ownership {
                 is_unended_elsewhere: elsewhere.contains_key(&key) || self.imported.contains(&key),
                 reader: elsewhere.get(&key).copied().flatten(),
             };
-            self.meet_fate(key, absent.fate(), now, actions);
+            self.apply_absence(key, absent.action(), now, actions);
         }
     }
 
-    fn meet_fate(&mut self, key: ShardKey, fate: Fate, now: Now, actions: &mut Vec<Action>) {
-        match fate {
-            Fate::Unchanged => {}
-            Fate::InDoubt => self.suspects_loss = true,
-            Fate::AskReader => actions.push(Action::Vanished(key)),
-            Fate::KeepEnd => {
+    fn apply_absence(&mut self, key: ShardKey, action: AbsenceAction, now: Now, actions: &mut Vec<Action>) {
+        match action {
+            AbsenceAction::Unchanged => {}
+            AbsenceAction::SuspectLoss => self.suspects_loss = true,
+            AbsenceAction::AskReader => actions.push(Action::Vanished(key)),
+            AbsenceAction::KeepEnd => {
                 self.ended.remove(&key);
-                self.keeping.carried.insert(key.clone(), self.checkpoint(&key));
+                self.carried_checkpoints.carried.insert(key.clone(), self.checkpoint(&key));
             }
-            Fate::Forget => {
+            AbsenceAction::Forget => {
                 self.ended.remove(&key);
-                self.keeping.carried.remove(&key);
+                self.carried_checkpoints.carried.remove(&key);
                 self.stored.remove(&key);
                 self.absences.forget(&key);
             }
             // Under `Fail` the entry stays as it is, so that the next start reports the loss again.
-            Fate::Lost if self.policy.on_data_loss == OnDataLoss::Fail => {
+            AbsenceAction::Lost if self.policy.on_data_loss == OnDataLoss::Fail => {
                 self.suspects_loss = true;
                 actions.push(Action::Report(Loss::vanished(&key)));
             }
-            Fate::Lost => {
+            AbsenceAction::Lost => {
                 actions.push(Action::Report(Loss::vanished(&key)));
                 let mut given_up = self.checkpoint(&key);
                 given_up.ended = true;
                 given_up.through = Some(now.service);
                 self.waiting.remove(&key);
                 self.stored.insert(key.clone(), given_up.clone());
-                self.keeping.carried.insert(key, given_up);
+                self.carried_checkpoints.carried.insert(key, given_up);
             }
         }
     }
@@ -379,7 +382,11 @@ impl Ownership {
             Some(ViewNeed::Fresh)
         } else if !self.peers_to_fence().is_empty() {
             Some(ViewNeed::Fence)
-        } else if is_handed_over || waits_for_parent || self.suspects_loss || Keeping::awaits_inheritance(&self.peers) {
+        } else if is_handed_over
+            || waits_for_parent
+            || self.suspects_loss
+            || CarriedCheckpoints::awaits_inheritance(&self.peers)
+        {
             Some(ViewNeed::Waiting)
         } else {
             (!self.absences.is_empty()).then_some(ViewNeed::Tidying)
@@ -393,15 +400,15 @@ impl Ownership {
     /// The silent peers that hold one of our shards.
     pub fn peers_to_fence(&self) -> Vec<Arc<Snapshot>> {
         let holders = self.waiting_shards().filter_map(|shard| self.peers.holder_of(shard));
-        let silent = holders.filter(|peer| self.peers.standing(peer) == Standing::Silent);
+        let silent = holders.filter(|peer| self.peers.liveness(peer) == Liveness::Silent);
         silent.map(|peer| (peer.subtask.index, peer.clone())).collect::<BTreeMap<_, _>>().into_values().collect()
     }
 
     fn tell_waits(&mut self, actions: &mut Vec<Action>) {
         let on_peers =
             self.waiting_shards().filter(|shard| self.peers.holder_of(shard).is_some() || self.depends_on_peer(shard));
-        let words = |shard: &Shard| format!("{} is {}", shard.key, self.why_waiting(&shard.key).detail);
-        let waits: BTreeSet<_> = on_peers.take(MOST_WAITS_TOLD).map(words).collect();
+        let message = |shard: &Shard| format!("{} is {}", shard.key, self.why_waiting(&shard.key).detail);
+        let waits: BTreeSet<_> = on_peers.take(MOST_WAITS_TOLD).map(message).collect();
         actions.extend(waits.difference(&self.waits_told).cloned().map(Action::Log));
         self.waits_told = waits;
     }
@@ -417,7 +424,7 @@ impl Ownership {
         else {
             return Activity::new(Reason::CatchingUp, "starting");
         };
-        let is_down = |owner| self.peers.at_index(owner).is_some_and(|peer| self.peers.standing(peer) > Standing::Live);
+        let is_down = |owner| self.peers.at_index(owner).is_some_and(|peer| self.peers.liveness(peer) > Liveness::Live);
         let place = match self.listed(&parent).map(|parent| self.peers.owner(parent)) {
             None => ", which is no longer listed".into(),
             Some(owner) if is_down(owner) => format!(" on subtask {owner}, which is not running"),
@@ -483,10 +490,10 @@ impl Ownership {
 
     /// A snapshot of `owned` and of what we keep for others, and what may go once it is stored.
     pub fn snapshot(&mut self, owned: Vec<ShardEntry>, time: i64) -> (Snapshot, Cleanup) {
-        let carried = self.keeping.carried.iter().filter(|(key, _)| !self.owns(key));
+        let carried = self.carried_checkpoints.carried.iter().filter(|(key, _)| !self.owns(key));
         let mut shards = owned;
         shards.extend(carried.map(|(_, entry)| ShardEntry { checkpoint: entry.clone(), owned: None }));
-        (Snapshot { time, shards, ..self.peers.me.clone() }, std::mem::take(&mut self.keeping.cleanup))
+        (Snapshot { time, shards, ..self.peers.me.clone() }, std::mem::take(&mut self.carried_checkpoints.cleanup))
     }
 }
 

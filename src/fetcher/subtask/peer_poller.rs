@@ -3,26 +3,26 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::cycle::{Steadiness, ViewNeed, ViewSchedule};
+use super::cycle::{StoreHealth, ViewNeed, ViewSchedule};
 use super::handle::replaced_by_reset;
 use super::ownership::View;
-use super::single_flight::Lane;
+use super::single_flight::SingleFlight;
 use crate::fetcher::process::Process;
 use crate::record::Snapshot;
 use crate::state::{JobState, Loader, StateStore};
 use crate::util::{ErrorKind, Result, time};
 
-pub(crate) struct Viewer {
+pub(crate) struct PeerPoller {
     process: Arc<Process>,
     generation: u64,
     schedule: ViewSchedule,
-    lane: Lane<Loader, Result<View>>,
+    in_flight: SingleFlight<Loader, Result<View>>,
 }
 
-impl Viewer {
+impl PeerPoller {
     pub fn new(process: Arc<Process>, generation: u64, loader: Loader) -> Self {
         let schedule = ViewSchedule::new(process.settings.snapshots.interval, time::now());
-        Self { process, generation, schedule, lane: Lane::new(loader) }
+        Self { process, generation, schedule, in_flight: SingleFlight::new(loader) }
     }
 
     pub fn load_at(&self, need: Option<ViewNeed>) -> Option<Instant> {
@@ -30,19 +30,19 @@ impl Viewer {
     }
 
     /// Fences the `silent` peers first, so that the view shows whether that held.
-    pub fn start(&mut self, silent: Vec<Arc<Snapshot>>, steadiness: Steadiness) {
+    pub fn start(&mut self, silent: Vec<Arc<Snapshot>>, store_health: StoreHealth) {
         self.schedule.start_load();
         let store = self.process.store.clone();
         let asked = self.process.streams.clock.for_rules();
-        self.lane.start(|mut loader| async move {
+        self.in_flight.start(|mut loader| async move {
             let state = fence_and_load(&store, &silent, asked.service, &mut loader).await;
-            (loader, state.map(|state| View { state, asked, steadiness }))
+            (loader, state.map(|state| View { state, asked, store_health }))
         });
     }
 
     /// Waits for the load in flight. None means that the store failed. It is safe to cancel.
     pub async fn finished(&mut self) -> Result<Option<View>> {
-        let view = self.lane.finished().await?;
+        let view = self.in_flight.finished().await?;
         self.schedule.finish_load(view.is_err(), time::now());
         match view {
             Ok(view) if view.state.generation() == self.generation => Ok(Some(view)),

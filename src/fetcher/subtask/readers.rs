@@ -1,4 +1,4 @@
-//! The shards that one subtask is reading: it opens their lives, runs their tasks, and closes them.
+//! The shards that one subtask is reading: it opens their sessions, runs their tasks, and closes them.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -14,20 +14,20 @@ use crate::fetcher::process::Process;
 use crate::fetcher::shard::feed::{FeedSender, ShardNews};
 use crate::fetcher::shard::pacing::first_delay;
 use crate::fetcher::shard::page_builder::end_shard;
-use crate::fetcher::shard::state::{Setback, ShardState};
+use crate::fetcher::shard::state::{ShardState, SinkError};
 use crate::fetcher::shard::task::ShardTask;
-use crate::fetcher::shard::throttle::Seat;
+use crate::fetcher::shard::throttle::ShardContext;
 use crate::fetcher::shard::timestamps::Hooks;
-use crate::record::{Decoding, Life, ShardKey};
+use crate::record::{Decoding, ShardKey, ShardSession};
 use crate::source::Listed;
-use crate::util::time::{self, Moment};
+use crate::util::time::{self, LogicalTime};
 use crate::util::{Error, Result, backoff};
 
-/// A life that has lasted this long was no part of a crash loop, so the wait before the next is short again.
-const SOUND_LIFE: Duration = Duration::from_mins(1);
+/// A session that has lasted this long was no part of a crash loop, so the wait before the next is short again.
+const HEALTHY_SESSION: Duration = Duration::from_mins(1);
 
 struct Reader {
-    seat: Seat,
+    context: ShardContext,
     task: Option<AbortHandle>,
     /// The arrival time to start at without a position.
     start: Option<i64>,
@@ -72,55 +72,57 @@ impl<T> Readers<T> {
             opening.checkpoint.adapt_to(&self.decoding);
             let mut reader = self.enter(&opening, starts_tasks);
             if starts_tasks {
-                self.feed.send(ShardNews::Opened(reader.seat.life.clone())).ok();
-                let task = ShardTask::new(reader.seat.clone(), &opening, self.feed.clone(), self.hooks.clone());
+                self.feed.send(ShardNews::Opened(reader.context.session.clone())).ok();
+                let task = ShardTask::new(reader.context.clone(), &opening, self.feed.clone(), self.hooks.clone());
                 reader.task = Some(self.tasks.spawn(task.run(first_delay(interval, place, count))));
             }
             self.open.insert(opening.shard.key, reader);
         }
     }
 
-    /// Begins a life.
+    /// Begins a session.
     fn enter(&self, opening: &Opening, will_be_read: bool) -> Reader {
-        let life = Arc::new(
-            Life::new(opening.shard.clone(), opening.generation, Moment::now())
+        let session = Arc::new(
+            ShardSession::new(opening.shard.clone(), opening.generation, LogicalTime::now())
                 .in_epoch(opening.checkpoint.decoding.epoch),
         );
         let state =
             ShardState::new(opening.checkpoint.clone(), will_be_read && self.process.shard_sink.get().is_some());
-        self.process.shards.insert(&life, state, self.subtask.clone());
-        let stream = self.process.streams.id_of(life.shard.stream());
-        let seat = Seat { process: self.process.clone(), subtask: self.subtask.clone(), stream, life };
-        Reader { seat, task: None, start: opening.start, opened_at: time::now(), restarts: 0 }
+        self.process.shards.insert(&session, state, self.subtask.clone());
+        let stream = self.process.streams.id_of(session.shard.stream());
+        let context = ShardContext { process: self.process.clone(), subtask: self.subtask.clone(), stream, session };
+        Reader { context, task: None, start: opening.start, opened_at: time::now(), restarts: 0 }
     }
 
-    /// Ends `life`, and after a wait reads the shard again from its position.
-    pub fn start_over(&mut self, life: &Life, words: String)
+    /// Ends `session`, and after a wait reads the shard again from its position.
+    pub fn rewind(&mut self, session: &ShardSession, message: String)
     where
         T: Send + 'static,
     {
-        let key = &life.shard.key;
-        let Some(old) = self.open.get(key).filter(|reader| reader.seat.life.opened == life.opened) else { return };
-        let Some(state) = self.process.shards.remove(life) else { return };
+        let key = &session.shard.key;
+        let Some(old) = self.open.get(key).filter(|reader| reader.context.session.opened == session.opened) else {
+            return;
+        };
+        let Some(state) = self.process.shards.remove(session) else { return };
         old.task.iter().for_each(AbortHandle::abort);
-        self.process.shard_sink.get().iter().for_each(|outlet| outlet.forget(life));
+        self.process.shard_sink.get().iter().for_each(|outlet| outlet.forget(session));
 
         let opening = Opening {
-            shard: life.shard.clone(),
-            generation: life.generation,
+            shard: session.shard.clone(),
+            generation: session.generation,
             checkpoint: state.checkpoint(),
             start: old.start,
         };
-        let restarts = if time::now() - old.opened_at < SOUND_LIFE { old.restarts + 1 } else { 1 };
+        let restarts = if time::now() - old.opened_at < HEALTHY_SESSION { old.restarts + 1 } else { 1 };
         let mut reader = Reader { restarts, ..self.enter(&opening, true) };
         // If the shard was fetched to its end, the trouble is over only with that end.
         let ends_at = Some(state.ledger.next_offset() + u64::from(state.ledger.is_fetched_to_end));
-        reader.seat.update(|fresh| {
+        reader.context.update(|fresh| {
             fresh.totals = state.totals;
-            fresh.setback = Some(Setback { words, ends_at });
+            fresh.sink_error = Some(SinkError { message, ends_at });
         });
-        let task = ShardTask::new(reader.seat.clone(), &opening, self.feed.clone(), self.hooks.clone());
-        let opened = ShardNews::Opened(reader.seat.life.clone());
+        let task = ShardTask::new(reader.context.clone(), &opening, self.feed.clone(), self.hooks.clone());
+        let opened = ShardNews::Opened(reader.context.session.clone());
         let feed = self.feed.clone();
         reader.task = Some(self.tasks.spawn(async move {
             sleep(backoff::usual(restarts)).await;
@@ -143,13 +145,13 @@ impl<T> Readers<T> {
     }
 
     pub fn read<R>(&self, key: &ShardKey, look: impl FnOnce(&ShardState) -> R) -> Option<R> {
-        self.process.shards.read(&self.open.get(key)?.seat.life, look)
+        self.process.shards.read(&self.open.get(key)?.context.session, look)
     }
 
     /// What `look` makes of each shard, in the order of their keys.
     pub fn map<R>(&self, look: impl Fn(&ShardKey, &ShardState) -> R) -> impl Iterator<Item = R> {
         let shards = &self.process.shards;
-        self.open.iter().filter_map(move |(key, reader)| shards.read(&reader.seat.life, |state| look(key, state)))
+        self.open.iter().filter_map(move |(key, reader)| shards.read(&reader.context.session, |state| look(key, state)))
     }
 
     /// Holds a fresh listing's retention against each shard of its stream.
@@ -158,7 +160,7 @@ impl<T> Readers<T> {
             return;
         }
         for (_, reader) in self.open.iter().filter(|(key, _)| key.stream == listed.stream) {
-            reader.seat.update(|state| state.retention.judge(listed.time, listed.retention));
+            reader.context.update(|state| state.retention.judge(listed.time, listed.retention));
         }
     }
 
@@ -166,14 +168,14 @@ impl<T> Readers<T> {
     pub fn abandon(&self, key: &ShardKey) {
         if let Some(reader) = self.open.get(key) {
             reader.task.iter().for_each(AbortHandle::abort);
-            end_shard(&reader.seat, &self.feed);
+            end_shard(&reader.context, &self.feed);
         }
     }
 
     /// Forgets a shard whose end is stored.
     pub fn remove(&mut self, key: &ShardKey) {
         if let Some(reader) = self.open.remove(key) {
-            self.process.shards.remove(&reader.seat.life);
+            self.process.shards.remove(&reader.context.session);
         }
     }
 
@@ -182,46 +184,46 @@ impl<T> Readers<T> {
     }
 
     /// Lets no further record of these shards start on its way to the sink.
-    pub fn withdraw(&self) {
-        self.open.values().for_each(|reader| reader.seat.life.withdraw());
+    pub fn cancel(&self) {
+        self.open.values().for_each(|reader| reader.context.session.cancel());
     }
 
-    /// As `withdraw`, where another process has the shards. Reading ends at once, since it takes that process's quota.
+    /// As `cancel`, where another process has the shards. Reading ends at once, since it takes that process's quota.
     pub fn revoke(&mut self) {
         self.tasks.abort_all();
-        self.withdraw();
-        self.open.values().for_each(|reader| _ = reader.seat.update(|state| state.is_revoked = true));
+        self.cancel();
+        self.open.values().for_each(|reader| _ = reader.context.update(|state| state.is_revoked = true));
     }
 
-    /// Ends the tasks, and gives the work of telling a shard sink that the lives of these shards are over.
-    pub async fn close(&mut self, reason: CloseReason) -> Closings {
+    /// Ends the tasks, and gives the work of telling a shard sink that the sessions of these shards are over.
+    pub async fn close(&mut self, reason: StopCause) -> CloseFuture {
         self.tasks.shutdown().await;
         let outlet = self.process.shard_sink.get().cloned();
-        let lives: Vec<_> = self.open.values().map(|reader| reader.seat.life.clone()).collect();
+        let sessions: Vec<_> = self.open.values().map(|reader| reader.context.session.clone()).collect();
         Box::pin(async move {
             let Some(outlet) = outlet else { return Ok(()) };
-            let closings = lives.iter().map(|life| match reason {
-                CloseReason::Stop => outlet.stop(life, false),
-                CloseReason::Handover => outlet.stop(life, true),
-                CloseReason::Revocation => outlet.revoke(life),
+            let closing = sessions.iter().map(|session| match reason {
+                StopCause::Stop => outlet.stop(session, false),
+                StopCause::Handover => outlet.stop(session, true),
+                StopCause::Revocation => outlet.revoke(session),
             });
-            join_all(closings).await.into_iter().collect()
+            join_all(closing).await.into_iter().collect()
         })
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum CloseReason {
+pub(crate) enum StopCause {
     /// The process stops, or the subtask has reached its goal.
     Stop,
     Handover,
     Revocation,
 }
 
-pub(crate) type Closings = BoxFuture<'static, Result<()>>;
+pub(crate) type CloseFuture = BoxFuture<'static, Result<()>>;
 
 impl<T> Drop for Readers<T> {
     fn drop(&mut self) {
-        self.open.values().for_each(|reader| drop(self.process.shards.remove(&reader.seat.life)));
+        self.open.values().for_each(|reader| drop(self.process.shards.remove(&reader.context.session)));
     }
 }

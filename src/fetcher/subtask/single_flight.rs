@@ -4,29 +4,29 @@ use tokio::task::JoinSet;
 
 use crate::util::{Error, Result};
 
-/// Lends a tool to one task at a time.
-pub(crate) struct Lane<Tool, Outcome> {
-    /// None while it is lent, and after a task has panicked.
-    tool: Option<Tool>,
-    running: JoinSet<(Tool, Outcome)>,
+/// Runs at most one call at a time, on a task of its own that borrows the client.
+pub(crate) struct SingleFlight<Client, Outcome> {
+    /// None while a call has it, and after a task has panicked.
+    client: Option<Client>,
+    running: JoinSet<(Client, Outcome)>,
 }
 
-impl<Tool: Send + 'static, Outcome: Send + 'static> Lane<Tool, Outcome> {
-    pub fn new(tool: Tool) -> Self {
-        Self { tool: Some(tool), running: JoinSet::new() }
+impl<Client: Send + 'static, Outcome: Send + 'static> SingleFlight<Client, Outcome> {
+    pub fn new(client: Client) -> Self {
+        Self { client: Some(client), running: JoinSet::new() }
     }
 
-    pub fn start<F: Future<Output = (Tool, Outcome)> + Send + 'static>(&mut self, task: impl FnOnce(Tool) -> F) {
-        if let Some(tool) = self.tool.take() {
-            self.running.spawn(task(tool));
+    pub fn start<F: Future<Output = (Client, Outcome)> + Send + 'static>(&mut self, task: impl FnOnce(Client) -> F) {
+        if let Some(client) = self.client.take() {
+            self.running.spawn(task(client));
         }
     }
 
     /// Waits for ever if no task runs. It is safe to cancel.
     pub async fn finished(&mut self) -> Result<Outcome> {
         let Some(ended) = self.running.join_next().await else { return std::future::pending().await };
-        let (tool, outcome) = ended.map_err(|cause| Error::panicked("a request to the state store", cause))?;
-        self.tool = Some(tool);
+        let (client, outcome) = ended.map_err(|cause| Error::panicked("a request to the state store", cause))?;
+        self.client = Some(client);
         Ok(outcome)
     }
 }

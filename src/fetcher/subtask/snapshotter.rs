@@ -6,9 +6,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use super::carried::Cleanup;
-use super::cycle::{SnapshotCycle, Steadiness, Write};
+use super::cycle::{SnapshotCycle, StoreHealth, Write};
 use super::handle::{SnapshotReply, SubtaskHandle};
-use super::single_flight::Lane;
+use super::single_flight::SingleFlight;
 use crate::fetcher::control::Hold;
 use crate::fetcher::process::Process;
 use crate::record::{Checkpoint, Event, ShardKey, Snapshot};
@@ -25,12 +25,12 @@ struct Writing {
 }
 
 /// Invariant: positions are taken first, then the sink makes what it has settled durable, and only then are they stored.
-pub(crate) struct Saver {
+pub(crate) struct Snapshotter {
     process: Arc<Process>,
     subtask: Arc<SubtaskHandle>,
     cycle: SnapshotCycle,
     /// A notice gives no snapshot.
-    lane: Lane<Writer, Result<Option<Snapshot>>>,
+    in_flight: SingleFlight<Writer, Result<Option<Snapshot>>>,
     writing: Option<Writing>,
     unstored_ends: BTreeMap<ShardKey, Checkpoint>,
     /// Notices that the next snapshot makes needless.
@@ -41,12 +41,12 @@ pub(crate) struct Saver {
     is_broken: bool,
 }
 
-impl Saver {
+impl Snapshotter {
     pub fn new(process: Arc<Process>, subtask: Arc<SubtaskHandle>, writer: Writer) -> Self {
         let settings = &process.settings.snapshots;
         Self {
             cycle: SnapshotCycle::new(settings.interval, settings.max_age, time::now()),
-            lane: Lane::new(writer),
+            in_flight: SingleFlight::new(writer),
             writing: None,
             unstored_ends: BTreeMap::new(),
             notices: BTreeSet::new(),
@@ -85,8 +85,8 @@ impl Saver {
         self.hold.is_some()
     }
 
-    pub fn steadiness(&self) -> Steadiness {
-        self.cycle.steadiness(time::now())
+    pub fn store_health(&self) -> StoreHealth {
+        self.cycle.store_health(time::now())
     }
 
     pub fn write_at(&self) -> Option<Instant> {
@@ -112,7 +112,7 @@ impl Saver {
         let waiters = std::mem::take(&mut self.waiters);
         self.writing = Some(Writing { ends: self.ends(), notices: cleanup.notices.clone(), waiters });
         let process = self.process.clone();
-        self.lane.start(|mut writer| async move {
+        self.in_flight.start(|mut writer| async move {
             let saved = save(&process, &mut writer, snapshot, cleanup).await;
             (writer, saved.map(Some))
         });
@@ -124,7 +124,7 @@ impl Saver {
         self.notices.insert(id);
         self.writing = Some(Writing { ends: self.ends(), ..Writing::default() });
         let process = self.process.clone();
-        self.lane.start(|writer| async move { (writer, announce(&process, id, &notice).await.map(|()| None)) });
+        self.in_flight.start(|writer| async move { (writer, announce(&process, id, &notice).await.map(|()| None)) });
     }
 
     fn ends(&self) -> Vec<Checkpoint> {
@@ -135,7 +135,7 @@ impl Saver {
     ///
     /// None means that the store failed, and that the write will be tried again.
     pub async fn finished(&mut self) -> Result<Option<Vec<Checkpoint>>> {
-        let outcome = self.lane.finished().await.flatten();
+        let outcome = self.in_flight.finished().await.flatten();
         let Writing { ends, mut notices, waiters } = self.writing.take().unwrap_or_default();
         let snapshot = match outcome {
             Ok(snapshot) => snapshot.map(Arc::new),
@@ -191,6 +191,6 @@ async fn save(process: &Process, writer: &mut Writer, snapshot: Snapshot, cleanu
             tracing::debug!("subtask {} stays in the state for now: {error}", last.subtask.index);
         }
     }
-    process.store.withdraw_notices(cleanup.notices.into_iter().collect()).await;
+    process.store.delete_notices(cleanup.notices.into_iter().collect()).await;
     Ok(saved)
 }

@@ -15,7 +15,7 @@ const ALIGNMENT_TICK: Duration = Duration::from_millis(20);
 /// An ended shard holds the watermark until its children are listed, for at most so many discovery intervals.
 const LISTINGS_FOR_CHILDREN: u32 = 3;
 
-pub(crate) struct Timekeeper {
+pub(crate) struct WatermarkEmitter {
     process: Arc<Process>,
     subtask: Arc<SubtaskHandle>,
     pub timeline: Timeline,
@@ -24,7 +24,7 @@ pub(crate) struct Timekeeper {
     pub alignment_at: Option<Instant>,
 }
 
-impl Timekeeper {
+impl WatermarkEmitter {
     pub fn new(process: Arc<Process>, subtask: Arc<SubtaskHandle>) -> Self {
         let settings = &process.settings.watermarks;
         let stored = *subtask.watermark.lock();

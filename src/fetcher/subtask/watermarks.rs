@@ -12,14 +12,14 @@ const QUIET_FOR_ALIGNMENT: Duration = Duration::from_secs(30);
 
 /// Reads in a row that all showed the same. Time without a read proves nothing, so it ends at the last of them.
 #[derive(Clone, Copy, Debug)]
-struct Spell {
+struct Period {
     first_read: Instant,
     last_read: Instant,
 }
 
-impl Spell {
-    fn extended(spell: Option<Self>, now: Instant) -> Self {
-        Self { first_read: spell.map_or(now, |spell| spell.first_read), last_read: now }
+impl Period {
+    fn extended(period: Option<Self>, now: Instant) -> Self {
+        Self { first_read: period.map_or(now, |period| period.first_read), last_read: now }
     }
 
     fn length(self) -> Duration {
@@ -31,15 +31,15 @@ impl Spell {
 #[derive(Debug, Default)]
 pub(crate) struct ShardTime {
     /// The shard was caught up and empty.
-    quiet: Option<Spell>,
+    quiet: Option<Period>,
     /// The shard was quiet, or gave only records without a usable event time.
-    timeless: Option<Spell>,
+    timeless: Option<Period>,
 }
 
 impl ShardTime {
     pub fn note_read(&mut self, has_records: bool, is_caught_up: bool, now: Instant) {
-        self.quiet = (is_caught_up && !has_records).then(|| Spell::extended(self.quiet, now));
-        self.timeless = (is_caught_up || has_records).then(|| Spell::extended(self.timeless, now));
+        self.quiet = (is_caught_up && !has_records).then(|| Period::extended(self.quiet, now));
+        self.timeless = (is_caught_up || has_records).then(|| Period::extended(self.timeless, now));
     }
 
     pub fn note_event_time(&mut self) {
@@ -47,7 +47,7 @@ impl ShardTime {
     }
 
     fn quiet_for(&self, ledger: &Ledger<impl Memory>, is_reading: bool) -> Option<Duration> {
-        self.quiet.filter(|_| is_reading && ledger.is_empty()).map(Spell::length)
+        self.quiet.filter(|_| is_reading && ledger.is_empty()).map(Period::length)
     }
 
     /// How the shard bounds the subtask's watermark. One that is held up or failing, not `is_reading`, is never idle.
@@ -65,7 +65,7 @@ impl ShardTime {
         idle_after: Option<Duration>,
     ) -> Progress {
         let is_timeless =
-            self.timeless.is_some_and(|spell| spell.length() >= idle_after.unwrap_or(QUIET_FOR_ALIGNMENT));
+            self.timeless.is_some_and(|period| period.length() >= idle_after.unwrap_or(QUIET_FOR_ALIGNMENT));
         match Progress::at(watermark) {
             _ if is_timeless => Progress::Idle,
             Progress::Unknown if self.quiet_for(ledger, is_reading).is_some() || ledger.has_position() => {

@@ -13,21 +13,21 @@ use crate::util::time;
 const SHARDS_AT_ONCE: usize = 32;
 /// The old consumer may still be polling, and a shard gives five calls a second.
 const POLL_GAP: Duration = Duration::from_millis(250);
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIME_LIMIT: Duration = Duration::from_secs(10);
 
 pub(crate) async fn warn_of_expired(publisher: &dyn RecordPublisher, listing: &Listing, checkpoints: &[Checkpoint]) {
     let listed: BTreeMap<_, _> = listing.shards.iter().map(|shard| (shard.id(), shard)).collect();
     let unended = checkpoints.iter().filter(|checkpoint| !checkpoint.ended);
     let unended = unended.filter_map(|checkpoint| Some((checkpoint, *listed.get(checkpoint.shard())?)));
     let check = |(checkpoint, shard)| async move {
-        if let Some(doubt) = doubt(publisher, listing, checkpoint, shard).await {
-            tracing::warn!("records of {} may have expired unread: {doubt}", shard.key);
+        if let Some(caveat) = caveat(publisher, listing, checkpoint, shard).await {
+            tracing::warn!("records of {} may have expired unread: {caveat}", shard.key);
         }
     };
     stream::iter(unended).for_each_concurrent(SHARDS_AT_ONCE, check).await;
 }
 
-async fn doubt(
+async fn caveat(
     publisher: &dyn RecordPublisher,
     listing: &Listing,
     checkpoint: &Checkpoint,
@@ -39,11 +39,11 @@ async fn doubt(
             .then(|| format!("it is settled through {}, and a run will report that", time::format(through)));
     }
     let position = checkpoint.sequence()?;
-    Some(match timeout(PATIENCE, is_retained(&mut *publisher.open(shard), position)).await {
+    Some(match timeout(TIME_LIMIT, is_retained(&mut *publisher.open(shard), position)).await {
         Ok(Ok(true)) => return None,
         Ok(Ok(false)) => format!("its position {position} lies before its oldest record, where a run will start"),
         Ok(Err(error)) => format!("its position {position} cannot be read ({error})"),
-        Err(_) => format!("the record at its position {position} was not found in {PATIENCE:?}"),
+        Err(_) => format!("the record at its position {position} was not found in {TIME_LIMIT:?}"),
     })
 }
 

@@ -149,9 +149,9 @@ impl Leases {
             }
             (None, Some(&only), 1) => {
                 if only >= EARLIEST_CREATION {
-                    let doubt = "if they belong to an earlier stream of that name, use `shardmux state reset` instead";
+                    let caveat = "if they belong to an earlier stream of that name, use `shardmux state reset` instead";
                     tracing::warn!(
-                        "the leases of stream {stream:?} give {only} as its creation time, which is not so; {doubt}"
+                        "the leases of stream {stream:?} give {only} as its creation time, which is not so; {caveat}"
                     );
                 }
                 Some(only)

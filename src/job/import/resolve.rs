@@ -34,7 +34,7 @@ impl Places {
             match listed.get(key) {
                 Some(shard) if checkpoint.ended && !shard.is_closed() => {
                     let advice =
-                        "the file may belong to an earlier stream of that name; mend it, or use `shardmux state reset`";
+                        "the file may belong to an earlier stream of that name; fix it, or use `shardmux state reset`";
                     return Err(format!("ends {key}, which is open and would never be read; {advice}"));
                 }
                 None if !checkpoint.ended => {

@@ -13,7 +13,7 @@ use crate::util::{Error, ErrorKind, Result};
 
 const SHARED_FOR: Duration = Duration::from_secs(1);
 /// Less than a request may take, so that the client learns the cause.
-const PATIENCE: Duration = Duration::from_secs(8);
+const TIME_LIMIT: Duration = Duration::from_secs(8);
 
 struct Reply {
     made: Instant,
@@ -51,7 +51,7 @@ impl JobReplies {
         if let Some(recent) = last.as_ref().filter(|last| last.made.elapsed() < SHARED_FOR) {
             return recent.for_audience(audience);
         }
-        let status = timeout(PATIENCE, view.look()).await.unwrap_or_else(|_| {
+        let status = timeout(TIME_LIMIT, view.look()).await.unwrap_or_else(|_| {
             Err(Error::new(ErrorKind::Store, format_args!("the state store {} is out of reach", view.store)))
         });
         let encode =

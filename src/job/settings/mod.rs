@@ -99,8 +99,8 @@ impl Settings {
         tree.insert("dmux".into(), dmux);
 
         let mut settings = Self { sink, application: file.application, ..lenient::read_table("", &tree.into())? };
-        if let Some(obstacle) = settings.sink.sideline_obstacle().filter(|_| settings.dmux.sideline.is_some()) {
-            return Err(Error::setting("dmux.sideline", format_args!("does not apply, since {obstacle}; remove it")));
+        if let Some(reason) = settings.sink.why_no_sideline().filter(|_| settings.dmux.sideline.is_some()) {
+            return Err(Error::setting("dmux.sideline", format_args!("does not apply, since {reason}; remove it")));
         }
         settings.source.kinesis_endpoint = settings.application.as_ref().and_then(|kcl| kcl.kinesis_endpoint.clone());
         settings.dmux = settings.dmux.checked()?;

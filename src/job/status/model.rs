@@ -212,7 +212,7 @@ fn holders<'a>(live: &[&'a Snapshot]) -> BTreeMap<ShardKey, Holder<'a>> {
 }
 
 impl Evidence<'_> {
-    /// A member's beats show its death sooner than its snapshots do.
+    /// A member's heartbeats show its death sooner than its snapshots do.
     fn is_live(&self, snapshot: &Snapshot) -> bool {
         let is_listed = |id: &str| self.members.iter().any(|member| member.id == id);
         snapshot.is_live_at(self.now) && snapshot.running_member().is_none_or(is_listed)

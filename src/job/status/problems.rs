@@ -1,4 +1,4 @@
-//! What an operator must mend, and how. A job without problems passes `status --check`.
+//! What an operator must fix, and how. A job without problems passes `status --check`.
 
 use serde::Serialize;
 
@@ -23,7 +23,7 @@ pub(crate) struct Problem {
     #[serde(skip)]
     pub cause_without_data: Option<String>,
     pub remedy: String,
-    /// What mends it, or else shows what will. It needs the job's own `--config` or flags too.
+    /// What fixes it, or else shows what will. It needs the job's own `--config` or flags too.
     pub command: String,
 }
 
@@ -60,9 +60,9 @@ fn of_shards(alike: &[ShardStatus], restart: Restart) -> Option<Problem> {
             problem("start a member, if no live one takes over within seconds", &restart.command(None))
         }
         Reason::NoLiveOwner => problem("start the missing subtask, or finish the rollout", &restart.command(*owner)),
-        Reason::StoreFailing => problem("mend the state store, or the access to it", "shardmux check"),
-        Reason::SinkFailing => problem("mend the sink, and delivery goes on by itself", "shardmux check"),
-        Reason::ReadFailing => problem("mend the network, the credentials or the policy", "shardmux check"),
+        Reason::StoreFailing => problem("fix the state store, or the access to it", "shardmux check"),
+        Reason::SinkFailing => problem("fix the sink; delivery resumes automatically", "shardmux check"),
+        Reason::ReadFailing => problem("fix the network, the credentials or the policy", "shardmux check"),
         Reason::Paused => problem("resume delivery on the admin server", "curl -X POST http://ADDRESS/resume"),
         _ => None,
     }
@@ -85,7 +85,7 @@ pub(crate) fn find(shards: &[ShardStatus], live: &[&Snapshot], parked_keys: usiz
     let parked = (parked_keys > 0).then(|| Problem {
         cause: format!("{} parked", counted(parked_keys, "key")),
         cause_without_data: None,
-        remedy: "mend what made the sink refuse the first record, and then replay".into(),
+        remedy: "fix what made the sink refuse the first record, and then replay".into(),
         command: "shardmux sideline replay --all".into(),
     });
     shards

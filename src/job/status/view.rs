@@ -74,11 +74,11 @@ impl JobView {
             },
         };
         let sideline = StoreSideline::new(self.store.clone(), &Default::default());
-        let (state, beats, ()) =
-            tokio::try_join!(self.loader.load(), self.store.last_beats(), self.parked.refresh(&sideline))?;
+        let (state, heartbeats, ()) =
+            tokio::try_join!(self.loader.load(), self.store.last_heartbeats(), self.parked.refresh(&sideline))?;
         let Listings { by_stream, mut warnings, now } = listings;
         warnings.extend(by_stream.iter().filter_map(|(name, listing)| listing.warning(name)));
-        let members = beats.iter().filter(|beat| beat.is_live_at(now)).map(|beat| &beat.presence).collect();
+        let members = heartbeats.iter().filter(|beat| beat.is_live_at(now)).map(|beat| &beat.presence).collect();
         Ok(assess(
             Evidence {
                 state: &state,

@@ -10,7 +10,7 @@ use super::chain::{Head, stamp};
 use super::partition::Partitioning;
 use super::times::time_of;
 use crate::codec::lines::RecordWriter;
-use crate::fetcher::{Mark, Slice};
+use crate::fetcher::{AckToken, Slice};
 use crate::record::Position;
 use crate::util::time;
 
@@ -82,7 +82,7 @@ pub(super) struct Added {
 pub(super) struct Batch {
     files: BTreeMap<String, OpenFile>,
     /// Storing the files settles all up to it.
-    pub end: Option<Mark>,
+    pub end: Option<AckToken>,
     pub begun: Option<Instant>,
     /// Of all files together.
     pub size: Size,

@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::names::{CHAINS, FileName, LAST_PADDED_NUMBER};
 use super::settings::{Compression, Encoding, Format};
-use super::shelf::{Shelf, StoredFile};
+use super::shelf::{FileStore, StoredFile};
 use crate::record::Position;
 use crate::util::{Error, ErrorKind, Result};
 
@@ -28,7 +28,7 @@ pub(super) fn stamp(end: &Position) -> String {
     format!("{STAMP_START}{}:{};", end.sequence, end.subsequence)
 }
 
-pub(super) async fn find_head(shelf: &Shelf, chain_prefix: &str, encoding: Encoding) -> Result<Head> {
+pub(super) async fn find_head(file_store: &FileStore, chain_prefix: &str, encoding: Encoding) -> Result<Head> {
     let highest = |files: Vec<StoredFile>| {
         let numbered = files.into_iter().filter_map(|file| {
             let name = FileName::parse(&file.path, encoding.extension())?;
@@ -36,34 +36,35 @@ pub(super) async fn find_head(shelf: &Shelf, chain_prefix: &str, encoding: Encod
         });
         numbered.max_by_key(|(number, _)| *number)
     };
-    let mut head = highest(shelf.list_ends(chain_prefix, CHAINS).await?);
+    let mut head = highest(file_store.list_ends(chain_prefix, CHAINS).await?);
     if head.as_ref().is_some_and(|(number, _)| *number >= LAST_PADDED_NUMBER) {
-        head = highest(shelf.list(chain_prefix).await?.files);
+        head = highest(file_store.list(chain_prefix).await?.files);
     }
     match head {
-        Some((number, file)) => Ok(Head { number, end: Some(read_end(shelf, &file, encoding).await?) }),
+        Some((number, file)) => Ok(Head { number, end: Some(read_end(file_store, &file, encoding).await?) }),
         None => Ok(Head::default()),
     }
 }
 
-pub(super) async fn read_end(shelf: &Shelf, file: &StoredFile, encoding: Encoding) -> Result<Position> {
+pub(super) async fn read_end(file_store: &FileStore, file: &StoredFile, encoding: Encoding) -> Result<Position> {
     let end = match encoding.format {
         _ if file.size == 0 => None,
-        Format::Json => read_last_line(shelf, file, encoding.compression).await?,
+        Format::Json => read_last_line(file_store, file, encoding.compression).await?,
         Format::Raw | Format::Parquet => {
-            parse_stamp(&read_from(shelf, file, file.size.saturating_sub(STAMP_WITHIN_LAST)).await?)
+            parse_stamp(&read_from(file_store, file, file.size.saturating_sub(STAMP_WITHIN_LAST)).await?)
         }
     };
     end.ok_or_else(|| {
-        let problem = format!("{}/{} is damaged, and does not say where it ends", shelf.name, file.path);
+        let problem = format!("{}/{} is damaged, and does not say where it ends", file_store.name, file.path);
         Error::new(ErrorKind::Sink, format_args!("{problem}; restore it, or move it away"))
     })
 }
 
-async fn read_from(shelf: &Shelf, file: &StoredFile, start: u64) -> Result<Bytes> {
-    let piece = shelf.read(&file.path, start..file.size.min(start + READ_AT_ONCE)).await?;
-    piece
-        .ok_or_else(|| Error::new(ErrorKind::Store, format_args!("{}/{} has just been deleted", shelf.name, file.path)))
+async fn read_from(file_store: &FileStore, file: &StoredFile, start: u64) -> Result<Bytes> {
+    let piece = file_store.read(&file.path, start..file.size.min(start + READ_AT_ONCE)).await?;
+    piece.ok_or_else(|| {
+        Error::new(ErrorKind::Store, format_args!("{}/{} has just been deleted", file_store.name, file.path))
+    })
 }
 
 fn parse_stamp(tail: &[u8]) -> Option<Position> {
@@ -78,7 +79,11 @@ fn position(sequence: &str, subsequence: &str) -> Option<Position> {
 }
 
 /// A stamp would be quicker, but it takes a skippable frame in a zstd file, which not every reader knows.
-async fn read_last_line(shelf: &Shelf, file: &StoredFile, compression: Compression) -> Result<Option<Position>> {
+async fn read_last_line(
+    file_store: &FileStore,
+    file: &StoredFile,
+    compression: Compression,
+) -> Result<Option<Position>> {
     let mut last_line = LastLine::default();
     let mut decoder: Box<dyn Write + Send> = match compression {
         Compression::None => Box::new(&mut last_line),
@@ -88,7 +93,7 @@ async fn read_last_line(shelf: &Shelf, file: &StoredFile, compression: Compressi
         ),
     };
     for start in (0..file.size).step_by(READ_AT_ONCE as usize) {
-        if decoder.write_all(&read_from(shelf, file, start).await?).and_then(|()| decoder.flush()).is_err() {
+        if decoder.write_all(&read_from(file_store, file, start).await?).and_then(|()| decoder.flush()).is_err() {
             return Ok(None);
         }
     }

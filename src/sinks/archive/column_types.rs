@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::columns::Column;
 use super::names::OWN_FOLDER;
-use super::shelf::Shelf;
+use super::shelf::FileStore;
 use crate::util::{Error, ErrorKind, Result};
 
 const FORMAT: u32 = 3;
@@ -29,12 +29,13 @@ fn prefix() -> String {
 }
 
 /// The number of the latest record, which is 0 without one, and the types that the archive's files have.
-async fn known_types(shelf: &Shelf) -> Result<(u64, Types)> {
-    let files = shelf.list(&prefix()).await?.files;
+async fn known_types(file_store: &FileStore) -> Result<(u64, Types)> {
+    let files = file_store.list(&prefix()).await?.files;
     let numbered = files.iter().filter_map(|file| Some((file.path.strip_prefix(&prefix())?.parse().ok()?, &file.path)));
-    let Some((number, path)) = numbered.max() else { return Ok((0, types_in_files(shelf).await?)) };
-    let unreadable = |problem: String| Error::new(ErrorKind::State, format_args!("{}/{path} {problem}", shelf.name));
-    match serde_json::from_slice::<Recorded>(&shelf.read(path, 0..LARGEST_RECORD).await?.unwrap_or_default()) {
+    let Some((number, path)) = numbered.max() else { return Ok((0, types_in_files(file_store).await?)) };
+    let unreadable =
+        |problem: String| Error::new(ErrorKind::State, format_args!("{}/{path} {problem}", file_store.name));
+    match serde_json::from_slice::<Recorded>(&file_store.read(path, 0..LARGEST_RECORD).await?.unwrap_or_default()) {
         Ok(recorded) if recorded.format > FORMAT => Err(unreadable("has a newer format; upgrade shardmux".into())),
         Ok(recorded) => Ok((number, recorded.columns)),
         Err(cause) => Err(unreadable(format!("is unreadable ({cause}); restore it, or remove it"))),
@@ -42,11 +43,11 @@ async fn known_types(shelf: &Shelf) -> Result<(u64, Types)> {
 }
 
 /// `known`, with `columns` added.
-fn with_columns(mut known: Types, columns: &[Column], shelf: &Shelf) -> Result<Types> {
+fn with_columns(mut known: Types, columns: &[Column], file_store: &FileStore) -> Result<Types> {
     for Column { name, kind, .. } in columns {
         let stored = known.entry(name.to_lowercase()).or_insert_with(|| kind.to_string());
         if *stored != kind.to_string() {
-            let problem = format!("{name:?} is {kind}, but the files in {} have it as {stored}", shelf.name);
+            let problem = format!("{name:?} is {kind}, but the files in {} have it as {stored}", file_store.name);
             let advice = "keep that type, give the column another name, or use another sink.path";
             return Err(Error::setting("sink.columns", format_args!("{problem}; {advice}")));
         }
@@ -55,26 +56,26 @@ fn with_columns(mut known: Types, columns: &[Column], shelf: &Shelf) -> Result<T
 }
 
 /// Refuses a column that the archive has with another type.
-pub(super) async fn check(shelf: &Shelf, columns: &[Column]) -> Result<()> {
+pub(super) async fn check(file_store: &FileStore, columns: &[Column]) -> Result<()> {
     if columns.is_empty() {
         return Ok(());
     }
-    with_columns(known_types(shelf).await?.1, columns, shelf).map(drop)
+    with_columns(known_types(file_store).await?.1, columns, file_store).map(drop)
 }
 
 /// As [`check`], and records the columns that are new.
-pub(super) async fn record(shelf: &Shelf, columns: &[Column]) -> Result<()> {
+pub(super) async fn record(file_store: &FileStore, columns: &[Column]) -> Result<()> {
     if columns.is_empty() {
         return Ok(());
     }
     loop {
-        let (number, known) = known_types(shelf).await?;
-        let wanted = with_columns(known.clone(), columns, shelf)?;
+        let (number, known) = known_types(file_store).await?;
+        let wanted = with_columns(known.clone(), columns, file_store)?;
         if number > 0 && wanted == known {
             return Ok(());
         }
         let text = serde_json::to_string_pretty(&Recorded { format: FORMAT, columns: wanted }).expect("it is all text");
-        if shelf.create(&format!("{}{:06}", prefix(), number + 1), &[Bytes::from(text + "\n")]).await? {
+        if file_store.create(&format!("{}{:06}", prefix(), number + 1), &[Bytes::from(text + "\n")]).await? {
             return Ok(());
         }
     }
@@ -82,20 +83,20 @@ pub(super) async fn record(shelf: &Shelf, columns: &[Column]) -> Result<()> {
 
 /// Reads the oldest and the newest file of the latest folders, so that its cost does not grow with the archive.
 #[cfg(feature = "parquet")]
-async fn types_in_files(shelf: &Shelf) -> Result<Types> {
+async fn types_in_files(file_store: &FileStore) -> Result<Types> {
     const MOST_FOLDERS: usize = 64;
 
     let mut types = Types::new();
     let mut folders = vec![String::new()];
     for _ in 0..MOST_FOLDERS {
         let Some(folder) = folders.pop() else { break };
-        let mut entries = shelf.list(&folder).await?;
+        let mut entries = file_store.list(&folder).await?;
         entries.folders.sort();
         folders.extend(entries.folders.into_iter().filter(|folder| folder != OWN_FOLDER));
         entries.files.retain(|file| super::names::FileName::parse(&file.path, ".parquet").is_some());
         entries.files.sort_by_key(|file| file.modified);
         for file in entries.files.last().into_iter().chain(entries.files.first()) {
-            for (name, kind) in super::parquet::read_column_types(shelf, file).await? {
+            for (name, kind) in super::parquet::read_column_types(file_store, file).await? {
                 types.entry(name).or_insert(kind);
             }
         }
@@ -105,6 +106,6 @@ async fn types_in_files(shelf: &Shelf) -> Result<Types> {
 
 /// Columns need Parquet, so nothing asks.
 #[cfg(not(feature = "parquet"))]
-async fn types_in_files(_shelf: &Shelf) -> Result<Types> {
+async fn types_in_files(_file_store: &FileStore) -> Result<Types> {
     Ok(Types::new())
 }

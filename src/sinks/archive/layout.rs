@@ -13,8 +13,8 @@ use super::chain::read_end;
 use super::names::{FileName, Letters, MOVED, OWN_FOLDER, shard_stem};
 use super::settings::Encoding;
 use super::shelf::{PARALLEL_REQUESTS, StoredFile};
-use super::{ArchiveSettings, JobSettings, Shelf};
-use crate::fetcher::patiently;
+use super::{ArchiveSettings, FileStore, JobSettings};
+use crate::fetcher::retry_briefly;
 use crate::record::{Checkpoint, ShardKey};
 use crate::state::{EarlierRecords, JobState, StateStore};
 use crate::util::lenient::read_table;
@@ -105,22 +105,24 @@ pub(super) enum Proposal {
 
 impl Layout {
     /// The layout to write in. A new one is stored first.
-    pub async fn agree(shelf: &Shelf, store: &StateStore, rules: Rules) -> Result<Self> {
-        patiently(|| async {
-            let layout = match Self::propose(shelf, store, &rules).await? {
+    pub async fn agree(file_store: &FileStore, store: &StateStore, rules: Rules) -> Result<Self> {
+        retry_briefly(|| async {
+            let layout = match Self::propose(file_store, store, &rules).await? {
                 Proposal::Keep(layout) => return Ok(layout),
                 Proposal::Begin(layout) => layout,
             };
-            shelf.probe().await?;
+            file_store.probe().await?;
             if layout.number == 1 && layout.earlier_records.is_some() {
-                let news =
-                    format!("the archive {} is new, and gets only what follows the positions in {store}", shelf.name);
+                let news = format!(
+                    "the archive {} is new, and gets only what follows the positions in {store}",
+                    file_store.name
+                );
                 tracing::warn!("{news}; for earlier records, give it a --state of its own");
             }
             let text = serde_json::to_string_pretty(&layout).expect("a layout holds only text and numbers") + "\n";
-            shelf.create(&path(layout.number), &[Bytes::from(text)]).await?;
+            file_store.create(&path(layout.number), &[Bytes::from(text)]).await?;
             // Another process may have been quicker, with the same settings or with others.
-            match Self::propose(shelf, store, &rules).await? {
+            match Self::propose(file_store, store, &rules).await? {
                 Proposal::Keep(layout) => Ok(layout),
                 Proposal::Begin(_) => Err(Error::new(ErrorKind::Store, "another process changes the archive's layout")),
             }
@@ -128,7 +130,7 @@ impl Layout {
         .await
     }
 
-    pub async fn propose(shelf: &Shelf, store: &StateStore, rules: &Rules) -> Result<Proposal> {
+    pub async fn propose(file_store: &FileStore, store: &StateStore, rules: &Rules) -> Result<Proposal> {
         let mut wanted = Self {
             format: HIGHEST_FORMAT,
             number: 1,
@@ -138,8 +140,8 @@ impl Layout {
             earlier_records: None,
             letters: Letters::Kept,
         };
-        let Some(old) = Self::latest(shelf).await? else {
-            if has_content(shelf).await? {
+        let Some(old) = Self::latest(file_store).await? else {
+            if has_content(file_store).await? {
                 wanted.tag = format!("{:0TAG_DIGITS$x}", fastrand::u32(..));
             }
             wanted.earlier_records = EarlierRecords::in_state(&store.load().await?, time::local_now());
@@ -155,9 +157,11 @@ impl Layout {
             true => old.earlier_records,
             false => EarlierRecords::in_state(&store.load().await?, time::local_now()),
         };
-        let Some(refusal) = old.refusal_of(&wanted, shelf, store).await? else { return Ok(Proposal::Begin(wanted)) };
+        let Some(refusal) = old.refusal_of(&wanted, file_store, store).await? else {
+            return Ok(Proposal::Begin(wanted));
+        };
         // The subtask that stands in the way may be a peer that has just made the same change.
-        Self::latest(shelf).await?.filter(|latest| latest.is_like(&wanted)).map(Proposal::Keep).ok_or(refusal)
+        Self::latest(file_store).await?.filter(|latest| latest.is_like(&wanted)).map(Proposal::Keep).ok_or(refusal)
     }
 
     /// How the names of one shard's files begin.
@@ -174,14 +178,15 @@ impl Layout {
         self.job == other.job && self.settings == other.settings
     }
 
-    async fn latest(shelf: &Shelf) -> Result<Option<Self>> {
-        let files = shelf.list(&prefix()).await?.files;
+    async fn latest(file_store: &FileStore) -> Result<Option<Self>> {
+        let files = file_store.list(&prefix()).await?.files;
         let Some(number) = files.iter().filter_map(|file| file.path.strip_prefix(&prefix())?.parse().ok()).max() else {
             return Ok(None);
         };
-        let unreadable =
-            |problem: String| Error::new(ErrorKind::State, format_args!("{}/{} {problem}", shelf.name, path(number)));
-        let text = shelf.read(&path(number), 0..LARGEST_LAYOUT).await?.unwrap_or_default();
+        let unreadable = |problem: String| {
+            Error::new(ErrorKind::State, format_args!("{}/{} {problem}", file_store.name, path(number)))
+        };
+        let text = file_store.read(&path(number), 0..LARGEST_LAYOUT).await?.unwrap_or_default();
         match serde_json::from_slice::<Self>(&text) {
             Ok(layout) if layout.format > HIGHEST_FORMAT => {
                 Err(unreadable("has a newer format; upgrade shardmux".into()))
@@ -192,11 +197,11 @@ impl Layout {
     }
 
     /// Stops a process that was frozen, or slow to start, while the layout changed.
-    pub async fn check_is_current(&self, shelf: &Shelf) -> Result<()> {
-        match shelf.read(&path(self.number + 1), 0..1).await? {
+    pub async fn check_is_current(&self, file_store: &FileStore) -> Result<()> {
+        match file_store.read(&path(self.number + 1), 0..1).await? {
             None => Ok(()),
             Some(_) => {
-                let problem = format!("replaced: the layout of the archive {} has changed", shelf.name);
+                let problem = format!("replaced: the layout of the archive {} has changed", file_store.name);
                 Err(Error::new(
                     ErrorKind::Replaced,
                     format_args!("{problem}; start this process with the new settings"),
@@ -205,27 +210,27 @@ impl Layout {
         }
     }
 
-    async fn refusal_of(&self, wanted: &Self, shelf: &Shelf, store: &StateStore) -> Result<Option<Error>> {
+    async fn refusal_of(&self, wanted: &Self, file_store: &FileStore, store: &StateStore) -> Result<Option<Error>> {
         if self.job != wanted.job {
             let problem = format!(
                 "{} is the archive of another job than the one in {store}; give that job's `state`, or use another path. \
                  If that job has ended for good, remove {OWN_FOLDER} there to hand the archive over; records that this \
                  job reads again are then in it twice",
-                shelf.name
+                file_store.name
             );
-            return Ok(has_content(shelf).await?.then(|| Error::setting("sink.path", problem)));
+            return Ok(has_content(file_store).await?.then(|| Error::setting("sink.path", problem)));
         }
         let state = store.load().await?;
-        let Some(obstacle) = self.obstacle_to(&wanted.settings, shelf, &state).await? else { return Ok(None) };
+        let Some(blocker) = self.blocker_of(&wanted.settings, file_store, &state).await? else { return Ok(None) };
         let change = wanted.settings.differences_from(&self.settings);
         let problem = format!(
-            "{change} for the archive {}, and a change could store records twice, since {obstacle}",
-            shelf.name
+            "{change} for the archive {}, and a change could store records twice, since {blocker}",
+            file_store.name
         );
         Ok(Some(Error::new(ErrorKind::Settings, format_args!("{problem}; {WAY_TO_CHANGE}"))))
     }
 
-    async fn obstacle_to(&self, rules: &Rules, shelf: &Shelf, state: &JobState) -> Result<Option<String>> {
+    async fn blocker_of(&self, rules: &Rules, file_store: &FileStore, state: &JobState) -> Result<Option<String>> {
         let parallelism = state.newest().map_or(0, |newest| newest.subtask.parallelism);
         let mut current = state.snapshots().filter(|last| last.subtask.index < parallelism || !last.shards.is_empty());
         if let Some(last) = current.find(|last| !last.stopped) {
@@ -243,13 +248,13 @@ impl Layout {
         }
         let stem = |shard: &Checkpoint| self.stem_of(&shard.key(), state.origin.of_stream(shard.stream()));
         let by_stem = unended().map(|shard| (stem(shard), shard)).collect();
-        let ahead = find_file_past_position(shelf, &by_stem, self.settings.encoding()?).await?;
+        let ahead = find_file_past_position(file_store, &by_stem, self.settings.encoding()?).await?;
         Ok(ahead.map(|path| format!("{path} lies past the stored position")))
     }
 }
 
-async fn has_content(shelf: &Shelf) -> Result<bool> {
-    let found = shelf.list("").await?;
+async fn has_content(file_store: &FileStore) -> Result<bool> {
+    let found = file_store.list("").await?;
     Ok(!found.files.is_empty() || found.folders.iter().any(|folder| folder != OWN_FOLDER))
 }
 
@@ -263,14 +268,14 @@ fn find_shard_behind_abandoned_write(state: &JobState) -> Option<ShardKey> {
 
 /// A run that follows a kill can stop cleanly before it has passed the killed one's files, so the files must be asked.
 async fn find_file_past_position(
-    shelf: &Shelf,
+    file_store: &FileStore,
     by_stem: &BTreeMap<String, &Checkpoint>,
     encoding: Encoding,
 ) -> Result<Option<String>> {
     let mut folders: Vec<String> = (!by_stem.is_empty()).then(String::new).into_iter().collect();
     while !folders.is_empty() {
         let listings =
-            stream::iter(std::mem::take(&mut folders)).map(|folder| async move { shelf.list(&folder).await });
+            stream::iter(std::mem::take(&mut folders)).map(|folder| async move { file_store.list(&folder).await });
         let mut listings = listings.buffered(PARALLEL_REQUESTS);
         let mut suspects = Vec::new();
         while let Some(entries) = listings.try_next().await? {
@@ -278,7 +283,7 @@ async fn find_file_past_position(
             suspects.extend(recent_heads(&entries.files, by_stem, encoding));
         }
         for (file, shard) in suspects {
-            if Some(read_end(shelf, &file, encoding).await?) > shard.last_passed() {
+            if Some(read_end(file_store, &file, encoding).await?) > shard.last_passed() {
                 return Ok(Some(file.path));
             }
         }

@@ -12,7 +12,7 @@ use super::names::MARKER;
 use super::period::Calendar;
 use super::shelf::PARALLEL_REQUESTS;
 use super::sink::Archive;
-use crate::fetcher::{ARRIVAL_DISORDER_MS, FetcherHandle, Phase, on_time_settled_before, patiently};
+use crate::fetcher::{ARRIVAL_DISORDER_MS, FetcherHandle, Phase, on_time_settled_before, retry_briefly};
 use crate::source::Listed;
 use crate::state::{EarlierRecords, JobState, Loader};
 use crate::util::{Error, Result, WarningLimit, time};
@@ -26,7 +26,7 @@ struct Folder {
     calendar: Calendar,
 }
 
-pub(super) struct Marker {
+pub(super) struct SuccessMarker {
     archive: Arc<Archive>,
     fetcher: FetcherHandle,
     loader: Loader,
@@ -42,7 +42,7 @@ struct Done {
     until: i64,
 }
 
-impl Marker {
+impl SuccessMarker {
     pub fn new(archive: Arc<Archive>, fetcher: FetcherHandle) -> Self {
         let loader = fetcher.process.loader.sibling();
         Self { archive, fetcher, loader, done: None, warnings: WarningLimit::default() }
@@ -142,7 +142,7 @@ impl Marker {
 /// The folders at `level` inside `parents` that may hold times within `window`.
 async fn subfolders(archive: &Archive, parents: Vec<Folder>, level: usize, window: Range<i64>) -> Result<Vec<Folder>> {
     let list = |parent: Folder| async move {
-        let entries = patiently(|| archive.shelf.list(&parent.path)).await?;
+        let entries = retry_briefly(|| archive.file_store.list(&parent.path)).await?;
         Ok::<_, Error>((parent, entries.folders))
     };
     let mut listings = stream::iter(parents).map(list).buffered(PARALLEL_REQUESTS);
@@ -171,8 +171,8 @@ async fn mark_trees(archive: &Archive, tops: Vec<Folder>, levels_of_time: usize)
     }
     for folders in levels.into_iter().rev() {
         // Among thousands of requests some fail, and that must not start the whole pass over.
-        let marks =
-            stream::iter(folders).map(|folder| async move { patiently(|| put_marker(archive, &folder.path)).await });
+        let marks = stream::iter(folders)
+            .map(|folder| async move { retry_briefly(|| put_marker(archive, &folder.path)).await });
         marks.buffered(PARALLEL_REQUESTS).try_collect::<()>().await?;
     }
     Ok(())
@@ -190,5 +190,5 @@ pub(super) async fn mark_late_partition(archive: &Archive, folder: &str) -> Resu
 }
 
 async fn put_marker(archive: &Archive, folder: &str) -> Result<()> {
-    archive.shelf.create(&format!("{folder}{MARKER}"), &[]).await.map(drop)
+    archive.file_store.create(&format!("{folder}{MARKER}"), &[]).await.map(drop)
 }

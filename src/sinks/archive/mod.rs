@@ -37,7 +37,7 @@ mod writer;
 
 pub(crate) use encoders::encoders;
 pub(crate) use settings::ArchiveSettings;
-pub(crate) use shelf::Shelf;
+pub(crate) use shelf::FileStore;
 pub(crate) use sink::{ArchiveSink, JobSettings};
 
 #[cfg(test)]

@@ -19,7 +19,7 @@ use super::chain::find_head;
 use super::names::{MOVED, OWN_FOLDER, chain_prefix};
 use super::partition::Partitioning;
 use super::settings::Encoding;
-use super::shelf::Shelf;
+use super::shelf::FileStore;
 use super::times::READABLE;
 use crate::codec::event_time::TimePointer;
 use crate::codec::pointer::text_of;
@@ -95,7 +95,7 @@ impl FormerChains {
     /// Takes the moved records out of their routes, and gives those that are yet to be stored routes of their own.
     pub async fn reroute(
         &mut self,
-        shelf: &Shelf,
+        file_store: &FileStore,
         rules: &FormerRules,
         slice: &Slice,
         routes: Routes,
@@ -107,7 +107,7 @@ impl FormerChains {
                 let former = rules.folder_of(record);
                 if former == folder {
                     rerouted.entry(former).or_default().push(place);
-                } else if self.end_of(shelf, former).await? < Some(record.position()) {
+                } else if self.end_of(file_store, former).await? < Some(record.position()) {
                     rerouted.entry(format!("{folder}{MOVED}")).or_default().push(place);
                 }
             }
@@ -116,23 +116,24 @@ impl FormerChains {
     }
 
     /// Step 1.
-    async fn end_of(&mut self, shelf: &Shelf, folder: String) -> Result<Option<Position>> {
+    async fn end_of(&mut self, file_store: &FileStore, folder: String) -> Result<Option<Position>> {
         if let Some(end) = self.ends.get(&folder) {
             return Ok(end.clone());
         }
         let chain = chain_prefix(&folder, &self.stem);
         let path = format!("{OWN_FOLDER}_moved-{}", digest(&chain));
         let text = loop {
-            if let Some(text) = shelf.read(&path, 0..LARGEST_NOTE).await? {
+            if let Some(text) = file_store.read(&path, 0..LARGEST_NOTE).await? {
                 break text;
             }
-            let end = find_head(shelf, &chain, self.encoding).await?.end;
+            let end = find_head(file_store, &chain, self.encoding).await?.end;
             let text =
                 serde_json::to_string_pretty(&FormerEnd { format: FORMAT, end }).expect("it is text and numbers");
-            shelf.create(&path, &[Bytes::from(text + "\n")]).await?;
+            file_store.create(&path, &[Bytes::from(text + "\n")]).await?;
         };
         let noted = serde_json::from_slice(&text).ok().filter(|noted: &FormerEnd| noted.format == FORMAT);
-        let unreadable = || Error::new(ErrorKind::State, format_args!("{}/{path} is damaged or newer", shelf.name));
+        let unreadable =
+            || Error::new(ErrorKind::State, format_args!("{}/{path} is damaged or newer", file_store.name));
         let end = noted.ok_or_else(unreadable)?.end;
         if self.ends.len() >= MOST_KNOWN_ENDS {
             self.ends.clear();

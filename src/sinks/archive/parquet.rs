@@ -17,7 +17,7 @@ use super::column_types::Types;
 use super::columns::{Cell, Column, ColumnType, OWN_COLUMNS};
 use super::parquet_huge::{Chunk, encode_chunk};
 use super::settings::Compression;
-use super::shelf::{Shelf, StoredFile};
+use super::shelf::{FileStore, StoredFile};
 use super::times::time_of;
 use crate::codec::event_time::TimeReader;
 use crate::codec::lines::RecordWriter;
@@ -92,15 +92,15 @@ fn field(name: &str, kind: Option<ColumnType>) -> Result<Arc<Type>> {
 }
 
 /// The types of a stored file's `sink.columns`. There are none where its footer cannot be read.
-pub(super) async fn read_column_types(shelf: &Shelf, file: &StoredFile) -> crate::util::Result<Types> {
+pub(super) async fn read_column_types(file_store: &FileStore, file: &StoredFile) -> crate::util::Result<Types> {
     // A file ends in its footer, the footer's length, and `PAR1`.
     let footer_end = file.size.saturating_sub(8);
-    let tail = shelf.read(&file.path, footer_end..file.size.max(1)).await?.unwrap_or_default();
+    let tail = file_store.read(&file.path, footer_end..file.size.max(1)).await?.unwrap_or_default();
     let length = tail.first_chunk().map_or(0, |length| u64::from(u32::from_le_bytes(*length)));
     if !(1..=footer_end.min(LARGEST_FOOTER)).contains(&length) {
         return Ok(Types::new());
     }
-    let footer = shelf.read(&file.path, footer_end - length..footer_end).await?.unwrap_or_default();
+    let footer = file_store.read(&file.path, footer_end - length..footer_end).await?.unwrap_or_default();
     let Ok(schema) = ParquetMetaDataReader::decode_schema(&footer) else { return Ok(Types::new()) };
     let mut types = Types::new();
     for column in schema.columns().iter().filter(|column| !OWN_COLUMNS.contains(&column.name())) {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::body::HUGE_RECORD;
 use crate::util::Watched;
-use crate::util::time::Moment;
+use crate::util::time::LogicalTime;
 
 #[derive(Debug)]
 struct Account<H> {
@@ -19,7 +19,7 @@ struct Account<H> {
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Advice<H> {
     GoOn,
-    Relieve(Moment, H),
+    FreeMemory(LogicalTime, H),
 }
 
 /// Invariant: nothing is admitted while `used` is above `limit`. So it passes the limit by at most one slice.
@@ -27,7 +27,7 @@ pub(super) enum Advice<H> {
 pub(super) struct Accounts<H> {
     limit: usize,
     used: usize,
-    by_id: BTreeMap<Moment, Account<H>>,
+    by_id: BTreeMap<LogicalTime, Account<H>>,
 }
 
 impl<H: Clone> Accounts<H> {
@@ -39,21 +39,21 @@ impl<H: Clone> Accounts<H> {
         self.used
     }
 
-    pub fn open(&mut self, id: Moment, holder: H) {
+    pub fn open(&mut self, id: LogicalTime, holder: H) {
         self.by_id.insert(id, Account { holder, bytes: 0, is_leaving: false });
     }
 
-    pub fn close(&mut self, id: Moment) {
+    pub fn close(&mut self, id: LogicalTime) {
         self.used -= self.by_id.remove(&id).map_or(0, |account| account.bytes);
     }
 
-    pub fn set(&mut self, id: Moment, bytes: usize) {
+    pub fn set(&mut self, id: LogicalTime, bytes: usize) {
         if let Some(account) = self.by_id.get_mut(&id) {
             self.used = self.used - std::mem::replace(&mut account.bytes, bytes) + bytes;
         }
     }
 
-    pub fn set_leaving(&mut self, id: Moment, is_leaving: bool) {
+    pub fn set_leaving(&mut self, id: LogicalTime, is_leaving: bool) {
         if let Some(account) = self.by_id.get_mut(&id) {
             account.is_leaving = is_leaving;
         }
@@ -72,7 +72,7 @@ impl<H: Clone> Accounts<H> {
                 .max_by_key(|(_, account)| account.bytes)
                 .map(|(id, account)| (*id, account.holder.clone()))?;
             self.set_leaving(id, true);
-            return Some(Advice::Relieve(id, holder));
+            return Some(Advice::FreeMemory(id, holder));
         }
         (self.used <= limit).then(|| {
             self.used += bytes;
@@ -86,19 +86,19 @@ impl<H: Clone> Accounts<H> {
     }
 }
 
-pub(super) type Room<H> = Arc<Watched<Accounts<H>>>;
+pub(super) type BufferPool<H> = Arc<Watched<Accounts<H>>>;
 
 /// Undoes a step of [`Accounts::admit`] when it is dropped, also if a call is cancelled.
-pub(super) enum Pass<H: Clone> {
-    Reserved(Room<H>, usize),
-    Relieving(Room<H>, Moment),
+pub(super) enum BufferPermit<H: Clone> {
+    Reserved(BufferPool<H>, usize),
+    Freeing(BufferPool<H>, LogicalTime),
 }
 
-impl<H: Clone> Drop for Pass<H> {
+impl<H: Clone> Drop for BufferPermit<H> {
     fn drop(&mut self) {
         match self {
             Self::Reserved(room, bytes) => room.update(|accounts| accounts.release(*bytes)),
-            Self::Relieving(room, id) => room.update(|accounts| accounts.set_leaving(*id, false)),
+            Self::Freeing(room, id) => room.update(|accounts| accounts.set_leaving(*id, false)),
         }
     }
 }

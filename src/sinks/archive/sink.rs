@@ -12,16 +12,16 @@ use tokio_util::task::AbortOnDropHandle;
 use super::batch::{Added, FILE_OVERHEAD, route};
 use super::body::Template;
 use super::layout::{Layout, Rules};
-use super::markers::Marker;
+use super::markers::SuccessMarker;
 use super::moved::{FormerChains, FormerRules};
-use super::room::{Accounts, Advice, Pass, Room};
-use super::writer::{SharedWriter, Turn, WeakWriter, Writer};
-use super::{ArchiveSettings, Shelf, column_types};
+use super::room::{Accounts, Advice, BufferPermit, BufferPool};
+use super::writer::{SharedWriter, WeakWriter, Writer, WriterGuard};
+use super::{ArchiveSettings, FileStore, column_types};
 use crate::dmux::{Dmux, DmuxHandle, Failure};
 use crate::fetcher::{
-    Fetcher, FetcherHandle, OpenShard, ShardSink, Slice, SourceSettings, WatermarkSettings, patiently,
+    Fetcher, FetcherHandle, OpenShard, ShardSink, Slice, SourceSettings, WatermarkSettings, retry_briefly,
 };
-use crate::record::Closing;
+use crate::record::CloseReason;
 use crate::state::{StateStore, retry_for};
 use crate::util::{Error, ErrorKind, Result, WarningLimit, Watched, backoff, time};
 
@@ -54,13 +54,13 @@ pub(crate) struct ArchiveCounts {
 /// What all shards of the process share.
 pub(super) struct Archive {
     pub settings: ArchiveSettings,
-    pub shelf: Shelf,
+    pub file_store: FileStore,
     pub layout: Layout,
     /// Only under a layout of format 2.
     former_rules: Option<FormerRules>,
     pub template: Template,
     pub encoders: Handle,
-    pub room: Room<WeakWriter>,
+    pub room: BufferPool<WeakWriter>,
     pub room_for_heads: Arc<Semaphore>,
 
     pub counts: ArchiveCounts,
@@ -93,19 +93,21 @@ impl Archive {
     }
 
     pub async fn record_column_types(&self) -> Result<()> {
-        self.has_column_types.get_or_try_init(|| column_types::record(&self.shelf, &self.settings.columns)).await?;
+        self.has_column_types
+            .get_or_try_init(|| column_types::record(&self.file_store, &self.settings.columns))
+            .await?;
         Ok(())
     }
 
     /// Waits until `bytes` may be added, and stores other shards' files if that is what it takes.
-    async fn make_room(&self, bytes: usize) -> Result<Pass<WeakWriter>> {
+    async fn make_room(&self, bytes: usize) -> Result<BufferPermit<WeakWriter>> {
         loop {
             match self.room.until(|accounts| accounts.admit(bytes)).await {
-                Advice::GoOn => return Ok(Pass::Reserved(self.room.clone(), bytes)),
-                Advice::Relieve(id, writer) => {
-                    let _pass = Pass::Relieving(self.room.clone(), id);
+                Advice::GoOn => return Ok(BufferPermit::Reserved(self.room.clone(), bytes)),
+                Advice::FreeMemory(id, writer) => {
+                    let _permit = BufferPermit::Freeing(self.room.clone(), id);
                     match writer.upgrade() {
-                        Some(writer) => Turn::take(writer).await.relieve().await?,
+                        Some(writer) => WriterGuard::take(writer).await.free_memory().await?,
                         None => tokio::task::yield_now().await,
                     }
                 }
@@ -113,12 +115,12 @@ impl Archive {
         }
     }
 
-    /// Stores a shard's files, however long that takes. It fails only with what no retry can mend.
-    async fn roll_patiently(&self, writer: &SharedWriter) -> Result<Turn> {
+    /// Stores a shard's files, however long that takes. It fails only with what no retry can fix.
+    async fn roll_with_retries(&self, writer: &SharedWriter) -> Result<WriterGuard> {
         let mut failures = 0;
         let mut waited_before = usize::MAX;
         loop {
-            match Turn::take(writer.clone()).await.roll().await {
+            match WriterGuard::take(writer.clone()).await.roll().await {
                 Err(error) if can_heal(&error) => self.store_warnings.warn(format_args!("{error}; trying again")),
                 outcome => return outcome,
             }
@@ -148,7 +150,7 @@ impl Archive {
                     }
                 }
                 Some(_) => {
-                    if let Err(error) = self.roll_patiently(&writer).await {
+                    if let Err(error) = self.roll_with_retries(&writer).await {
                         return fetcher.stop_with_error(error);
                     }
                 }
@@ -175,12 +177,12 @@ impl ArchiveSink {
     /// Agrees on the layout with what the archive holds. Call it before a subtask starts.
     pub async fn open(
         settings: &ArchiveSettings,
-        shelf: Shelf,
+        file_store: FileStore,
         job: &JobSettings<'_>,
         encoders: Handle,
     ) -> Result<Self> {
-        patiently(|| column_types::check(&shelf, &settings.columns)).await?;
-        let layout = Layout::agree(&shelf, job.store, Rules::of(settings, job)).await?;
+        retry_briefly(|| column_types::check(&file_store, &settings.columns)).await?;
+        let layout = Layout::agree(&file_store, job.store, Rules::of(settings, job)).await?;
         let template = Template::new(settings, job.watermarks.time_reader()?)
             .map_err(|cause| Error::setting("sink.columns", cause))?;
         let budget = job.source.max_buffer;
@@ -196,7 +198,7 @@ impl ArchiveSink {
         }
         let archive = Archive {
             settings,
-            shelf,
+            file_store,
             layout,
             former_rules,
             template,
@@ -219,11 +221,11 @@ impl ArchiveSink {
     }
 
     /// Tries the path and the layout, and fixes neither.
-    pub async fn check(settings: &ArchiveSettings, shelf: &Shelf, job: &JobSettings<'_>) -> Result<String> {
-        shelf.probe().await?;
-        Layout::propose(shelf, job.store, &Rules::of(settings, job)).await?;
-        column_types::check(shelf, &settings.columns).await?;
-        Ok(format!("the archive {} supports conditional writes, and its layout matches the settings", shelf.name))
+    pub async fn check(settings: &ArchiveSettings, file_store: &FileStore, job: &JobSettings<'_>) -> Result<String> {
+        file_store.probe().await?;
+        Layout::propose(file_store, job.store, &Rules::of(settings, job)).await?;
+        column_types::check(file_store, &settings.columns).await?;
+        Ok(format!("the archive {} supports conditional writes, and its layout matches the settings", file_store.name))
     }
 
     /// The fetcher's part of `source.max_buffer`.
@@ -242,7 +244,7 @@ impl ArchiveSink {
     /// Starts the stage, and marks partitions for as long as the fetcher runs.
     pub fn connect(&self, dmux: Dmux, fetcher: Fetcher) -> Result<DmuxHandle> {
         let handle = self.archive.fetcher.get_or_init(|| fetcher.handle()).clone();
-        let marker = Marker::new(self.archive.clone(), handle);
+        let marker = SuccessMarker::new(self.archive.clone(), handle);
         let stage = fetcher.connect_by_shard(dmux, self.clone(), None)?;
         tokio::spawn(marker.run());
         Ok(stage)
@@ -252,7 +254,7 @@ impl ArchiveSink {
     /// as it needs, and fails once the archive or the state has failed for `drain_timeout`.
     pub async fn mark_all(&self) -> Result<()> {
         let Some(fetcher) = self.archive.fetcher.get() else { return Ok(()) };
-        let mark = || async { Marker::new(self.archive.clone(), fetcher.clone()).mark().await };
+        let mark = || async { SuccessMarker::new(self.archive.clone(), fetcher.clone()).mark().await };
         retry_for(self.archive.drain_timeout, mark).await.map_err(|error| {
             let problem = "all records are stored, but some complete partitions have no _SUCCESS";
             Error::new(error.kind(), format_args!("{problem}: {error}; run the job again to mark them"))
@@ -274,7 +276,7 @@ impl ArchiveSink {
 
 impl std::fmt::Debug for ArchiveSink {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_tuple("ArchiveSink").field(&self.archive.shelf.name).finish()
+        f.debug_tuple("ArchiveSink").field(&self.archive.file_store.name).finish()
     }
 }
 
@@ -295,7 +297,7 @@ impl ShardSink for ArchiveSink {
 
     async fn open(&mut self, shard: OpenShard) -> Result<ArchivedShard, Failure> {
         shard.hold_to_settling();
-        let stem = self.archive.layout.stem_of(&shard.life.shard.key, shard.life.generation);
+        let stem = self.archive.layout.stem_of(&shard.session.shard.key, shard.session.generation);
         let former_chains = FormerChains::new(stem, self.archive.settings.encoding());
         let rescheduled = Arc::new(Notify::new());
         let writer = Writer::open(self.archive.clone(), shard.clone(), rescheduled.clone());
@@ -309,12 +311,12 @@ impl ShardSink for ArchiveSink {
             let mut routes;
             (routes, next) = route(slice, first, &self.archive.settings.partition, FOLDERS_AT_ONCE);
             if let Some(rules) = &self.archive.former_rules {
-                let rerouted = shard.former_chains.reroute(&self.archive.shelf, rules, slice, routes);
+                let rerouted = shard.former_chains.reroute(&self.archive.file_store, rules, slice, routes);
                 routes = rerouted.await.map_err(as_failure)?;
             }
             let bytes = routes.values().flatten().map(|place| slice.page().record(*place).data().len()).sum();
-            let _pass = self.archive.make_room(bytes + routes.len() * FILE_OVERHEAD).await.map_err(as_failure)?;
-            Turn::take(shard.writer.clone())
+            let _permit = self.archive.make_room(bytes + routes.len() * FILE_OVERHEAD).await.map_err(as_failure)?;
+            WriterGuard::take(shard.writer.clone())
                 .await
                 .add(slice, routes, bytes, next.is_none())
                 .await
@@ -323,15 +325,15 @@ impl ShardSink for ArchiveSink {
         Ok(())
     }
 
-    async fn close(&mut self, shard: &mut ArchivedShard, why: Closing) -> Result<(), Failure> {
-        if why == Closing::Ended {
-            let mut turn = Turn::take(shard.writer.clone()).await.roll().await.map_err(as_failure)?;
-            return if turn.writer().is_over() { Err(Failure::retry("a shard that is read again")) } else { Ok(()) };
+    async fn close(&mut self, shard: &mut ArchivedShard, why: CloseReason) -> Result<(), Failure> {
+        if why == CloseReason::Ended {
+            let mut guard = WriterGuard::take(shard.writer.clone()).await.roll().await.map_err(as_failure)?;
+            return if guard.writer().is_over() { Err(Failure::retry("a shard that is read again")) } else { Ok(()) };
         }
         shard.timer.abort();
-        if why == Closing::Revoked {
+        if why == CloseReason::Revoked {
             return Ok(());
         }
-        self.archive.roll_patiently(&shard.writer).await.map(drop).map_err(Failure::fatal)
+        self.archive.roll_with_retries(&shard.writer).await.map(drop).map_err(Failure::fatal)
     }
 }

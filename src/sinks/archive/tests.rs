@@ -11,7 +11,7 @@ use super::room::{Accounts, Advice};
 use crate::codec::event_time::TimeReader;
 use crate::record::Shard;
 use crate::testing::{for_seeds, fuzz, mutate};
-use crate::util::time::{self, Moment};
+use crate::util::time::{self, LogicalTime};
 
 fn awkward_text(random: &mut fastrand::Rng) -> String {
     let letters: Vec<_> = "./_%=\\ \n\0{}~aAя🙂".chars().collect();
@@ -149,7 +149,7 @@ fn a_column_takes_what_fits_without_loss() {
 fn memory_passes_its_limit_by_one_slice_at_most_and_a_wait_always_has_an_end() {
     for_seeds(200, |random| {
         let mut accounts = Accounts::new(1000);
-        let ids: Vec<_> = (0..random.usize(1..30)).map(|_| Moment::now()).collect();
+        let ids: Vec<_> = (0..random.usize(1..30)).map(|_| LogicalTime::now()).collect();
         let mut held = vec![0; ids.len()];
         let mut leaving = Vec::new();
         ids.iter().enumerate().for_each(|(shard, id)| accounts.open(*id, shard));
@@ -164,7 +164,7 @@ fn memory_passes_its_limit_by_one_slice_at_most_and_a_wait_always_has_an_end() {
                     accounts.set(ids[shard], held[shard]);
                     accounts.release(bytes);
                 }
-                Some(Advice::Relieve(_, shard)) => {
+                Some(Advice::FreeMemory(_, shard)) => {
                     assert!((0..ids.len()).all(|other| leaving.contains(&other) || held[other] <= held[shard]));
                     leaving.push(shard);
                 }

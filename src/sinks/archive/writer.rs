@@ -1,4 +1,4 @@
-//! Writes one life of one shard: it fills a batch, stores the batch's files, and only then settles its records.
+//! Writes one session of one shard: it fills a batch, stores the batch's files, and only then settles its records.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -16,7 +16,7 @@ use super::names::{chain_prefix, file_path};
 use super::shelf::PARALLEL_REQUESTS;
 use super::sink::Archive;
 use crate::fetcher::{OpenShard, Slice};
-use crate::util::time::{self, Moment};
+use crate::util::time::{self, LogicalTime};
 use crate::util::{Error, ErrorKind, Result};
 
 /// Work on fewer bytes is not worth a thread of its own.
@@ -54,7 +54,7 @@ pub(super) struct Writer {
     /// Set while a sealed batch waits.
     sealed_at: Option<Instant>,
     /// Why the last attempt to store failed.
-    trouble: Option<Error>,
+    last_error: Option<Error>,
     is_over: bool,
     /// Tells the shard's timer that [`due`](Self::due) has changed.
     rescheduled: Arc<Notify>,
@@ -62,9 +62,9 @@ pub(super) struct Writer {
 
 impl Writer {
     pub fn open(archive: Arc<Archive>, shard: OpenShard, rescheduled: Arc<Notify>) -> SharedWriter {
-        let stem = archive.layout.stem_of(&shard.life.shard.key, shard.life.generation);
+        let stem = archive.layout.stem_of(&shard.session.shard.key, shard.session.generation);
         Arc::new_cyclic(|weak| {
-            archive.room.update_quietly(|accounts| accounts.open(shard.life.opened, weak.clone()));
+            archive.room.update_quietly(|accounts| accounts.open(shard.session.opened, weak.clone()));
             Mutex::new(Self {
                 archive,
                 shard,
@@ -73,15 +73,15 @@ impl Writer {
                 sealed: Vec::new(),
                 heads: BTreeMap::new(),
                 sealed_at: None,
-                trouble: None,
+                last_error: None,
                 is_over: false,
                 rescheduled,
             })
         })
     }
 
-    fn id(&self) -> Moment {
-        self.shard.life.opened
+    fn id(&self) -> LogicalTime {
+        self.shard.session.opened
     }
 
     fn note_memory(&self) {
@@ -108,7 +108,7 @@ impl Writer {
         self.note_memory();
     }
 
-    /// Whether it was ended with records that the next life must read again.
+    /// Whether it was ended with records that the next session must read again.
     pub fn is_over(&self) -> bool {
         self.is_over
     }
@@ -124,9 +124,9 @@ impl Writer {
             async move {
                 match known {
                     Some(known) => Ok((folder, known.head)),
-                    None => {
-                        find_head(&archive.shelf, &prefix, archive.settings.encoding()).await.map(|head| (folder, head))
-                    }
+                    None => find_head(&archive.file_store, &prefix, archive.settings.encoding())
+                        .await
+                        .map(|head| (folder, head)),
                 }
             }
         };
@@ -141,7 +141,7 @@ impl Writer {
         if !self.sealed.is_empty() {
             let archive = self.archive.clone();
             let (is_owned, ()) = tokio::try_join!(self.shard.confirm_ownership(&archive.store), async {
-                archive.layout.check_is_current(&archive.shelf).await?;
+                archive.layout.check_is_current(&archive.file_store).await?;
                 archive.record_column_types().await
             })?;
             // A change of layout relies on this: a write that lands late has only records from before the takeover.
@@ -167,7 +167,7 @@ impl Writer {
         }
         if is_overtaken {
             // A packed file cannot lose its first records, so they are all read again.
-            self.shard.start_over("another process has just archived some of its records");
+            self.shard.rewind("another process has just archived some of its records");
             self.end();
             return Ok(());
         }
@@ -213,17 +213,17 @@ async fn store_file(archive: &Archive, stem: &str, file: &SealedFile) -> Result<
     let encoding = archive.settings.encoding();
     let prefix = chain_prefix(&file.folder, stem);
     let path = file_path(&prefix, file.number, encoding.extension());
-    let outcome = if archive.shelf.create(&path, &file.chunks).await? {
+    let outcome = if archive.file_store.create(&path, &file.chunks).await? {
         archive.counts.files.fetch_add(1, Relaxed);
         archive.counts.bytes.fetch_add(file.bytes() as u64, Relaxed);
         Outcome::Stored
     } else {
         // It may be our own file, whose answer was lost.
-        let head = find_head(&archive.shelf, &prefix, encoding).await?;
+        let head = find_head(&archive.file_store, &prefix, encoding).await?;
         if head.number < file.number {
             return Err(Error::new(
                 ErrorKind::Store,
-                format_args!("{}/{path} has just been removed", archive.shelf.name),
+                format_args!("{}/{path} has just been removed", archive.file_store.name),
             ));
         }
         if head.end.as_ref() >= Some(&file.end) { Outcome::Covered } else { Outcome::Overtaken }
@@ -237,9 +237,9 @@ async fn store_file(archive: &Archive, stem: &str, file: &SealedFile) -> Result<
 
 /// A [`Writer`] under its lock, which can go to another thread with it. So work that has begun is always finished,
 /// even if its caller is cancelled.
-pub(super) struct Turn(OwnedMutexGuard<Writer>);
+pub(super) struct WriterGuard(OwnedMutexGuard<Writer>);
 
-impl Turn {
+impl WriterGuard {
     pub async fn take(writer: SharedWriter) -> Self {
         Self(writer.lock_owned().await)
     }
@@ -267,8 +267,8 @@ impl Turn {
 
     /// Adds the records in `routes`, which take about `bytes`. With `is_whole` they are the last of `slice`.
     pub async fn add(mut self, slice: &Slice, routes: Routes, bytes: usize, is_whole: bool) -> Result<()> {
-        if let Some(trouble) = self.0.trouble.clone() {
-            return Err(trouble);
+        if let Some(last_error) = self.0.last_error.clone() {
+            return Err(last_error);
         }
         if self.0.sealed_at.is_some() {
             self = self.roll().await?;
@@ -309,9 +309,9 @@ impl Turn {
     }
 
     /// Frees memory: by packing where that frees much, and else by storing the files.
-    pub async fn relieve(self) -> Result<()> {
-        if let Some(trouble) = self.0.trouble.clone() {
-            return Err(trouble);
+    pub async fn free_memory(self) -> Result<()> {
+        if let Some(last_error) = self.0.last_error.clone() {
+            return Err(last_error);
         }
         let batch = &self.0.batch;
         let packing_pays =
@@ -338,14 +338,14 @@ impl Turn {
                 .await?;
         }
         let writer = &mut *self.0;
-        writer.trouble = writer.store_sealed().await.err();
+        writer.last_error = writer.store_sealed().await.err();
         writer.note_memory();
-        writer.shard.set_trouble(writer.trouble.as_ref());
-        if let Some(trouble) = writer.trouble.clone() {
-            return Err(trouble);
+        writer.shard.set_error(writer.last_error.as_ref());
+        if let Some(last_error) = writer.last_error.clone() {
+            return Err(last_error);
         }
         writer.sealed_at = None;
-        writer.batch.end.take().iter().for_each(|end| writer.shard.settle_through(end));
+        writer.batch.end.take().iter().for_each(|end| writer.shard.ack_through(end));
         Ok(self)
     }
 

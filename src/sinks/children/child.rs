@@ -9,15 +9,15 @@ use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
 use super::output::Lines;
-use super::reaper::Keeper;
+use super::reaper::Reaper;
 
 /// A process that has left the group could hold the pipes open for ever.
-const LAST_WORDS: Duration = Duration::from_millis(500);
+const LAST_OUTPUT: Duration = Duration::from_millis(500);
 
 pub(in crate::sinks) struct Child {
     /// Its stdin and stdout are the caller's to take.
     pub process: process::Child,
-    keeper: Keeper,
+    reaper: Reaper,
     /// What the log calls it.
     pub label: String,
     loggers: Vec<JoinHandle<()>>,
@@ -26,11 +26,11 @@ pub(in crate::sinks) struct Child {
 impl Child {
     /// Its stderr is logged.
     pub fn start(command: &mut Command, label: String) -> io::Result<Self> {
-        let keeper = Keeper::start()?;
+        let reaper = Reaper::start()?;
         let mut process =
-            command.process_group(keeper.group.as_raw_pid()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+            command.process_group(reaper.group.as_raw_pid()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
         let loggers = process.stderr.take().map(|pipe| tokio::spawn(Lines::new(pipe).log_all(label.clone())));
-        Ok(Self { process, keeper, label, loggers: loggers.into_iter().collect() })
+        Ok(Self { process, reaper, label, loggers: loggers.into_iter().collect() })
     }
 
     pub fn log_stdout(&mut self) {
@@ -48,7 +48,7 @@ impl Child {
 
     /// Kills what is left of it, and logs all that it has printed.
     pub async fn end(self) {
-        self.keeper.kill_group();
-        timeout(LAST_WORDS, futures_util::future::join_all(self.loggers)).await.ok();
+        self.reaper.kill_group();
+        timeout(LAST_OUTPUT, futures_util::future::join_all(self.loggers)).await.ok();
     }
 }

@@ -8,7 +8,7 @@ pub(crate) mod reaper;
 pub(super) use child::Child;
 pub(super) use output::{Lines, log_line};
 pub(super) use program::Program;
-pub(crate) use reaper::keep_if_asked;
+pub(crate) use reaper::run_reaper_if_asked;
 
 use crate::dmux::Failure;
 

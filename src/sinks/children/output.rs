@@ -10,7 +10,7 @@ use crate::util::text::printable;
 /// A longer line comes in pieces.
 const LONGEST_LINE: usize = 64 << 10;
 /// Some programs end no line of their log.
-const LINE_PATIENCE: Duration = Duration::from_millis(500);
+const LINE_TIMEOUT: Duration = Duration::from_millis(500);
 
 pub(in crate::sinks) struct Lines<R> {
     pipe: BufReader<R>,
@@ -32,7 +32,7 @@ impl<R: AsyncRead + Unpin> Lines<R> {
     pub async fn log_all(mut self, child: String) {
         while self.pipe.fill_buf().await.is_ok_and(|waiting| !waiting.is_empty()) {
             let line =
-                timeout(LINE_PATIENCE, self.next()).await.unwrap_or_else(|_| Some(std::mem::take(&mut self.partial)));
+                timeout(LINE_TIMEOUT, self.next()).await.unwrap_or_else(|_| Some(std::mem::take(&mut self.partial)));
             log_line(&child, &line.unwrap_or_default());
         }
     }

@@ -6,7 +6,7 @@ use serde::de::{Deserialize, Deserializer, Error as _};
 use serde_json::Value;
 use tokio::process::Command;
 
-use super::reaper::Keeper;
+use super::reaper::Reaper;
 use crate::state::{Address, digest};
 use crate::util::lenient::Scalar;
 use crate::util::{Error, Result};
@@ -59,10 +59,10 @@ impl Program {
     /// Starts it and kills it at once. Only that tells whether its interpreter and its format will do.
     pub fn try_start(&self) -> Result<String> {
         let start = || {
-            let keeper = Keeper::start()?;
+            let reaper = Reaper::start()?;
             let mut command = self.command();
             command
-                .process_group(keeper.group.as_raw_pid())
+                .process_group(reaper.group.as_raw_pid())
                 .stdin(Stdio::null())
                 .stdout(Stdio::null())
                 .stderr(Stdio::null());

@@ -86,7 +86,7 @@ impl Client {
         let failed = |problem: String| Error::new(ErrorKind::Sink, problem);
         if let Authorization::Signature(signer) = &self.authorization {
             signer
-                .keyring
+                .credentials
                 .keys()
                 .await
                 .map_err(|cause| failed(format!("sink.sigv4: no AWS credentials ({})", chain(&cause))))?;
@@ -128,7 +128,7 @@ impl Client {
             return Ok(());
         }
         if let (Authorization::Signature(signer), 401 | 403) = (&self.authorization, status) {
-            signer.keyring.doubt();
+            signer.credentials.invalidate();
         }
         let secrets =
             self.secrets.iter().map(Vec::as_slice).chain(changing_secrets.iter().flatten().flat_map(secrets_in));

@@ -17,7 +17,7 @@ use super::settings::{RetryWaits, SinkFormat};
 use super::{Endpoint, HttpSettings};
 use crate::codec::lines::event_line;
 use crate::dmux::{DmuxSettings, Failure, Sink};
-use crate::memory::Pricing;
+use crate::memory::MemoryCost;
 use crate::record::{Event, Record};
 use crate::util::{Result, backoff};
 
@@ -88,13 +88,13 @@ impl HttpSink {
     }
 
     /// What a record takes of the budget, with the copies that a request makes of it.
-    pub fn pricing(&self) -> Pricing {
-        let pricing = match self.target.encoding {
-            Encoding::Single => Pricing::BY_KEY,
-            Encoding::Batch | Encoding::BatchV2 => Pricing::BY_KEY.with_copies(1),
-            Encoding::Json => Pricing::BY_KEY.with_json_copy(),
+    pub fn memory_cost(&self) -> MemoryCost {
+        let memory_cost = match self.target.encoding {
+            Encoding::Single => MemoryCost::BY_KEY,
+            Encoding::Batch | Encoding::BatchV2 => MemoryCost::BY_KEY.with_copies(1),
+            Encoding::Json => MemoryCost::BY_KEY.with_json_copy(),
         };
-        pricing.streaming_above(LARGEST_BODY)
+        memory_cost.streaming_above(LARGEST_BODY)
     }
 }
 

@@ -9,17 +9,17 @@ use tokio::process::{ChildStdin, ChildStdout};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 
-use super::checkpoints::{Checkpoints, Wish};
+use super::checkpoints::{CheckpointTarget, Checkpoints};
 use super::dialect::DialectGuess;
 use super::messages::{self, Action, CheckpointRequest, FromChild, Refusal};
-use crate::fetcher::{Mark, OpenShard, Slice};
-use crate::record::Closing;
+use crate::fetcher::{AckToken, OpenShard, Slice};
+use crate::record::CloseReason;
 use crate::sinks::children::{Child, Lines, Program, log_line};
 use crate::util::{Error, ErrorKind, duration, time};
 
 /// How long a child may take to exit once its stdin is closed.
-const EXIT_PATIENCE: Duration = Duration::from_secs(5);
-const SUSPECT_SILENCE: Duration = Duration::from_mins(1);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(5);
+const SILENCE_WARNING: Duration = Duration::from_mins(1);
 /// A child's exit, and the end of its stdout, come at nearly the same time and in either order.
 const ENDS_APART: Duration = Duration::from_millis(200);
 const WAITING_MESSAGES: usize = 16;
@@ -28,11 +28,11 @@ pub(super) enum Task {
     /// It is done once the child has answered `initialize`.
     AwaitStart,
     Process(Slice),
-    Close(Closing),
+    Close(CloseReason),
 }
 
 /// `done` is dropped if the task fails.
-pub(super) struct Order {
+pub(super) struct Request {
     pub task: Task,
     pub done: oneshot::Sender<()>,
 }
@@ -59,13 +59,13 @@ pub(super) struct Processor {
     has_ended: bool,
     /// It has checkpointed all of the shard in `shardEnded`.
     has_finished_shard: bool,
-    /// Dropped only after a fault has ended the shard's life, so that nothing is tried again on a dead child.
+    /// Dropped only after a fault has ended the shard's session, so that nothing is tried again on a dead child.
     done: Option<oneshot::Sender<()>>,
 }
 
 impl Processor {
     pub fn start(program: &Program, shard: OpenShard, options: Options) -> io::Result<Self> {
-        let mut child = Child::start(program.command().stdin(Stdio::piped()), shard.life.shard.key.to_string())?;
+        let mut child = Child::start(program.command().stdin(Stdio::piped()), shard.session.shard.key.to_string())?;
         let (stdin, stdout) = child.process.stdin.take().zip(child.process.stdout.take()).expect("both are pipes");
         let (sender, messages) = mpsc::channel(WAITING_MESSAGES);
         tokio::spawn(sort_output(stdout, sender, child.label.clone()));
@@ -84,14 +84,14 @@ impl Processor {
     }
 
     /// `start` is what `initialize` says for a shard without a position.
-    pub async fn run(mut self, start: &'static str, mut orders: mpsc::Receiver<Order>) {
-        match self.serve(start, &mut orders).await {
+    pub async fn run(mut self, start: &'static str, mut requests: mpsc::Receiver<Request>) {
+        match self.serve(start, &mut requests).await {
             Ok(()) => {
                 drop(self.stdin);
-                if timeout(EXIT_PATIENCE, self.child.exit()).await.is_err() {
-                    let patience = duration::format(EXIT_PATIENCE);
+                if timeout(EXIT_TIMEOUT, self.child.exit()).await.is_err() {
+                    let time_limit = duration::format(EXIT_TIMEOUT);
                     tracing::warn!(
-                        "{}: the processor is killed, {patience} after its stdin was closed",
+                        "{}: the processor is killed, {time_limit} after its stdin was closed",
                         self.child.label
                     );
                 }
@@ -100,17 +100,17 @@ impl Processor {
             }
             Err(fault) => {
                 self.child.end().await;
-                self.shard.start_over(&format!("the processor {fault}"));
+                self.shard.rewind(&format!("the processor {fault}"));
             }
         }
     }
 
-    async fn serve(&mut self, start: &str, orders: &mut mpsc::Receiver<Order>) -> Result<(), Fault> {
-        let initialize = messages::initialize(self.shard.life.shard.id(), self.shard.position().as_ref(), start);
+    async fn serve(&mut self, start: &str, requests: &mut mpsc::Receiver<Request>) -> Result<(), Fault> {
+        let initialize = messages::initialize(self.shard.session.shard.id(), self.shard.position().as_ref(), start);
         self.request(Action::Initialize, Body::Message(initialize)).await?;
         loop {
             let empty_batch_at = self.options.empty_batch_interval.map(|interval| time::later(time::now(), interval));
-            let order = tokio::select! {
+            let request = tokio::select! {
                 biased;
                 message = self.next_message() => {
                     if let FromChild::Checkpoint(request) = message? {
@@ -118,7 +118,7 @@ impl Processor {
                     }
                     continue;
                 }
-                order = orders.recv() => order,
+                request = requests.recv() => request,
                 () = time::reached(empty_batch_at) => {
                     if self.shard.may_deliver() {
                         let message = messages::empty_batch(self.shard.read_lag());
@@ -127,7 +127,7 @@ impl Processor {
                     continue;
                 }
             };
-            let Some(Order { task, done }) = order else { return Ok(()) };
+            let Some(Request { task, done }) = request else { return Ok(()) };
             self.done = Some(done);
             match task {
                 Task::AwaitStart => {}
@@ -140,18 +140,18 @@ impl Processor {
 
     async fn process(&mut self, slice: Slice) -> Result<(), Fault> {
         let Some(last) = slice.records().last() else { return Ok(()) };
-        self.checkpoints.note_batch(slice.page(), Mark::after(last));
+        self.checkpoints.note_batch(slice.page(), AckToken::after(last));
         self.request(Action::ProcessRecords, Body::Records(&slice)).await
     }
 
-    async fn close(&mut self, why: Closing) -> Result<(), Fault> {
-        if why == Closing::Ended {
+    async fn close(&mut self, why: CloseReason) -> Result<(), Fault> {
+        if why == CloseReason::Ended {
             let answered = self.announce(Action::ShardEnded).await;
             let unfinished = "did not checkpoint in shardEnded, so the shard's children wait";
             return if self.has_finished_shard { Ok(()) } else { answered.and(Err(unfinished.into())) };
         }
         let actions = [Action::ShutdownRequested, Action::LeaseLost];
-        for action in &actions[usize::from(why == Closing::Revoked)..] {
+        for action in &actions[usize::from(why == CloseReason::Revoked)..] {
             if let Err(fault) = self.announce(*action).await {
                 tracing::warn!("{}: the processor {fault} in {}", self.child.label, action.name());
                 break;
@@ -175,30 +175,30 @@ impl Processor {
     }
 
     async fn request(&mut self, action: Action, body: Body<'_>) -> Result<(), Fault> {
-        let Some(limit) = self.options.timeout else { return self.converse_without_limit(action, body).await };
+        let Some(limit) = self.options.timeout else { return self.exchange_without_limit(action, body).await };
         let late = |_| format!("did not finish {} within sink.timeout ({})", action.name(), duration::format(limit));
-        timeout(limit, self.converse(action, body)).await.map_err(late)?
+        timeout(limit, self.exchange(action, body)).await.map_err(late)?
     }
 
     /// As in KCL, a processor may take for ever. But a stall must not be silent.
-    async fn converse_without_limit(&mut self, action: Action, body: Body<'_>) -> Result<(), Fault> {
+    async fn exchange_without_limit(&mut self, action: Action, body: Body<'_>) -> Result<(), Fault> {
         let shard = self.shard.clone();
-        let mut conversation = pin!(self.converse(action, body));
-        if let Ok(outcome) = timeout(SUSPECT_SILENCE, &mut conversation).await {
+        let mut exchange = pin!(self.exchange(action, body));
+        if let Ok(outcome) = timeout(SILENCE_WARNING, &mut exchange).await {
             return outcome;
         }
         let problem =
-            format!("the processor has not finished {} in {}", action.name(), duration::format(SUSPECT_SILENCE));
+            format!("the processor has not finished {} in {}", action.name(), duration::format(SILENCE_WARNING));
         let advice = "see that it flushes its stdout, or set sink.timeout to have it started again";
-        let trouble = Error::new(ErrorKind::Sink, format_args!("{problem}; {advice}"));
-        tracing::warn!("{}: {trouble}", shard.life.shard.key);
-        shard.set_trouble(Some(&trouble));
-        let outcome = conversation.await;
-        shard.set_trouble(None);
+        let error = Error::new(ErrorKind::Sink, format_args!("{problem}; {advice}"));
+        tracing::warn!("{}: {error}", shard.session.shard.key);
+        shard.set_error(Some(&error));
+        let outcome = exchange.await;
+        shard.set_error(None);
         outcome
     }
 
-    async fn converse(&mut self, action: Action, body: Body<'_>) -> Result<(), Fault> {
+    async fn exchange(&mut self, action: Action, body: Body<'_>) -> Result<(), Fault> {
         let sent_name = match &body {
             Body::Message(message) => message["action"].as_str().unwrap_or_default(),
             Body::Records(_) => action.name(),
@@ -252,14 +252,14 @@ impl Processor {
 
     fn checkpoint(&mut self, request: &CheckpointRequest, during: Option<Action>) -> Result<(), Refusal> {
         let is_ending = during == Some(Action::ShardEnded);
-        let asked = match Wish::parse(request)? {
+        let asked = match CheckpointTarget::parse(request)? {
             _ if matches!(during, Some(Action::Initialize | Action::LeaseLost)) => return Err(Refusal::InvalidState),
             _ if !self.shard.is_owned() => return Err(Refusal::Shutdown),
-            Wish::ShardEnd if !is_ending => return Err(Refusal::IllegalArgument),
-            Wish::ShardEnd | Wish::AllGiven => None,
-            Wish::At(position) => Some(position),
+            CheckpointTarget::ShardEnd if !is_ending => return Err(Refusal::IllegalArgument),
+            CheckpointTarget::ShardEnd | CheckpointTarget::AllGiven => None,
+            CheckpointTarget::At(position) => Some(position),
         };
-        self.checkpoints.accept(asked)?.iter().for_each(|mark| self.shard.settle_through(mark));
+        self.checkpoints.accept(asked)?.iter().for_each(|token| self.shard.ack_through(token));
         self.has_finished_shard |= is_ending && self.checkpoints.is_complete();
         Ok(())
     }

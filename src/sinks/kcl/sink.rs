@@ -7,10 +7,10 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::dialect::DialectGuess;
-use super::processor::{Options, Order, Processor, Task};
+use super::processor::{Options, Processor, Request, Task};
 use crate::dmux::Failure;
 use crate::fetcher::{OpenShard, ShardSink, Slice};
-use crate::record::{Closing, StartFrom};
+use crate::record::{CloseReason, StartFrom};
 use crate::sinks::children::{Program, started_too_late};
 use crate::util::{Error, Result, duration};
 
@@ -52,7 +52,7 @@ pub(crate) struct KclSink {
 /// Dropping it kills the child.
 pub(crate) struct Running {
     shard: OpenShard,
-    orders: mpsc::Sender<Order>,
+    requests: mpsc::Sender<Request>,
     has_started: bool,
     /// An order was given, and has not been carried out.
     is_busy: bool,
@@ -60,10 +60,10 @@ pub(crate) struct Running {
 }
 
 impl Running {
-    async fn order(&mut self, task: Task) -> Result<(), Failure> {
+    async fn send(&mut self, task: Task) -> Result<(), Failure> {
         let (done, is_done) = oneshot::channel();
         self.is_busy = true;
-        self.orders.send(Order { task, done }).await.ok();
+        self.requests.send(Request { task, done }).await.ok();
         is_done.await.map_err(|_| Failure::retry("a processor that has ended"))?;
         self.is_busy = false;
         Ok(())
@@ -92,17 +92,17 @@ impl ShardSink for KclSink {
     async fn open(&mut self, shard: OpenShard) -> Result<Running, Failure> {
         let start = match self.from {
             StartFrom::TrimHorizon => "TRIM_HORIZON",
-            _ if shard.life.shard.parents().next().is_some() => "TRIM_HORIZON",
+            _ if shard.session.shard.parents().next().is_some() => "TRIM_HORIZON",
             StartFrom::Latest => "LATEST",
             StartFrom::At(_) | StartFrom::Ago(_) => "AT_TIMESTAMP",
         };
         let processor = Processor::start(&self.program, shard.clone(), self.options.clone());
         let processor =
             processor.map_err(|cause| Failure::outage(format_args!("a processor that cannot start ({cause})")))?;
-        let (orders, received) = mpsc::channel(1);
+        let (requests, received) = mpsc::channel(1);
         Ok(Running {
             shard,
-            orders,
+            requests,
             has_started: false,
             is_busy: false,
             _task: AbortOnDropHandle::new(tokio::spawn(processor.run(start, received))),
@@ -111,22 +111,22 @@ impl ShardSink for KclSink {
 
     async fn take(&mut self, processor: &mut Running, slice: &Slice) -> Result<(), Failure> {
         if !processor.has_started {
-            processor.order(Task::AwaitStart).await?;
+            processor.send(Task::AwaitStart).await?;
             processor.has_started = true;
             if !processor.shard.may_deliver() {
                 return Err(started_too_late());
             }
         }
-        processor.order(Task::Process(slice.clone())).await
+        processor.send(Task::Process(slice.clone())).await
     }
 
-    async fn close(&mut self, processor: &mut Running, why: Closing) -> Result<(), Failure> {
-        if why == Closing::Ended {
-            return processor.order(Task::Close(why)).await;
+    async fn close(&mut self, processor: &mut Running, why: CloseReason) -> Result<(), Failure> {
+        if why == CloseReason::Ended {
+            return processor.send(Task::Close(why)).await;
         }
         // One that was cut off in a batch has had its time. Its last checkpoint stands, whatever comes of this.
         if !processor.is_busy {
-            processor.order(Task::Close(why)).await.ok();
+            processor.send(Task::Close(why)).await.ok();
         }
         Ok(())
     }

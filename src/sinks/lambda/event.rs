@@ -87,14 +87,14 @@ mod tests {
     use std::sync::Arc;
 
     use super::*;
-    use crate::record::{Life, Page, RecordBuffer, Shard};
-    use crate::util::time::Moment;
+    use crate::record::{Page, RecordBuffer, Shard, ShardSession};
+    use crate::util::time::LogicalTime;
 
     fn written(arn: &str, key: &str, data: &[u8]) -> Value {
         let mut records = RecordBuffer::default();
         records.push("42", Some(key), data, 1_700_000_000_012);
-        let life = Arc::new(Life::new(Shard::new("orders", "shardId-000000000000"), 0, Moment::now()));
-        let page = Page { life, first_offset: 0, records };
+        let session = Arc::new(ShardSession::new(Shard::new("orders", "shardId-000000000000"), 0, LogicalTime::now()));
+        let page = Page { session, first_offset: 0, records };
         let source = EventSource::new(arn, None);
         let mut out = Vec::new();
         source.write(&mut out, page.record(0)).unwrap();

@@ -126,7 +126,7 @@ impl Function {
             };
         }
         if status == 403 {
-            self.signer.keyring.doubt();
+            self.signer.credentials.invalidate();
             // The body of a refused signature quotes the request, with its session token.
             return Err(Failure::outage("status 403; check the credentials, and allow lambda:InvokeFunction"));
         }

@@ -109,7 +109,7 @@ mod tests {
 
     #[test]
     fn an_error_in_loading_the_function_is_not_simply_the_records_fault() {
-        use crate::dmux::Verdict::{Ambiguous, Retry};
+        use crate::dmux::FailureKind::{Ambiguous, Retry};
 
         for (fields, expected) in [
             (r#""errorType": "Runtime.ImportModuleError""#, Ambiguous),
@@ -121,23 +121,23 @@ mod tests {
             (r#""errorType": "Runtime.MarshalError""#, Retry),
         ] {
             let body = format!(r#"{{"errorMessage": "no", {fields}}}"#);
-            assert_eq!(function_error(body.as_bytes()).verdict, expected, "{fields}");
+            assert_eq!(function_error(body.as_bytes()).kind, expected, "{fields}");
         }
     }
 
     #[test]
     fn a_reply_passes_all_fails_from_its_lowest_record_or_fails_all() {
-        let verdict = |reply: &str| {
+        let kind = |reply: &str| {
             let batch = BTreeMap::from([("7", 0..1), ("8", 1..3), ("9", 3..4)]);
             judge(reply.as_bytes(), |sequence| batch.get(sequence).cloned()).map_err(|failure| failure.suspects)
         };
-        let naming = |items: &str| verdict(&format!(r#"{{"batchItemFailures": {items}}}"#));
+        let naming = |items: &str| kind(&format!(r#"{{"batchItemFailures": {items}}}"#));
         for reply in ["", "null", "{}", "[]", "\"\"", "\"3 done\"", "done", r#"{"statusCode": 500}"#] {
-            assert_eq!(verdict(reply), Ok(()), "{reply}");
+            assert_eq!(kind(reply), Ok(()), "{reply}");
         }
         assert_eq!([naming("null"), naming("[]")], [Ok(()), Ok(())]);
         assert_eq!(naming(r#"[{"itemIdentifier": "9"}, {"itemIdentifier": "8"}]"#), Err(Some(1..3)));
-        assert_eq!(verdict(r#""{\"batchItemFailures\": [{\"itemIdentifier\": \"9\"}]}""#), Err(Some(3..4)));
+        assert_eq!(kind(r#""{\"batchItemFailures\": [{\"itemIdentifier\": \"9\"}]}""#), Err(Some(3..4)));
         for item in [
             r#"{"itemIdentifier": ""}"#,
             r#"{"itemIdentifier": null}"#,

@@ -123,7 +123,7 @@ impl Sink<Record> for LambdaSink {
         let event = self.target.event(records)?;
         let returned = match &self.target.handler {
             Handler::Children(launch) => {
-                let may_go = || records.iter().all(|record| self.control.may_deliver(&record.page.life));
+                let may_go = || records.iter().all(|record| self.control.may_deliver(&record.page.session));
                 self.runtime.invoke(launch, Outgoing { body: event, may_go: &may_go }).await?
             }
             Handler::Function(function) => function.invoke(event).await?,

@@ -17,7 +17,7 @@ use rustix::fs::{FlockOperation, fcntl_lock};
 use rustix::io::ioctl_fionread;
 
 use super::reader::Look;
-use super::torn::{mend, unended_line};
+use super::torn::{repair, unended_line};
 use crate::codec::lines::{ESCAPED_AT_ONCE, RecordWriter};
 use crate::record::RawRecord;
 use crate::util::{Error, ErrorKind, Result};
@@ -29,7 +29,7 @@ const PROOF_OF_A_QUICK_READER: u64 = 8 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Kind {
-    /// A regular file that we opened, and therefore mend and sync.
+    /// A regular file that we opened, and therefore repair and sync.
     OwnFile,
     /// A pipe splits a long write, and so does a socket.
     Pipe,
@@ -238,7 +238,7 @@ impl Output {
     fn append(&self, write: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
         let mut file = &self.file;
         if file.metadata()?.len() != self.end.load(Relaxed) {
-            mend(file, &self.name)?;
+            repair(file, &self.name)?;
         }
         write()?;
         file.seek(SeekFrom::End(0)).map(|end| self.end.store(end, Relaxed))

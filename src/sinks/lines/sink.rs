@@ -14,7 +14,7 @@ use super::unread::Unread;
 use crate::codec::lines::{ESCAPED_AT_ONCE, RecordWriter, event_line};
 use crate::dmux::{Failure, Sink};
 use crate::fetcher::{OpenShard, ShardSink, Slice};
-use crate::record::{Closing, Event, Record};
+use crate::record::{CloseReason, Event, Record};
 use crate::util::{Error, ErrorKind, Result};
 
 /// A buffer that one huge record has stretched is not kept.
@@ -98,20 +98,20 @@ impl ShardSink for LineSink {
         self.write(slice).await?;
         match &self.unread {
             Some(unread) => unread.add(Some((shard, slice.end()))),
-            None => shard.settle_through(&slice.end()),
+            None => shard.ack_through(&slice.end()),
         }
         Ok(())
     }
 
-    async fn close(&mut self, _shard: &mut OpenShard, why: Closing) -> Result<(), Failure> {
+    async fn close(&mut self, _shard: &mut OpenShard, why: CloseReason) -> Result<(), Failure> {
         let Some(unread) = &self.unread else { return Ok(()) };
         match why {
-            Closing::Ended => unread.hurry(),
-            Closing::Stopped => {
+            CloseReason::Ended => unread.hurry(),
+            CloseReason::Stopped => {
                 // A reader that has gone leaves its lines unsettled, and the run says so at its end.
                 unread.processed().await;
             }
-            Closing::Revoked => {}
+            CloseReason::Revoked => {}
         }
         Ok(())
     }

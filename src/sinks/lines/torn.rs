@@ -30,7 +30,7 @@ pub(super) fn unended_line(file: &File) -> io::Result<Option<Range<u64>>> {
 }
 
 /// Cuts off a torn line of ours, which was never acknowledged. Any other last line is kept, and ended.
-pub(super) fn mend(mut file: &File, name: &str) -> io::Result<()> {
+pub(super) fn repair(mut file: &File, name: &str) -> io::Result<()> {
     let Some(line) = unended_line(file)? else { return Ok(()) };
     let head = read(file, line.start..line.end.min(line.start + STEP))?;
     if !LINE_STARTS.iter().any(|start| start.bytes().zip(&head).all(|(ours, found)| ours == *found)) {

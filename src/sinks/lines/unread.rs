@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep};
 use super::output::Output;
 use super::reader::ReaderProgress;
 use crate::codec::lines::SYNC_LINE;
-use crate::fetcher::{Mark, OpenShard};
+use crate::fetcher::{AckToken, OpenShard};
 use crate::util::Watched;
 
 /// A pipe tells nobody when it is read, so it is asked this often while lines wait.
@@ -23,7 +23,7 @@ const SYNC_DELAY: Duration = Duration::from_millis(100);
 #[derive(Debug)]
 struct Written {
     shard: OpenShard,
-    mark: Mark,
+    token: AckToken,
     /// The output's bytes, up to the end of these lines.
     end: u64,
 }
@@ -72,14 +72,14 @@ impl Unread {
         Some(unread)
     }
 
-    /// Takes lines that were just written, and the mark that they settle if they are a shard's.
-    pub fn add(&self, settles: Option<(&OpenShard, Mark)>) {
+    /// Takes lines that were just written, and the token that they settle if they are a shard's.
+    pub fn add(&self, settles: Option<(&OpenShard, AckToken)>) {
         let mut pending = self.pending.lock();
         let end = self.output.bytes_written();
         pending.end = end;
         pending.sync_at = Instant::now() + SYNC_DELAY;
-        if let Some((shard, mark)) = settles {
-            pending.marks.push_back(Written { shard: shard.clone(), mark, end });
+        if let Some((shard, token)) = settles {
+            pending.marks.push_back(Written { shard: shard.clone(), token, end });
         }
         self.added.notify_one();
     }
@@ -119,7 +119,7 @@ impl Unread {
                     progress.observe(look);
                 }
                 while let Some(written) = pending.marks.pop_front_if(|written| written.end <= progress.processed) {
-                    written.shard.settle_through(&written.mark);
+                    written.shard.ack_through(&written.token);
                 }
                 progress.is_reader_gone = is_reader_gone;
                 (progress.processed, progress.awaits_one_read(pending.end))

@@ -11,7 +11,7 @@ use aws_config::{Region, SdkConfig};
 use aws_credential_types::provider::SharedCredentialsProvider;
 
 use super::{Service, StreamName};
-use crate::source::credentials::Keyring;
+use crate::source::credentials::CredentialsCache;
 use crate::util::{Error, Result};
 
 pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
@@ -29,7 +29,7 @@ pub(crate) struct Access {
 /// The SDK's settings for one stream, and the keys that they sign with.
 pub(super) struct Reach {
     pub config: SdkConfig,
-    pub keyring: Option<Keyring>,
+    pub credentials: Option<CredentialsCache>,
 }
 
 pub(super) async fn reach(aws: &SdkConfig, stream: &StreamName, access: &Access) -> Result<Reach> {
@@ -57,12 +57,12 @@ pub(super) async fn reach(aws: &SdkConfig, stream: &StreamName, access: &Access)
             Some(SharedCredentialsProvider::new(role.build().await))
         }
     };
-    let keyring = source.map(Keyring::new);
+    let credentials = source.map(CredentialsCache::new);
     let has_endpoint = config.endpoint_url().is_some();
     let mut config = config.into_builder();
     if stream.service == Service::Kinesis && !has_endpoint {
         config.set_endpoint_url(access.kinesis_endpoint.clone());
     }
-    config.set_credentials_provider(keyring.clone().map(SharedCredentialsProvider::new));
-    Ok(Reach { config: config.build(), keyring })
+    config.set_credentials_provider(credentials.clone().map(SharedCredentialsProvider::new));
+    Ok(Reach { config: config.build(), credentials })
 }

@@ -9,7 +9,7 @@ use tokio::sync::Mutex;
 use tokio::time::sleep;
 
 use super::access::reach;
-use super::fault::{Called, patiently};
+use super::fault::{Called, retry_briefly};
 use super::name::split_consumer_arn;
 use super::{Access, StreamName, kinesis_calls};
 use crate::source::error::{ReadError, ReadErrorKind};
@@ -50,14 +50,14 @@ impl Consumer {
     }
 
     /// The service did not find `arn`, so the consumer may have been deleted.
-    pub async fn doubt(&self, arn: &str) {
+    pub async fn invalidate(&self, arn: &str) {
         self.active_arn.lock().await.take_if(|active| active == arn);
     }
 
     async fn stream_arn(&self) -> Result<String, ReadError> {
         match split_consumer_arn(&self.given).map(|(stream, _)| stream).or(self.stream.arn.as_deref()) {
             Some(arn) => Ok(arn.into()),
-            None => Ok(patiently(|| kinesis_calls::describe(&self.client, &self.stream)).await?.stream_arn),
+            None => Ok(retry_briefly(|| kinesis_calls::describe(&self.client, &self.stream)).await?.stream_arn),
         }
     }
 
@@ -66,7 +66,7 @@ impl Consumer {
             Some(_) => self.client.describe_stream_consumer().consumer_arn(&self.given),
             None => self.client.describe_stream_consumer().stream_arn(stream_arn).consumer_name(&self.given),
         };
-        match patiently(|| async { call.clone().send().await.called("DescribeStreamConsumer") }).await {
+        match retry_briefly(|| async { call.clone().send().await.called("DescribeStreamConsumer") }).await {
             Err(error) if error.kind == ReadErrorKind::NotFound => Ok(None),
             Err(error) if error.kind == ReadErrorKind::BadPlace => Err(ReadError::fatal(error)),
             reply => Ok(reply?.consumer_description.map(|found| (found.consumer_arn, found.consumer_status))),
@@ -135,7 +135,7 @@ impl Registration {
     pub async fn remove(self) -> Result<bool> {
         let Some(arn) = self.arn else { return Ok(false) };
         let call = self.consumer.client.deregister_stream_consumer().consumer_arn(arn);
-        let removed = patiently(|| async { call.clone().send().await.called("DeregisterStreamConsumer") }).await;
+        let removed = retry_briefly(|| async { call.clone().send().await.called("DeregisterStreamConsumer") }).await;
         removed.map(|_| true).map_err(|error| self.consumer.failed(&error))
     }
 }

@@ -15,7 +15,7 @@ use serde_json::value::RawValue;
 
 use super::StreamName;
 use super::body::{Intake, ReplyInterceptor};
-use super::fault::{Called, patiently};
+use super::fault::{Called, retry_briefly};
 use super::polling::{Poller, Polls};
 use super::table_tip::{RETENTION, TipFinder};
 use super::transport::{Transport, Width, client_on};
@@ -76,7 +76,7 @@ impl RecordPublisher for TableStream {
             let send = || async {
                 call.clone().customize().interceptor(interceptor.clone()).send().await.called("DescribeStream")
             };
-            let page = patiently(send)
+            let page = retry_briefly(send)
                 .await?
                 .stream_description
                 .ok_or_else(|| ReadError::transient("DescribeStream gave no stream"))?;
@@ -189,7 +189,7 @@ fn decode(body: &[u8]) -> serde_json::Result<(Reading, Option<String>)> {
 #[async_trait]
 impl Polls for TableStream {
     async fn iterator(&mut self, shard: &str, from: &ReadFrom) -> Result<Option<String>, ReadError> {
-        self.tip.start_over();
+        self.tip.rewind();
         let call = self.client.get_shard_iterator().set_stream_arn(self.stream.arn.clone()).shard_id(shard);
         if let ReadFrom::Time(start) = *from
             && self.seeks_by_time

@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::body::{Body, ReplyInterceptor};
 use super::consumer::Consumer;
-use super::fast_get_records::Patterns;
+use super::fast_get_records::Templates;
 use super::fault::Called;
 use super::kinesis_calls::{KinesisCalls, Link, decode, lag_of, starting_place};
 use super::polling::Poller;
@@ -95,7 +95,7 @@ impl Subscriber {
     fn reconnect(&mut self) {
         let width = if self.wide_window.is_some() { Width::Wide } else { Width::Narrow };
         let pool = self.transport.pool(width, true);
-        self.kinesis.link = Link::new(self.kinesis.link.client.config(), pool, None, Patterns::default());
+        self.kinesis.link = Link::new(self.kinesis.link.client.config(), pool, None, Templates::default());
     }
 
     fn widen_if_behind(&mut self, reading: &Reading) {
@@ -214,7 +214,7 @@ impl ShardReader for Subscriber {
                 Err(error) => {
                     self.breaks += u32::from(was_subscribed && error.kind == ReadErrorKind::Transient);
                     if error.kind == ReadErrorKind::NotFound {
-                        self.consumer.doubt(&arn).await;
+                        self.consumer.invalidate(&arn).await;
                     }
                     return Err(error);
                 }
@@ -234,11 +234,11 @@ fn header<'a>(message: &'a Message, name: &str) -> &'a str {
 
 fn exception(message: &Message) -> ReadError {
     #[derive(Default, Deserialize)]
-    struct Words {
+    struct ErrorBody {
         #[serde(alias = "Message")]
         message: String,
     }
-    let Words { message: words } = serde_json::from_slice(message.payload()).unwrap_or_default();
+    let ErrorBody { message: words } = serde_json::from_slice(message.payload()).unwrap_or_default();
     let code = [header(message, ":exception-type"), header(message, ":error-code")].concat();
     ReadError::from_code("a subscription", &code, &words, 500)
 }

@@ -1,6 +1,6 @@
 //! GetRecords without the SDK's orchestration, which costs more than all else in a small poll.
 //!
-//! The SDK still decides everything. It makes a call now and then, and that request is the *pattern* for those that
+//! The SDK still decides everything. It makes a call now and then, and that request is the *template* for those that
 //! follow: they have its endpoint, headers, scope and clock, and differ in their body and signature. Whatever is no
 //! success goes back to the SDK, to be read as if it had made that call too.
 
@@ -18,12 +18,12 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::time::{Instant, timeout_at};
 
-use self::template::Pattern;
-use crate::source::credentials::Keyring;
+use self::template::RequestTemplate;
+use crate::source::credentials::CredentialsCache;
 use crate::util::time;
 
 /// The SDK corrects its clock with each reply, so it gets a call this often.
-const PATTERN_LIFE: Duration = Duration::from_secs(10);
+const TEMPLATE_LIFETIME: Duration = Duration::from_secs(10);
 /// Enough for an iterator of the service and an ARN.
 const USUAL_BODY: usize = 512;
 
@@ -39,43 +39,43 @@ pub(super) struct GetRecords<'a> {
     pub stream_arn: Option<&'a str>,
 }
 
-/// The latest pattern of one stream.
+/// The latest template of one stream.
 #[derive(Clone, Default)]
-pub(super) struct Patterns(Arc<Mutex<Option<Arc<Pattern>>>>);
+pub(super) struct Templates(Arc<Mutex<Option<Arc<RequestTemplate>>>>);
 
-/// As an interceptor, it takes its pattern from a call of the SDK.
+/// As an interceptor, it takes its template from a call of the SDK.
 #[derive(Clone)]
-pub(super) struct Shortcut {
+pub(super) struct FastGetRecords {
     /// The one that the SDK's client uses too.
     pub connector: SharedHttpConnector,
-    pub keyring: Keyring,
-    pub patterns: Patterns,
+    pub credentials: CredentialsCache,
+    pub templates: Templates,
 }
 
-impl Shortcut {
+impl FastGetRecords {
     /// None if nothing was sent, and the SDK must make this call.
     pub async fn send(&self, call: &GetRecords<'_>, deadline: Instant) -> Option<Outcome> {
-        let pattern = self.patterns.0.lock().clone()?;
-        let age = time::now() - pattern.seen_at;
-        if age >= PATTERN_LIFE || self.keyring.keys_at_hand()? != pattern.keys {
+        let template = self.templates.0.lock().clone()?;
+        let age = time::now() - template.seen_at;
+        if age >= TEMPLATE_LIFETIME || self.credentials.keys_at_hand()? != template.keys {
             return None;
         }
         let mut body = Vec::with_capacity(USUAL_BODY);
         serde_json::to_writer(&mut body, call).ok()?;
-        let reply = self.connector.call(pattern.request(body, age)?);
+        let reply = self.connector.call(template.request(body, age)?);
         let late = |_| Err(ConnectorError::timeout("no answer within source.request_timeout".into()));
         Some(timeout_at(deadline, reply).await.unwrap_or_else(late))
     }
 
     /// After a failure the SDK makes the next call, with what it has learnt from that failure.
-    pub fn forget_pattern(&self) {
-        *self.patterns.0.lock() = None;
+    pub fn forget_template(&self) {
+        *self.templates.0.lock() = None;
     }
 }
 
-impl Intercept for Shortcut {
+impl Intercept for FastGetRecords {
     fn name(&self) -> &'static str {
-        "Shortcut"
+        "FastGetRecords"
     }
 
     fn read_before_transmit(
@@ -84,15 +84,15 @@ impl Intercept for Shortcut {
         _: &RuntimeComponents,
         _: &mut ConfigBag,
     ) -> Result<(), BoxError> {
-        let pattern = self.keyring.keys_at_hand().and_then(|keys| Pattern::of(context.request(), keys));
-        *self.patterns.0.lock() = pattern.map(Arc::new);
+        let template = self.credentials.keys_at_hand().and_then(|keys| RequestTemplate::of(context.request(), keys));
+        *self.templates.0.lock() = template.map(Arc::new);
         Ok(())
     }
 }
 
-impl fmt::Debug for Shortcut {
+impl fmt::Debug for FastGetRecords {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Shortcut").finish_non_exhaustive()
+        f.debug_struct("FastGetRecords").finish_non_exhaustive()
     }
 }
 

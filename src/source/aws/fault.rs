@@ -97,7 +97,7 @@ impl<T, E: ProvideErrorMetadata + std::error::Error + 'static> Called<T> for Res
 }
 
 /// Tries one call of a listing again for a while when it is throttled, so that the pages before it are not thrown away.
-pub(super) async fn patiently<T, F: Future<Output = Result<T, ReadError>>>(
+pub(super) async fn retry_briefly<T, F: Future<Output = Result<T, ReadError>>>(
     call: impl Fn() -> F,
 ) -> Result<T, ReadError> {
     const ATTEMPTS: u32 = 5;

@@ -12,14 +12,14 @@ use parking_lot::Mutex;
 use super::body::{Intake, ReplyInterceptor};
 use super::consumer::Consumer;
 use super::fanout::Subscriber;
-use super::fast_get_records::Patterns;
-use super::fault::{Called, patiently};
+use super::fast_get_records::Templates;
+use super::fault::{Called, retry_briefly};
 use super::kinesis_calls::{KinesisCalls, Link, describe};
 use super::polling::Poller;
 use super::transport::{Transport, Width};
 use super::{Access, StreamName};
 use crate::record::Shard;
-use crate::source::credentials::Keyring;
+use crate::source::credentials::CredentialsCache;
 use crate::source::error::{ReadError, ReadErrorKind};
 use crate::source::publisher::{Listing, RecordPublisher, ShardReader};
 use crate::util::{WarningLimit, time};
@@ -53,15 +53,15 @@ impl Described {
 impl KinesisStream {
     pub fn new(
         config: &SdkConfig,
-        keyring: Option<Keyring>,
+        credentials: Option<CredentialsCache>,
         stream: &StreamName,
         access: &Access,
         intake: &Intake,
     ) -> Self {
         let transport = Transport::new(config);
         let usual = aws_sdk_kinesis::Config::from(config);
-        let patterns = Patterns::default();
-        let link = |width| Link::new(&usual, transport.pool(width, false), keyring.clone(), patterns.clone());
+        let templates = Templates::default();
+        let link = |width| Link::new(&usual, transport.pool(width, false), credentials.clone(), templates.clone());
         let narrow_link = link(Width::Narrow);
         Self {
             wide_link: link(Width::Wide),
@@ -88,7 +88,7 @@ impl KinesisStream {
             let send = || async {
                 call.clone().customize().interceptor(interceptor.clone()).send().await.called("ListShards")
             };
-            let page = patiently(send).await?;
+            let page = retry_briefly(send).await?;
             shards.extend(page.shards.unwrap_or_default());
             let Some(token) = page.next_token.filter(|token| !token.is_empty()) else { return Ok(shards) };
             // The service refuses a token that comes with the stream.
@@ -107,7 +107,7 @@ impl KinesisStream {
             .filter(|described| described.fits(listed))
             .map(|described| described.summary.clone());
         let ask = || describe(&self.calls.link.client, &self.calls.stream);
-        let answer = if earlier.is_some() { ask().await } else { patiently(ask).await };
+        let answer = if earlier.is_some() { ask().await } else { retry_briefly(ask).await };
         let is_passing = |error: &ReadError| matches!(error.kind, ReadErrorKind::Throttled | ReadErrorKind::Transient);
         let (summary, is_stale) = match (answer, earlier) {
             (Err(error), Some(earlier)) if is_passing(&error) => {

@@ -14,13 +14,13 @@ use tokio::time::Instant;
 
 use super::StreamName;
 use super::body::{Body, Intake, ReplyInterceptor};
-use super::fast_get_records::{GetRecords, Outcome, Patterns, Shortcut};
+use super::fast_get_records::{FastGetRecords, GetRecords, Outcome, Templates};
 use super::fault::Called;
 use super::polling::Polls;
 use super::transport::client_on;
 use crate::codec::reply::{self, Reply};
 use crate::record::Shard;
-use crate::source::credentials::Keyring;
+use crate::source::credentials::CredentialsCache;
 use crate::source::error::ReadError;
 use crate::source::publisher::{ReadFrom, Reading};
 use crate::util::time;
@@ -33,7 +33,7 @@ use aws_smithy_runtime_api::client::result::ConnectorError;
 pub(super) struct Link {
     pub client: Client,
     /// None with a proxy, with an HTTP client of the caller's, and without keys.
-    shortcut: Option<Shortcut>,
+    fast_path: Option<FastGetRecords>,
 }
 
 impl Link {
@@ -41,19 +41,23 @@ impl Link {
     pub fn new(
         config: &Config,
         connector: Option<SharedHttpConnector>,
-        keyring: Option<Keyring>,
-        patterns: Patterns,
+        credentials: Option<CredentialsCache>,
+        templates: Templates,
     ) -> Self {
         let builder = connector
             .iter()
             .fold(config.to_builder(), |builder, connector| builder.http_client(client_on(connector.clone())));
-        let shortcut = connector.zip(keyring).map(|(connector, keyring)| Shortcut { connector, keyring, patterns });
-        Self { client: Client::from_conf(builder.build()), shortcut }
+        let fast_path = connector.zip(credentials).map(|(connector, credentials)| FastGetRecords {
+            connector,
+            credentials,
+            templates,
+        });
+        Self { client: Client::from_conf(builder.build()), fast_path }
     }
 
     pub async fn get_records(&self, call: &GetRecords<'_>, deadline: Instant) -> Result<Body, ReadError> {
-        let outcome = match &self.shortcut {
-            Some(shortcut) => shortcut.send(call, deadline).await,
+        let outcome = match &self.fast_path {
+            Some(fast_path) => fast_path.send(call, deadline).await,
             None => None,
         };
         match outcome {
@@ -72,12 +76,12 @@ impl Link {
         if let Some(failure) = failure {
             let replay = SharedHttpConnector::new(Replay(Mutex::new(Some(failure))));
             operation = operation.config_override(Config::builder().http_client(client_on(replay)));
-        } else if let Some(shortcut) = &self.shortcut {
-            operation = operation.interceptor(shortcut.clone());
+        } else if let Some(fast_path) = &self.fast_path {
+            operation = operation.interceptor(fast_path.clone());
         }
         let outcome = operation.send().await.called("GetRecords");
-        if let Some(shortcut) = self.shortcut.as_ref().filter(|_| outcome.is_err()) {
-            shortcut.forget_pattern();
+        if let Some(fast_path) = self.fast_path.as_ref().filter(|_| outcome.is_err()) {
+            fast_path.forget_template();
         }
         outcome.map(|_| taker.into_body())
     }

@@ -35,14 +35,14 @@ pub(crate) async fn publishers(
     let mut publishers = Vec::<Arc<dyn RecordPublisher>>::new();
     let intake = body::Intake::new(access.request_timeout);
     for stream in streams {
-        let access::Reach { config, keyring } = access::reach(aws, stream, access).await?;
+        let access::Reach { config, credentials } = access::reach(aws, stream, access).await?;
         let service: Box<dyn RecordPublisher> = match stream.service {
             Service::Kinesis => {
-                Box::new(kinesis::KinesisStream::new(&config, keyring.clone(), stream, access, &intake))
+                Box::new(kinesis::KinesisStream::new(&config, credentials.clone(), stream, access, &intake))
             }
             Service::DynamoDb => Box::new(dynamodb::TableStream::new(&config, stream, &intake)),
         };
-        publishers.push(Arc::new(refusals::Patient::new(service, keyring)));
+        publishers.push(Arc::new(refusals::RefusalJudge::new(service, credentials)));
     }
     Ok(publishers)
 }

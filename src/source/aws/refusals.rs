@@ -9,12 +9,12 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 
 use crate::record::Shard;
-use crate::source::credentials::Keyring;
+use crate::source::credentials::CredentialsCache;
 use crate::source::error::{ReadError, ReadErrorKind};
 use crate::source::publisher::{Listing, ReadFrom, Reading, RecordPublisher, ShardReader};
 use crate::util::time;
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIME_LIMIT: Duration = Duration::from_secs(30);
 /// Time alone would end a process that was frozen between two refusals.
 const LEAST_ATTEMPTS: u32 = 5;
 
@@ -29,18 +29,18 @@ impl Streak {
     /// Counts a refusal, and says whether it is worth another try.
     fn may_heal(&mut self, now: Instant) -> bool {
         self.count += 1;
-        now - *self.since.get_or_insert(now) < PATIENCE || self.count < LEAST_ATTEMPTS
+        now - *self.since.get_or_insert(now) < TIME_LIMIT || self.count < LEAST_ATTEMPTS
     }
 }
 
 /// What is known of the keys for one kind of call: listing, or reading.
 #[derive(Clone)]
-struct Standing {
-    keyring: Option<Keyring>,
+struct CredentialsHistory {
+    credentials: Option<CredentialsCache>,
     has_worked: Arc<AtomicBool>,
 }
 
-impl Standing {
+impl CredentialsHistory {
     /// Turns a refusal into a failure that is retried, or into one that ends the run.
     fn judge<T>(&self, outcome: Result<T, ReadError>, streak: &mut Streak) -> Result<T, ReadError> {
         let mut error = match outcome {
@@ -52,8 +52,8 @@ impl Standing {
                 return Ok(value);
             }
         };
-        self.keyring.iter().for_each(Keyring::doubt);
-        if let Some(failure) = self.keyring.as_ref().and_then(Keyring::failure_behind_expiry) {
+        self.credentials.iter().for_each(CredentialsCache::invalidate);
+        if let Some(failure) = self.credentials.as_ref().and_then(CredentialsCache::failure_behind_expiry) {
             error = ReadError::new(error.kind, format_args!("{error}; no new keys can be had: {}", failure.message));
             // New keys will come once their source is back, however long that takes.
             if !failure.is_refusal {
@@ -70,22 +70,22 @@ impl Standing {
 }
 
 /// A stream whose refusals are judged. No `KeysRefused` or `Denied` gets past it.
-pub(super) struct Patient {
+pub(super) struct RefusalJudge {
     service: Box<dyn RecordPublisher>,
-    listing: Standing,
-    reading: Standing,
+    listing: CredentialsHistory,
+    reading: CredentialsHistory,
     streak: Mutex<Streak>,
 }
 
-impl Patient {
-    pub fn new(service: Box<dyn RecordPublisher>, keyring: Option<Keyring>) -> Self {
-        let standing = || Standing { keyring: keyring.clone(), has_worked: Arc::default() };
-        Self { service, listing: standing(), reading: standing(), streak: Mutex::default() }
+impl RefusalJudge {
+    pub fn new(service: Box<dyn RecordPublisher>, credentials: Option<CredentialsCache>) -> Self {
+        let history = || CredentialsHistory { credentials: credentials.clone(), has_worked: Arc::default() };
+        Self { service, listing: history(), reading: history(), streak: Mutex::default() }
     }
 }
 
 #[async_trait]
-impl RecordPublisher for Patient {
+impl RecordPublisher for RefusalJudge {
     fn stream(&self) -> &str {
         self.service.stream()
     }
@@ -96,25 +96,25 @@ impl RecordPublisher for Patient {
     }
 
     fn open(&self, shard: &Shard) -> Box<dyn ShardReader> {
-        Box::new(PatientReader {
+        Box::new(JudgedReader {
             reader: self.service.open(shard),
-            standing: self.reading.clone(),
+            history: self.reading.clone(),
             streak: Streak::default(),
         })
     }
 }
 
-struct PatientReader {
+struct JudgedReader {
     reader: Box<dyn ShardReader>,
-    standing: Standing,
+    history: CredentialsHistory,
     streak: Streak,
 }
 
 #[async_trait]
-impl ShardReader for PatientReader {
+impl ShardReader for JudgedReader {
     async fn read(&mut self, from: &ReadFrom, limit: usize) -> Result<Reading, ReadError> {
         let outcome = self.reader.read(from, limit).await;
-        self.standing.judge(outcome, &mut self.streak)
+        self.history.judge(outcome, &mut self.streak)
     }
 
     fn is_pushed(&self) -> bool {
@@ -128,21 +128,21 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_refusal_ends_the_run_only_if_it_lasts_or_nothing_has_worked() {
-        let standing = Standing { keyring: None, has_worked: Arc::default() };
+        let history = CredentialsHistory { credentials: None, has_worked: Arc::default() };
         let is_fatal = |kind, streak: &mut Streak| {
-            standing.judge::<()>(Err(ReadError::new(kind, "no")), streak).unwrap_err().kind == ReadErrorKind::Fatal
+            history.judge::<()>(Err(ReadError::new(kind, "no")), streak).unwrap_err().kind == ReadErrorKind::Fatal
         };
         assert!(is_fatal(ReadErrorKind::Denied, &mut Streak::default()));
         for kind in [ReadErrorKind::Denied, ReadErrorKind::KeysRefused] {
             let mut streak = Streak::default();
-            standing.judge(Ok(()), &mut streak).unwrap();
+            history.judge(Ok(()), &mut streak).unwrap();
             assert!((0..100).all(|_| !is_fatal(kind, &mut streak)));
-            tokio::time::advance(PATIENCE).await;
+            tokio::time::advance(TIME_LIMIT).await;
             assert!(is_fatal(kind, &mut streak));
 
-            standing.judge(Ok(()), &mut streak).unwrap();
+            history.judge(Ok(()), &mut streak).unwrap();
             assert!(!is_fatal(kind, &mut streak));
-            tokio::time::advance(10 * PATIENCE).await;
+            tokio::time::advance(10 * TIME_LIMIT).await;
             assert!(!is_fatal(kind, &mut streak), "a frozen process gets further tries");
         }
     }

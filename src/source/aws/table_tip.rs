@@ -27,7 +27,7 @@ impl TipFinder {
     }
 
     /// A new iterator has to cross the same empty pages again.
-    pub fn start_over(&mut self) {
+    pub fn rewind(&mut self) {
         self.empty_pages = 0;
         self.is_near = false;
     }
@@ -73,7 +73,7 @@ mod tests {
         assert_eq!(pages_needed(&mut tip), Some(10));
         tip.note_page(Some(now - 3_600_000), now);
         assert_eq!(pages_needed(&mut tip), Some(150));
-        tip.start_over();
+        tip.rewind();
         assert_eq!(pages_needed(&mut tip), Some(150));
         assert_eq!(pages_needed(&mut TipFinder::new(true)), None);
     }

@@ -17,7 +17,7 @@ const RENEWAL_MARGIN: Duration = Duration::from_secs(120);
 const LOOKUP_GAP: Duration = Duration::from_secs(1);
 const LONGEST_GAP: Duration = Duration::from_secs(8);
 /// A request that could go out with the old keys waits no longer for new ones.
-const RENEWAL_PATIENCE: Duration = Duration::from_secs(5);
+const RENEWAL_TIMEOUT: Duration = Duration::from_secs(5);
 /// The codes with which STS says no.
 const REFUSALS: [&str; 6] = [
     "AccessDenied",
@@ -31,7 +31,7 @@ const REFUSALS: [&str; 6] = [
 /// Invariant: keys stay in use until a lookup gives others, even past their expiry, on which the service has the last
 /// word. So a file that is caught half written, or an outage of STS, fails no request that could work.
 #[derive(Clone, Debug)]
-pub(crate) struct Keyring {
+pub(crate) struct CredentialsCache {
     source: SharedCredentialsProvider,
     state: Arc<Mutex<State>>,
     lookup: Arc<tokio::sync::Mutex<()>>,
@@ -56,7 +56,7 @@ impl LookupFailure {
 #[derive(Debug, Default)]
 struct State {
     keys: Option<Credentials>,
-    is_doubted: bool,
+    is_invalidated: bool,
     next_lookup: Option<Instant>,
     /// Of the last lookup.
     failure: Option<LookupFailure>,
@@ -69,7 +69,7 @@ impl State {
     }
 
     fn wants_lookup(&self) -> bool {
-        (self.is_doubted || self.lacks_keys_for(RENEWAL_MARGIN))
+        (self.is_invalidated || self.lacks_keys_for(RENEWAL_MARGIN))
             && self.next_lookup.is_none_or(|next| Instant::now() >= next)
     }
 
@@ -79,14 +79,14 @@ impl State {
     }
 }
 
-impl Keyring {
+impl CredentialsCache {
     pub fn new(source: SharedCredentialsProvider) -> Self {
         Self { source, state: Arc::default(), lookup: Arc::default(), warnings: Arc::default() }
     }
 
     /// A service has refused the keys, so they are looked up again.
-    pub fn doubt(&self) {
-        self.state.lock().is_doubted = true;
+    pub fn invalidate(&self) {
+        self.state.lock().is_invalidated = true;
     }
 
     pub async fn keys(&self) -> provider::Result {
@@ -118,9 +118,8 @@ impl Keyring {
         let has_keys = self.state.lock().keys.is_some();
         // A slow source, such as a program that asks for a code, gets its time once the keys have expired.
         let is_urgent = self.state.lock().lacks_keys_for(Duration::ZERO);
-        let found =
-            timeout(if is_urgent { Duration::MAX } else { RENEWAL_PATIENCE }, self.source.provide_credentials());
-        let found = found.await.unwrap_or_else(|_| Err(CredentialsError::provider_timed_out(RENEWAL_PATIENCE)));
+        let found = timeout(if is_urgent { Duration::MAX } else { RENEWAL_TIMEOUT }, self.source.provide_credentials());
+        let found = found.await.unwrap_or_else(|_| Err(CredentialsError::provider_timed_out(RENEWAL_TIMEOUT)));
         let mut state = self.state.lock();
         let error = match found {
             Ok(keys) => {
@@ -141,7 +140,7 @@ impl Keyring {
     }
 }
 
-impl ProvideCredentials for Keyring {
+impl ProvideCredentials for CredentialsCache {
     fn provide_credentials<'a>(&'a self) -> future::ProvideCredentials<'a>
     where
         Self: 'a,
@@ -160,15 +159,15 @@ mod tests {
     async fn doubted_keys_are_looked_up_once_a_second_and_outlast_a_failed_lookup() {
         let file = Arc::new(Mutex::new(Some("first")));
         let source = file.clone();
-        let keyring = Keyring::new(SharedCredentialsProvider::new(provide_credentials_fn(move || {
+        let credentials = CredentialsCache::new(SharedCredentialsProvider::new(provide_credentials_fn(move || {
             let keys = source.lock().map(|id| Credentials::new(id, "secret", None, None, "test"));
             std::future::ready(keys.ok_or_else(CredentialsError::not_loaded_no_source))
         })));
-        let id = async || keyring.keys().await.unwrap().access_key_id().to_owned();
+        let id = async || credentials.keys().await.unwrap().access_key_id().to_owned();
         assert_eq!(id().await, "first");
 
         *file.lock() = None;
-        keyring.doubt();
+        credentials.invalidate();
         tokio::time::advance(LOOKUP_GAP).await;
         assert_eq!(id().await, "first");
 
@@ -187,21 +186,22 @@ mod tests {
         for (cause, is_refusal) in [("500", false), ("AccessDenied: no", true)] {
             let lookups = Arc::new(Mutex::new(0));
             let counter = lookups.clone();
-            let keyring = Keyring::new(SharedCredentialsProvider::new(provide_credentials_fn(move || {
-                *counter.lock() += 1;
-                let expired = Credentials::new("old", "secret", None, Some(SystemTime::UNIX_EPOCH), "test");
-                std::future::ready(if *counter.lock() == 1 {
-                    Ok(expired)
-                } else {
-                    Err(CredentialsError::provider_error(cause))
-                })
-            })));
+            let credentials =
+                CredentialsCache::new(SharedCredentialsProvider::new(provide_credentials_fn(move || {
+                    *counter.lock() += 1;
+                    let expired = Credentials::new("old", "secret", None, Some(SystemTime::UNIX_EPOCH), "test");
+                    std::future::ready(if *counter.lock() == 1 {
+                        Ok(expired)
+                    } else {
+                        Err(CredentialsError::provider_error(cause))
+                    })
+                })));
             for _ in 0..6000 {
-                assert_eq!(keyring.keys().await.unwrap().access_key_id(), "old");
+                assert_eq!(credentials.keys().await.unwrap().access_key_id(), "old");
                 tokio::time::advance(Duration::from_millis(10)).await;
             }
             assert!((8..14).contains(&*lookups.lock()), "{lookups:?} in a minute");
-            assert_eq!(keyring.failure_behind_expiry().unwrap().is_refusal, is_refusal);
+            assert_eq!(credentials.failure_behind_expiry().unwrap().is_refusal, is_refusal);
         }
     }
 }

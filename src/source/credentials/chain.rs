@@ -11,7 +11,7 @@ use crate::util::{Error, Result, chain};
 
 /// Where to look for the AWS configuration. What is not given comes from variables and files.
 ///
-/// It caches nothing, so it belongs behind a [`Keyring`](super::Keyring).
+/// It caches nothing, so it belongs behind a [`CredentialsCache`](super::CredentialsCache).
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Chain {
     region: Option<Region>,
@@ -83,7 +83,7 @@ impl Chain {
         outcome
     }
 
-    /// The SDK keeps a parsed file for as long as its provider lives, so each lookup builds a new provider.
+    /// The SDK keeps a parsed file for as long as its provider sessions, so each lookup builds a new provider.
     async fn ask_sdk(&self) -> provider::Result {
         let Some(name) = &self.profile else {
             let config = self.loader().load().await;

@@ -5,6 +5,6 @@ mod chain;
 mod endpoints;
 mod login;
 
-pub(crate) use cache::{Keyring, LookupFailure};
+pub(crate) use cache::{CredentialsCache, LookupFailure};
 pub(crate) use chain::Chain;
 pub(crate) use endpoints::{configured_endpoint, domain_of};

@@ -9,9 +9,9 @@ use serde_json::{Value, json};
 
 use super::DecodeStep::{CloudwatchLogs, Gzip, JsonValues, Zlib, Zstd};
 use super::*;
-use crate::record::{Life, Page, RecordBuffer, Shard};
+use crate::record::{Page, RecordBuffer, Shard, ShardSession};
 use crate::testing::{for_seeds, fuzz, mutate};
-use crate::util::time::Moment;
+use crate::util::time::LogicalTime;
 
 fn compress(step: DecodeStep, data: &[u8]) -> Vec<u8> {
     let mut packed = Vec::new();
@@ -134,7 +134,11 @@ fn fuzzed_records_give_whole_json_values_or_nothing() {
 fn passes_as(subject: &Subject, pattern: &Value, data: &[u8]) -> bool {
     let mut records = RecordBuffer::default();
     records.push("42", Some("ann"), data, 1500);
-    let page = Page { life: Arc::new(Life::new(Shard::new("s", "0"), 0, Moment::now())), first_offset: 0, records };
+    let page = Page {
+        session: Arc::new(ShardSession::new(Shard::new("s", "0"), 0, LogicalTime::now())),
+        first_offset: 0,
+        records,
+    };
     Filter::parse(&[pattern.to_string()]).unwrap().unwrap().passes(page.record(0), subject)
 }
 
@@ -206,7 +210,11 @@ fn filters_agree_with_eventbridge_on_arrays_dots_and_long_integers() {
     let check = |pattern: &str, data: &str, expected: bool| {
         let mut records = RecordBuffer::default();
         records.push("42", None, data.as_bytes(), 0);
-        let page = Page { life: Arc::new(Life::new(Shard::new("s", "0"), 0, Moment::now())), first_offset: 0, records };
+        let page = Page {
+            session: Arc::new(ShardSession::new(Shard::new("s", "0"), 0, LogicalTime::now())),
+            first_offset: 0,
+            records,
+        };
         let filter = Filter::parse(&[pattern.into()]).unwrap().unwrap();
         assert_eq!(filter.passes(page.record(0), &Subject::Kinesis), expected, "{pattern} on {data}");
     };

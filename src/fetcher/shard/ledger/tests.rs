@@ -3,13 +3,13 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use super::*;
-use crate::record::{Life, RecordBuffer, Shard};
+use crate::record::{RecordBuffer, Shard, ShardSession};
 use crate::testing::for_seeds;
-use crate::util::time::Moment;
+use crate::util::time::LogicalTime;
 
-const PRICING: Pricing = Pricing::BY_KEY;
+const COST: MemoryCost = MemoryCost::BY_KEY;
 
-/// Counts its bytes in `held` while it lives.
+/// Counts its bytes in `held` while it exists.
 #[derive(Debug)]
 struct Counted {
     bytes: usize,
@@ -41,16 +41,16 @@ impl Drop for Counted {
 /// A ledger beside the plain set of offsets that are settled. The record at offset N has sequence and watermark N.
 struct Books {
     ledger: Ledger<Counted>,
-    life: Arc<Life>,
+    session: Arc<ShardSession>,
     held: Rc<Cell<usize>>,
     settled: BTreeSet<u64>,
 }
 
 impl Books {
     fn new() -> Self {
-        let life = Arc::new(Life::new(Shard::new("orders", "one"), 0, Moment::default()));
-        let ledger = Ledger::new(Checkpoint::unread(&life.shard.key));
-        Self { ledger, life, held: Rc::default(), settled: BTreeSet::new() }
+        let session = Arc::new(ShardSession::new(Shard::new("orders", "one"), 0, LogicalTime::default()));
+        let ledger = Ledger::new(Checkpoint::unread(&session.shard.key));
+        Self { ledger, session, held: Rc::default(), settled: BTreeSet::new() }
     }
 
     fn fetch(&mut self, length: u64, mut is_dropped: impl FnMut() -> bool) -> Arc<Page> {
@@ -62,8 +62,8 @@ impl Books {
             entry.is_dropped = is_dropped();
             self.settled.extend(entry.is_dropped.then_some(offset));
         }
-        let bytes = PRICING.page(&records);
-        let page = Arc::new(Page { life: self.life.clone(), first_offset, records });
+        let bytes = COST.page(&records);
+        let page = Arc::new(Page { session: self.session.clone(), first_offset, records });
         self.held.update(|held| held + bytes);
         self.ledger.fetched(page.clone(), Counted { bytes, held: self.held.clone() });
         page
@@ -104,9 +104,9 @@ fn a_checkpoint_names_exactly_the_settled_records_through_any_acks_and_repacking
             } else {
                 let page = pages.swap_remove(random.usize(..pages.len()));
                 let unsettled: Vec<_> = page.offsets().filter(|offset| !books.settled.contains(offset)).collect();
-                assert!(books.ledger.repack(&page, unsettled.len() - 1, PRICING).is_none());
+                assert!(books.ledger.repack(&page, unsettled.len() - 1, COST).is_none());
                 let held_before = books.held.get();
-                match books.ledger.repack(&page, unsettled.len(), PRICING) {
+                match books.ledger.repack(&page, unsettled.len(), COST) {
                     None => pages.push(page),
                     Some(copies) => {
                         let records = copies.iter().flat_map(|copy| (0..copy.records.len()).map(|at| copy.record(at)));
@@ -131,32 +131,32 @@ fn taking_frees_memory_and_only_settling_moves_the_position() {
     for_seeds(300, |random| {
         let mut books = Books::new();
         let mut marks = Vec::new();
-        let mut taken = 0;
+        let mut accepted = 0;
         for _ in 0..60 {
             match random.u8(..3) {
                 0 => {
                     let page = books.fetch(random.u64(1..6), || random.u8(..5) == 0);
-                    marks.extend((0..page.records.len()).map(|index| Mark::after(page.record(index))));
+                    marks.extend((0..page.records.len()).map(|index| AckToken::after(page.record(index))));
                 }
                 1 => {
-                    taken = random.usize(taken..=marks.len());
-                    books.ledger.take_until(taken as u64, None);
+                    accepted = random.usize(accepted..=marks.len());
+                    books.ledger.accept_until(accepted as u64, None);
                 }
-                _ if taken > 0 => {
-                    let last = random.usize(..taken);
-                    books.ledger.settle_through(&marks[last], None);
+                _ if accepted > 0 => {
+                    let last = random.usize(..accepted);
+                    books.ledger.ack_through(&marks[last], None);
                     books.settled.extend(0..=last as u64);
                     assert!(books.ledger.checkpoint().next_offset > last as u64);
                 }
                 _ => {}
             }
             assert!(books.stored_offsets().is_subset(&books.settled));
-            assert!(taken < marks.len() || books.held.get() == 0);
+            assert!(accepted < marks.len() || books.held.get() == 0);
         }
         books.ledger.is_fetched_to_end = true;
-        books.ledger.take_until(marks.len() as u64, None);
+        books.ledger.accept_until(marks.len() as u64, None);
         assert_eq!(books.ledger.is_ended(), books.settled.len() == marks.len());
-        marks.last().into_iter().for_each(|last| _ = books.ledger.settle_through(last, None));
+        marks.last().into_iter().for_each(|last| _ = books.ledger.ack_through(last, None));
         assert!(books.ledger.is_ended());
     });
 }

@@ -4,7 +4,7 @@ use crate::record::{Holding, Subtask};
 use crate::testing::for_seeds;
 
 const HOUR: i64 = 3_600_000;
-const STEADY: Steadiness = Steadiness::SinceOutage(Duration::from_secs(3600));
+const STEADY: StoreHealth = StoreHealth::SinceOutage(Duration::from_secs(3600));
 
 fn shard(number: usize, parents: &[usize]) -> Shard {
     let id = |number: usize| format!("shardId-{number:012}");
@@ -28,7 +28,7 @@ struct Member {
 
 impl World {
     fn now(&self) -> Now {
-        Now { service: self.time, monotonic: Instant::now(), moment: Moment::now() }
+        Now { service: self.time, monotonic: Instant::now(), logical: LogicalTime::now() }
     }
 
     fn listing(&self) -> Arc<Listed> {
@@ -37,7 +37,7 @@ impl World {
             is_disabled: false,
             stream: "orders".into(),
             arn: None,
-            asked: Moment::now(),
+            asked: LogicalTime::now(),
             time: self.time,
             created: None,
             retention: Some(Duration::from_hours(24)),
@@ -46,10 +46,10 @@ impl World {
         })
     }
 
-    fn view(&self, steadiness: Steadiness) -> View {
+    fn view(&self, store_health: StoreHealth) -> View {
         let mut state = self.store.clone();
         self.store.entries().for_each(|entry| merge_into(&mut state.positions, entry));
-        View { state, asked: self.now(), steadiness }
+        View { state, asked: self.now(), store_health }
     }
 
     fn start(&mut self, index: u32, parallelism: u32) -> Member {
@@ -72,7 +72,7 @@ impl World {
         };
         let listings = [self.listing()];
         let starts = vec![StreamStart::oldest("orders", 0, None)];
-        let view = self.view(Steadiness::SinceStart(Duration::ZERO));
+        let view = self.view(StoreHealth::SinceStart(Duration::ZERO));
         let rules = Ownership::new(policy, claim, &listings, starts, view).unwrap();
         let mut member = Member { rules, reading: BTreeSet::new(), losses: Vec::new() };
         member.review(self);
@@ -93,15 +93,15 @@ impl World {
         self.store.latest.insert(snapshot.subtask.index, Arc::new(snapshot));
     }
 
-    fn refresh(&mut self, member: &mut Member, steadiness: Steadiness) {
+    fn refresh(&mut self, member: &mut Member, store_health: StoreHealth) {
         for seen in member.rules.peers_to_fence() {
             let last = self.store.latest.get_mut(&seen.subtask.index).unwrap();
             if Arc::ptr_eq(last, &seen) {
                 *last = Arc::new(Snapshot { writer: "fence".into(), stopped: true, ..(*seen).clone() });
             }
         }
-        member.rules.take_listing(self.listing(), Moment::now()).unwrap();
-        member.rules.take_view(self.view(steadiness));
+        member.rules.take_listing(self.listing(), LogicalTime::now()).unwrap();
+        member.rules.take_view(self.view(store_health));
         member.review(self);
     }
 
@@ -165,8 +165,8 @@ fn nobody_is_fenced_until_the_store_has_worked_for_a_while() {
     let mut later = world.start(0, 1);
     world.time += HOUR;
     let brief = Duration::from_secs(1);
-    for steadiness in [Steadiness::Failing, Steadiness::SinceStart(brief), Steadiness::SinceOutage(3 * brief)] {
-        world.refresh(&mut later, steadiness);
+    for store_health in [StoreHealth::Failing, StoreHealth::SinceStart(brief), StoreHealth::SinceOutage(3 * brief)] {
+        world.refresh(&mut later, store_health);
         assert!(later.rules.peers_to_fence().is_empty() && later.reading.len() == 1);
     }
     world.refresh(&mut later, STEADY);

@@ -8,7 +8,7 @@ use object_store::list::{PaginatedListOptions, PaginatedListStore};
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt, PutMode};
 
-use super::{Entries, PageStart, Place, StoredFile};
+use super::{Entries, FileBackend, PageStart, StoredFile};
 use crate::state::Bucket;
 
 fn key(bucket: &Bucket, path: &str) -> String {
@@ -21,19 +21,19 @@ fn location(bucket: &Bucket, path: &str) -> anyhow::Result<Path> {
 }
 
 #[async_trait]
-impl Place for Bucket {
+impl FileBackend for Bucket {
     async fn create(&self, path: &str, chunks: &[Bytes]) -> anyhow::Result<bool> {
         let payload = chunks.iter().cloned().collect();
         match self.s3.put_opts(&location(self, path)?, payload, PutMode::Create.into()).await {
             Err(object_store::Error::AlreadyExists { .. }) => Ok(false),
-            outcome => outcome.map(|_| true).map_err(|error| self.keyring.noting_refusal(error)),
+            outcome => outcome.map(|_| true).map_err(|error| self.credentials.noting_refusal(error)),
         }
     }
 
     async fn read(&self, path: &str, range: Range<u64>) -> anyhow::Result<Option<Bytes>> {
         match self.s3.get_range(&location(self, path)?, range).await {
             Err(object_store::Error::NotFound { .. }) => Ok(None),
-            outcome => outcome.map(Some).map_err(|error| self.keyring.noting_refusal(error)),
+            outcome => outcome.map(Some).map_err(|error| self.credentials.noting_refusal(error)),
         }
     }
 
@@ -47,7 +47,7 @@ impl Place for Bucket {
             PageStart::After(path) => options.offset = Some(key(self, &path)),
         }
         let page = self.s3.list_paginated(Some(&key(self, prefix)), options).await;
-        let page = page.map_err(|error| self.keyring.noting_refusal(error))?;
+        let page = page.map_err(|error| self.credentials.noting_refusal(error))?;
         let files = page.result.objects.iter().filter_map(|object| {
             let modified = object.last_modified.timestamp_millis();
             Some(StoredFile { path: relative(&object.location)?, size: object.size, modified })

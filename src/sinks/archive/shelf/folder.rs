@@ -11,7 +11,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use tokio::task::spawn_blocking;
 
-use super::{Entries, PageStart, Place, StoredFile, split_path};
+use super::{Entries, FileBackend, PageStart, StoredFile, split_path};
 use crate::sinks::archive::names::OWN_FOLDER;
 
 /// DuckDB reads whatever a pattern matches, hidden or not. A name without a dot escapes every pattern with an extension.
@@ -96,7 +96,7 @@ fn list(root: &Path, prefix: &str) -> io::Result<Entries> {
 }
 
 #[async_trait]
-impl Place for Folder {
+impl FileBackend for Folder {
     async fn create(&self, path: &str, chunks: &[Bytes]) -> anyhow::Result<bool> {
         let root = self.0.clone();
         let path = path.to_owned();

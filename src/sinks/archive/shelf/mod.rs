@@ -20,7 +20,7 @@ use crate::util::{Error, ErrorKind, Result, chain};
 
 /// Each takes a connection or a file handle.
 pub(super) const PARALLEL_REQUESTS: usize = 32;
-const PATIENCE: Duration = Duration::from_secs(15);
+const TIME_LIMIT: Duration = Duration::from_secs(15);
 const SLOWEST_BYTES_A_SECOND: u64 = 256 << 10;
 
 #[derive(Clone, Debug)]
@@ -55,7 +55,7 @@ enum PageStart {
 
 /// Listings and reads must show every file whose creation has returned. A call that fails may have taken effect.
 #[async_trait]
-trait Place: Send + Sync {
+trait FileBackend: Send + Sync {
     /// Stores a whole file durably. Gives false, and changes nothing, if the path is taken.
     async fn create(&self, path: &str, chunks: &[Bytes]) -> anyhow::Result<bool>;
 
@@ -66,16 +66,16 @@ trait Place: Send + Sync {
     async fn list(&self, prefix: &str, start: PageStart) -> anyhow::Result<Entries>;
 }
 
-pub(crate) struct Shelf {
+pub(crate) struct FileStore {
     pub(super) name: String,
-    place: Box<dyn Place>,
+    place: Box<dyn FileBackend>,
     requests: Semaphore,
     /// Doubles when a large request times out, since a slow link would otherwise fail every retry too.
     slowness: AtomicU64,
 }
 
-impl Shelf {
-    fn new(name: &str, place: impl Place + 'static) -> Self {
+impl FileStore {
+    fn new(name: &str, place: impl FileBackend + 'static) -> Self {
         let name = name.trim_end_matches('/').escape_debug().to_string();
         Self { name, place: Box::new(place), requests: Semaphore::new(PARALLEL_REQUESTS), slowness: AtomicU64::new(1) }
     }
@@ -97,12 +97,12 @@ impl Shelf {
     async fn request<T>(&self, verb: &str, bytes: u64, call: impl Future<Output = anyhow::Result<T>>) -> Result<T> {
         let _turn = self.requests.acquire().await;
         let slowness = self.slowness.load(Relaxed);
-        let patience = PATIENCE + Duration::from_secs(bytes * slowness / SLOWEST_BYTES_A_SECOND);
-        let outcome = timeout(patience, call).await.unwrap_or_else(|_| {
-            if patience > PATIENCE {
+        let time_limit = TIME_LIMIT + Duration::from_secs(bytes * slowness / SLOWEST_BYTES_A_SECOND);
+        let outcome = timeout(time_limit, call).await.unwrap_or_else(|_| {
+            if time_limit > TIME_LIMIT {
                 self.slowness.store((2 * slowness).min(PARALLEL_REQUESTS as u64), Relaxed);
             }
-            Err(anyhow::anyhow!("no answer in {patience:?}"))
+            Err(anyhow::anyhow!("no answer in {time_limit:?}"))
         });
         outcome.map_err(|cause| {
             Error::new(

@@ -5,13 +5,13 @@ use std::ops::Range;
 use async_trait::async_trait;
 use bytes::Bytes;
 
-use super::{Entries, PageStart, Place, StoredFile, split_path};
+use super::{Entries, FileBackend, PageStart, StoredFile, split_path};
 use crate::state::Storage;
 
 pub(super) struct OnStorage<S>(pub S);
 
 #[async_trait]
-impl<S: Storage> Place for OnStorage<S> {
+impl<S: Storage> FileBackend for OnStorage<S> {
     async fn create(&self, path: &str, chunks: &[Bytes]) -> anyhow::Result<bool> {
         self.0.create(path, chunks.concat()).await
     }

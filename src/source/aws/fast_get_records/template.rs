@@ -23,10 +23,10 @@ const DATE_FORMAT: &str = "%Y%m%dT%H%M%SZ";
 const ALGORITHM: &str = "AWS4-HMAC-SHA256";
 
 /// Invariant: given the body and time of the SDK's request, it makes that request's signature. Where it would not, as
-/// after a change in how the SDK signs, there is no pattern.
+/// after a change in how the SDK signs, there is no template.
 ///
 /// Not `Debug`, since it holds secrets.
-pub(super) struct Pattern {
+pub(super) struct RequestTemplate {
     uri: Uri,
     headers: HeaderMap,
     /// The canonical request up to the length, from there up to the date, and from there up to the body's hash.
@@ -42,7 +42,7 @@ pub(super) struct Pattern {
     pub seen_at: Instant,
 }
 
-impl Pattern {
+impl RequestTemplate {
     pub fn of(request: &HttpRequest, keys: Credentials) -> Option<Self> {
         let uri: Uri = request.uri().parse().ok()?;
         let header = |name: &HeaderName| request.headers().get(name);
@@ -68,7 +68,7 @@ impl Pattern {
         canonical.last_mut()?.extend(["\n", signed_names, "\n"]);
 
         let headers = request.headers().iter().map(|(name, value)| Some((name.parse().ok()?, hidden(value)?)));
-        let pattern = Self {
+        let template = Self {
             headers: headers.collect::<Option<_>>()?,
             canonical: canonical.try_into().ok()?,
             scope: scope.into(),
@@ -79,7 +79,7 @@ impl Pattern {
             keys,
             signed_at,
         };
-        (pattern.authorization(request.body().bytes()?, date) == authorization).then_some(pattern)
+        (template.authorization(request.body().bytes()?, date) == authorization).then_some(template)
     }
 
     fn authorization(&self, body: &[u8], date: &str) -> String {

@@ -83,7 +83,7 @@ fn usual() -> Builder {
 struct Side {
     link: Link,
     service: Service,
-    patterns: Patterns,
+    templates: Templates,
     arn: Option<String>,
 }
 
@@ -97,12 +97,12 @@ impl Side {
             consumer: None,
             request_timeout: TIMEOUT,
         };
-        let Reach { config, keyring } = reach(&aws.build(), &stream, &access).await.unwrap();
+        let Reach { config, credentials } = reach(&aws.build(), &stream, &access).await.unwrap();
         let service = Service::default();
-        let patterns = Patterns::default();
+        let templates = Templates::default();
         let connector = Some(SharedHttpConnector::new(service.clone()));
-        let link = Link::new(&(&config).into(), connector, keyring.filter(|_| is_short), patterns.clone());
-        Self { link, service, patterns, arn: stream.arn }
+        let link = Link::new(&(&config).into(), connector, credentials.filter(|_| is_short), templates.clone());
+        Self { link, service, templates, arn: stream.arn }
     }
 
     async fn poll(&self, iterator: &str, answer: Option<Answer>) -> Result<(), ReadError> {
@@ -112,8 +112,8 @@ impl Side {
         self.link.get_records(&call, time::after(TIMEOUT)).await.map(drop)
     }
 
-    fn pattern(&self) -> Option<Arc<Pattern>> {
-        self.patterns.0.lock().clone()
+    fn template(&self) -> Option<Arc<RequestTemplate>> {
+        self.templates.0.lock().clone()
     }
 
     fn sent(&self) -> Vec<Sent> {
@@ -141,13 +141,13 @@ async fn both_sign_and_send_the_same_request_to_every_kind_of_endpoint() {
     ];
     for (aws, stream) in kinds.into_iter().flat_map(|aws| [(aws, "orders"), (aws, ARN)]) {
         let [sdk, short] = both(aws, stream).await;
-        let mut patterns = Vec::new();
+        let mut templates = Vec::new();
         for iterator in ["first", "AAAA/b+c==", r#"[1,"é\"]"#] {
             sdk.poll(iterator, None).await.unwrap();
             short.poll(iterator, None).await.unwrap();
-            patterns.push(short.pattern().unwrap());
+            templates.push(short.template().unwrap());
         }
-        assert!(Arc::ptr_eq(&patterns[0], &patterns[2]), "the SDK made the later calls too");
+        assert!(Arc::ptr_eq(&templates[0], &templates[2]), "the SDK made the later calls too");
         assert_eq!(sdk.sent(), short.sent());
         let ids = &short.service.0.lock().invocation_ids;
         assert!(ids.len() == 3 && ids[1] != ids[2] && ids[1].len() == ids[0].len());
@@ -232,29 +232,29 @@ async fn both_renew_keys_that_expire_and_keep_the_last_ones() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_pattern_keeps_time_and_is_renewed() {
+async fn a_template_keeps_time_and_is_renewed() {
     let side = Side::new(usual(), "orders", true).await;
     side.poll("first", None).await.unwrap();
-    let first = side.pattern().unwrap();
+    let first = side.template().unwrap();
     tokio::time::sleep(Duration::from_secs(7)).await;
     side.poll("second", None).await.unwrap();
     assert_eq!(side.sent()[1].headers["x-amz-date"], "20270115T080007Z");
-    tokio::time::sleep(PATTERN_LIFE).await;
+    tokio::time::sleep(TEMPLATE_LIFETIME).await;
     side.poll("third", None).await.unwrap();
-    assert!(!Arc::ptr_eq(&first, &side.pattern().unwrap()));
+    assert!(!Arc::ptr_eq(&first, &side.template().unwrap()));
 }
 
 #[tokio::test(start_paused = true)]
-async fn what_the_pattern_would_sign_differently_is_left_to_the_sdk() {
+async fn what_the_template_would_sign_differently_is_left_to_the_sdk() {
     let odd = Side::new(usual().endpoint_url("http://127.0.0.1:4566/a%20path"), "orders", true).await;
     odd.poll("first", None).await.unwrap();
-    assert!(odd.pattern().is_none());
+    assert!(odd.template().is_none());
 
     let late = Side::new(usual().time_source(StaticTimeSource::from_secs(86_399)), "orders", true).await;
     late.poll("before midnight", None).await.unwrap();
-    let pattern = late.pattern().unwrap();
+    let template = late.template().unwrap();
     assert!(
-        pattern.request(Vec::new(), Duration::ZERO).is_some()
-            && pattern.request(Vec::new(), Duration::from_secs(1)).is_none()
+        template.request(Vec::new(), Duration::ZERO).is_some()
+            && template.request(Vec::new(), Duration::from_secs(1)).is_none()
     );
 }
