@@ -37,7 +37,8 @@ pub fn encode<'a>(records: impl IntoIterator<Item = &'a [u8], IntoIter: ExactSiz
     out
 }
 
-pub(crate) fn put_v1<'a>(out: &mut Vec<u8>, records: impl ExactSizeIterator<Item = &'a [u8]>) {
+/// Adds a batch of version 1 to `out`.
+pub fn put_v1<'a>(out: &mut Vec<u8>, records: impl ExactSizeIterator<Item = &'a [u8]>) {
     put_length(out, records.len());
     for data in records {
         put_length(out, data.len());
@@ -65,7 +66,7 @@ fn put_payload_head(out: &mut Vec<u8>, payload: &Payload<'_>) {
 }
 
 /// What comes before the data in a version 1 batch of one record.
-pub(crate) fn v1_head_of_one(data: &[u8]) -> Vec<u8> {
+pub fn v1_head_of_one(data: &[u8]) -> Vec<u8> {
     let mut out = Vec::new();
     put_length(&mut out, 1);
     put_length(&mut out, data.len());
@@ -73,7 +74,7 @@ pub(crate) fn v1_head_of_one(data: &[u8]) -> Vec<u8> {
 }
 
 /// What comes before the data in a version 2 batch of one record.
-pub(crate) fn v2_head_of_one(partition: u32, payload: &Payload<'_>) -> Vec<u8> {
+pub fn v2_head_of_one(partition: u32, payload: &Payload<'_>) -> Vec<u8> {
     let mut out = partition.to_be_bytes().to_vec();
     put_length(&mut out, 1);
     put_payload_head(&mut out, payload);
@@ -90,7 +91,8 @@ pub fn encode_v2<'a>(
     out
 }
 
-pub(crate) fn put_v2<'a>(out: &mut Vec<u8>, partition: u32, payloads: impl ExactSizeIterator<Item = Payload<'a>>) {
+/// Adds a batch of version 2 to `out`.
+pub fn put_v2<'a>(out: &mut Vec<u8>, partition: u32, payloads: impl ExactSizeIterator<Item = Payload<'a>>) {
     out.put_u32(partition);
     put_length(out, payloads.len());
     payloads.for_each(|payload| put_payload(out, payload));

@@ -15,8 +15,9 @@ const LIKELY_SECONDS: Range<i128> = 315_532_800..10_003_564_800;
 const LIKELY_YEARS: Range<u32> = 1900..2287;
 const EPOCH: DateTime = DateTime::constant(1970, 1, 1, 0, 0, 0, 0);
 
+/// Reads times in the spellings that producers use.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct TimeReader {
+pub struct TimeReader {
     /// For times that name none. None is UTC.
     pub zone: Option<TimeZone>,
 }
@@ -101,12 +102,15 @@ fn from_number(text: &str) -> Option<i64> {
 
 /// `watermarks.timestamp`, where it is a pointer.
 #[derive(Clone, Debug)]
-pub(crate) struct TimePointer {
+pub struct TimePointer {
+    /// Where the time is.
     pub pointer: Pointer,
+    /// How it is read.
     pub reader: TimeReader,
 }
 
 impl TimePointer {
+    /// The event time in a record's data, in epoch milliseconds.
     pub fn find(&self, data: &[u8]) -> Option<i64> {
         self.reader.read(&self.pointer.find(data)?)
     }

@@ -7,32 +7,33 @@ use serde::Serialize;
 use crate::record::{Checkpoint, Event, RawRecord, Record, SequenceNumber, Shard, Subtask};
 
 /// What each kind of line begins with.
-pub(crate) const LINE_STARTS: [&str; 4] = [
+pub const LINE_STARTS: [&str; 4] = [
     RECORD_START,
     r#"{"type":"watermark","subtask":"#,
     r#"{"type":"idle","subtask":"#,
     r#"{"type":"snapshot","subtask":"#,
 ];
 /// Gives the reader of a pipe something to come back for, which shows that it has worked through the lines before.
-pub(crate) const SYNC_LINE: &str = "{\"type\":\"sync\"}\n";
+pub const SYNC_LINE: &str = "{\"type\":\"sync\"}\n";
 const RECORD_START: &str = r#"{"type":"record","stream":"#;
 
 /// A control character becomes `\u0000`.
-pub(crate) const LONGEST_ESCAPE: usize = 6;
-/// A multiple of three, so that pieces of base64 join up.
-pub(crate) const ESCAPED_AT_ONCE: usize = 48 << 10;
+pub const LONGEST_ESCAPE: usize = 6;
+/// The most data that is escaped at once. It is a multiple of three, so that pieces of base64 join up.
+pub const ESCAPED_AT_ONCE: usize = 48 << 10;
 /// Room for a usual stream and shard, and for what the escaper asks beyond them.
 const HEAD_BYTES: usize = 256;
 /// Room for the fields around long data, so that they do not double its buffer.
 const LINE_END_BYTES: usize = 2 << 10;
 
 /// Writes records as JSON objects, without a line end.
-pub(crate) struct RecordWriter {
+pub struct RecordWriter {
     /// What all records of one shard begin with.
     head: Vec<u8>,
 }
 
 impl RecordWriter {
+    /// A writer for the records of `shard`.
     pub fn for_shard(shard: &Shard) -> Self {
         let mut head = Vec::with_capacity(HEAD_BYTES);
         head.extend_from_slice(RECORD_START.as_bytes());
@@ -43,6 +44,7 @@ impl RecordWriter {
         Self { head }
     }
 
+    /// Adds one record to `out`.
     pub fn write(&self, out: &mut Vec<u8>, record: RawRecord<'_>) {
         if record.data().len() > ESCAPED_AT_ONCE {
             let length = record.data().len();
@@ -108,7 +110,7 @@ impl RecordWriter {
 }
 
 /// What [`RecordWriter::write`] gives, in pieces that are made only when they are asked for.
-pub(crate) fn record_pieces(record: Record) -> impl Iterator<Item = Vec<u8>> + Send + Sync {
+pub fn record_pieces(record: Record) -> impl Iterator<Item = Vec<u8>> + Send + Sync {
     let is_text = simdutf8::basic::from_utf8(record.data()).is_ok();
     let mut head = Vec::new();
     RecordWriter::for_shard(record.raw().shard()).write_until_data(&mut head, record.raw());
@@ -134,8 +136,9 @@ pub(crate) fn record_pieces(record: Record) -> impl Iterator<Item = Vec<u8>> + S
     [head].into_iter().chain(data).chain([br#""}"#.into()])
 }
 
+/// Adds `text` as a JSON string.
 #[inline]
-pub(crate) fn put_text(out: &mut Vec<u8>, text: &str) {
+pub fn put_text(out: &mut Vec<u8>, text: &str) {
     let Ok(()) = put_text_in_pieces(out, text, |_| Ok::<_, Infallible>(()));
 }
 
@@ -165,14 +168,15 @@ fn put_text_in_pieces<E>(
 }
 
 /// The most that escapes add to `data` in a JSON string.
-pub(crate) fn escape_bytes(data: &[u8]) -> usize {
+pub fn escape_bytes(data: &[u8]) -> usize {
     let added =
         |byte: &u8| u8::from(*byte < b' ') * (LONGEST_ESCAPE as u8 - 1) + u8::from(matches!(byte, b'"' | b'\\'));
     // A sum of 32 fits a byte, which lets the compiler add many at once.
     data.chunks(32).map(|chunk| usize::from(chunk.iter().map(added).sum::<u8>())).sum()
 }
 
-pub(crate) fn put_number(out: &mut Vec<u8>, number: impl itoa::Integer) {
+/// Adds an integer.
+pub fn put_number(out: &mut Vec<u8>, number: impl itoa::Integer) {
     out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
 }
 
@@ -216,7 +220,8 @@ enum EventLine<'a> {
     },
 }
 
-pub(crate) fn event_line(event: &Event) -> Vec<u8> {
+/// An event's line, with its line end.
+pub fn event_line(event: &Event) -> Vec<u8> {
     let line = match event {
         &Event::Watermark { subtask, timestamp } => EventLine::Watermark { subtask, timestamp },
         &Event::Idle { subtask } => EventLine::Idle(subtask),

@@ -9,10 +9,12 @@ use serde_json::value::RawValue;
 
 use super::json::{with_non_finite_quoted, without_byte_order_mark};
 
+/// A JSON pointer, as in RFC 6901.
 #[derive(Clone, Debug)]
-pub(crate) struct Pointer(Vec<String>);
+pub struct Pointer(Vec<String>);
 
 impl Pointer {
+    /// None unless it begins with `/`.
     pub fn parse(pointer: &str) -> Option<Self> {
         let steps = pointer.strip_prefix('/')?.split('/');
         Some(Self(steps.map(|step| step.replace("~1", "/").replace("~0", "~")).collect()))
@@ -59,7 +61,7 @@ impl<'a> Found<'a> {
 }
 
 /// A string without its quotes and escapes, or any other value as it is written. None for `null`.
-pub(crate) fn text_of(json: &str) -> Option<Cow<'_, str>> {
+pub fn text_of(json: &str) -> Option<Cow<'_, str>> {
     match json.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
         Some(escaped) if escaped.contains('\\') => serde_json::from_str(json).ok().map(Cow::Owned),
         Some(plain) => Some(plain.into()),

@@ -8,8 +8,9 @@ const IN_PAGE: usize = 80;
 /// The bookkeeping of a record on its way through the queues and the retries.
 const IN_STAGE: usize = 304;
 
+/// What a record takes of `source.max_buffer` until its sink has it.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct MemoryCost {
+pub struct MemoryCost {
     /// What each record takes whatever its size.
     fixed: usize,
     /// The copies of a record's key and data that are made before it is settled.
@@ -21,22 +22,27 @@ pub(crate) struct MemoryCost {
 }
 
 impl MemoryCost {
-    pub const PAGE_OVERHEAD: usize = 512;
+    pub(crate) const PAGE_OVERHEAD: usize = 512;
     /// For a shard sink, which takes slices of pages. The stage keeps nothing for each record then.
     pub const BY_SHARD: Self = Self { fixed: IN_PAGE, copies: 0, counts_escapes: false, largest_copied: usize::MAX };
     /// For a keyed sink that makes no copy.
     pub const BY_KEY: Self =
         Self { fixed: IN_PAGE + IN_STAGE, copies: 0, counts_escapes: false, largest_copied: usize::MAX };
 
+    /// For a sink that makes so many copies of a record's key and data.
+    #[must_use]
     pub fn with_copies(self, copies: usize) -> Self {
         Self { copies: self.copies + copies, ..self }
     }
 
     /// For a sink that writes records as JSON. A second copy stands for base64, and for the names of the fields.
+    #[must_use]
     pub fn with_json_copy(self) -> Self {
         Self { counts_escapes: true, ..self.with_copies(2) }
     }
 
+    /// Data of more bytes than this is sent in pieces, and so is not copied.
+    #[must_use]
     pub fn streaming_above(self, largest_copied: usize) -> Self {
         Self { largest_copied, ..self }
     }
@@ -51,17 +57,17 @@ impl MemoryCost {
     }
 
     /// For records that carry a deserialized `T`, which is taken to hold a copy of the data.
-    pub fn with_value<T>(self) -> Self {
+    pub(crate) fn with_value<T>(self) -> Self {
         Self { fixed: self.fixed + 3 * size_of::<T>(), ..self.with_copies(1) }
     }
 
-    pub fn record(self, sequence: &str, key: Option<&str>, data: &[u8]) -> usize {
+    pub(crate) fn record(self, sequence: &str, key: Option<&str>, data: &[u8]) -> usize {
         let key = key.unwrap_or_default().as_bytes();
         let data_copies = if data.len() > self.largest_copied { 0 } else { self.copies_of(data) };
         self.fixed + (sequence.len() + key.len()) * (1 + self.copies) + self.escapes(key) + data.len() + data_copies
     }
 
-    pub fn page(self, records: &RecordBuffer) -> usize {
+    pub(crate) fn page(self, records: &RecordBuffer) -> usize {
         let escapes = self.escapes(records.all_data()) + self.escapes(records.all_text().as_bytes());
         let all_copied = records.buffer_bytes() * (1 + self.copies) + escapes;
         let mut spared = 0;

@@ -6,5 +6,5 @@ mod cost;
 mod pool;
 
 pub(crate) use allowance::Allowance;
-pub(crate) use cost::MemoryCost;
+pub use cost::MemoryCost;
 pub(crate) use pool::{Account, DecodePermit, Memory, MemoryPool, Reservation};

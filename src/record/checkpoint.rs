@@ -35,6 +35,9 @@ pub struct Checkpoint {
     /// An imported start time that overrides the stream's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) start: Option<i64>,
+    /// With a sink that keeps positions itself: the digest of the one that this builds on. Only filtered records lie between.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) committed: Option<Arc<str>>,
     pub(crate) watermark: Option<i64>,
     /// All that arrived before this time is settled.
     pub(crate) through: Option<i64>,
@@ -55,6 +58,7 @@ impl Checkpoint {
             is_first_required: false,
             decoding: Decoding::default(),
             start: None,
+            committed: None,
             watermark: None,
             through: None,
         }
@@ -95,6 +99,16 @@ impl Checkpoint {
         self.watermark
     }
 
+    /// All that arrived before this time, in epoch milliseconds, is settled.
+    pub fn settled_before(&self) -> Option<i64> {
+        self.through
+    }
+
+    /// Whether the position lies between two parts of one record.
+    pub fn is_within_record(&self) -> bool {
+        self.sequence.is_some() && !self.whole
+    }
+
     pub(crate) fn key(&self) -> ShardKey {
         ShardKey { stream: self.stream.clone(), shard: self.shard.clone() }
     }
@@ -104,7 +118,7 @@ impl Checkpoint {
     }
 
     /// The last part that must not come again. Of a whole record that is any part, however many it has now.
-    pub(crate) fn last_passed(&self) -> Option<Position> {
+    pub fn last_passed(&self) -> Option<Position> {
         self.position().map(|position| Position {
             subsequence: if self.whole { u32::MAX } else { position.subsequence },
             ..position

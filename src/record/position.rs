@@ -4,6 +4,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::util::{Error, ErrorKind, duration, time};
@@ -98,12 +99,15 @@ impl Eq for SequenceNumber {}
 
 /// A record, or one part of an aggregate.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) struct Position {
+pub struct Position {
+    /// The record's sequence number.
     pub sequence: SequenceNumber,
+    /// The part's place within the record, from 0.
     pub subsequence: u32,
 }
 
 impl Position {
+    /// How this compares with the position of another record.
     pub fn compare(&self, sequence: &str, subsequence: u32) -> Ordering {
         compare_sequences(self.sequence.as_str(), sequence).then(self.subsequence.cmp(&subsequence))
     }
@@ -117,8 +121,9 @@ impl Position {
 /// assert_eq!("90m".parse::<StartFrom>()?, StartFrom::Ago(std::time::Duration::from_secs(5400)));
 /// # Ok::<(), shardmux::Error>(())
 /// ```
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(with = "String", description = "trim-horizon, latest, a date, a time, or a duration ago.")]
 #[non_exhaustive]
 pub enum StartFrom {
     /// The oldest record that the stream still has.

@@ -36,14 +36,3 @@ impl ShardSession {
         self.is_cancelled.load(SeqCst)
     }
 }
-
-/// Why a shard's session is over.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum CloseReason {
-    /// The shard is closed, and the sink has taken its last record.
-    Ended,
-    /// Another process has taken the shard over. Nothing that is settled now will be stored.
-    Revoked,
-    /// The subtask stops. What is settled by the end of the close goes into its last snapshot.
-    Stopped,
-}

@@ -27,7 +27,8 @@ impl<'a> RawRecord<'a> {
         &self.page.records.entries[self.index]
     }
 
-    pub(crate) fn position(self) -> Position {
+    /// The sequence number and the place within it, as one value that can be kept.
+    pub fn position(self) -> Position {
         Position { sequence: SequenceNumber::from_checked(self.sequence()), subsequence: self.subsequence() }
     }
 
@@ -71,6 +72,12 @@ impl<'a> RawRecord<'a> {
     #[inline]
     pub fn data(self) -> &'a [u8] {
         self.page.records.data(self.entry())
+    }
+
+    /// The event time in epoch milliseconds. A deserializer or an assigner sees the arrival time here.
+    #[inline]
+    pub fn timestamp(self) -> i64 {
+        self.entry().timestamp
     }
 
     /// When the service took the record, in epoch milliseconds.
@@ -136,7 +143,7 @@ impl<T> Record<T> {
 
 impl Record {
     /// The payload without a copy. It keeps the record's page in memory.
-    pub(crate) fn shared_data(&self) -> Bytes {
+    pub fn shared_data(&self) -> Bytes {
         struct DataOf(Record);
 
         impl AsRef<[u8]> for DataOf {

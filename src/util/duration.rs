@@ -94,11 +94,13 @@ fn from_scalar(scalar: &Scalar) -> Result<Duration, Error> {
     }
 }
 
-pub(crate) fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+/// For a setting: a duration as text, or a number of nanoseconds.
+pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
     from_scalar(&Scalar::deserialize(deserializer)?).map_err(D::Error::custom)
 }
 
-pub(crate) fn deserialize_or_off<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
+/// As [`deserialize`], or `"off"`.
+pub fn deserialize_or_off<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
     match Scalar::deserialize(deserializer)? {
         Scalar::Text(text) if text.trim().eq_ignore_ascii_case("off") => Ok(None),
         other => from_scalar(&other).map(Some).map_err(|error| D::Error::custom(format_args!("{error}, or \"off\""))),
@@ -106,7 +108,7 @@ pub(crate) fn deserialize_or_off<'de, D: Deserializer<'de>>(deserializer: D) -> 
 }
 
 /// Refuses a period so short that it can only be a number of seconds written without its unit.
-pub(crate) fn require_period(key: &str, period: Duration) -> Result<(), Error> {
+pub fn require_period(key: &str, period: Duration) -> Result<(), Error> {
     if period < Duration::from_millis(1) {
         let problem =
             format!("{} is under 1ms (a bare number counts nanoseconds); write a unit, as in \"5s\"", format(period));

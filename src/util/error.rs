@@ -25,6 +25,8 @@ pub enum ErrorKind {
     State,
     /// The sink failed for good.
     Sink,
+    /// The reader of a pipe has gone. What it may not have processed comes again in the next run.
+    SinkClosed,
     /// Deliveries were still in flight when the drain timeout passed.
     DrainTimeout,
     /// A newer process with the same index, or a reset, took over.
@@ -52,18 +54,21 @@ impl Error {
         self.kind
     }
 
-    pub(crate) fn setting(key: &str, problem: impl fmt::Display) -> Self {
+    /// An error of the kind `Settings`, which names the key at fault.
+    pub fn setting(key: &str, problem: impl fmt::Display) -> Self {
         Self::new(ErrorKind::Settings, format_args!("{key}: {problem}"))
     }
 
-    pub(crate) fn no_region() -> Self {
+    /// For a call to AWS that lacks a region.
+    pub fn no_region() -> Self {
         Self::new(
             ErrorKind::Settings,
             "no AWS region is set; set AWS_REGION, pass --region, or name the stream by its ARN",
         )
     }
 
-    pub(crate) fn panicked(task: &str, cause: tokio::task::JoinError) -> Self {
+    /// For a task that did not come back.
+    pub fn panicked(task: &str, cause: tokio::task::JoinError) -> Self {
         Self::new(ErrorKind::Panic, format_args!("{task} failed: {cause}"))
     }
 }
@@ -83,7 +88,7 @@ impl From<anyhow::Error> for Error {
 }
 
 /// An error with its causes on one line, leaving out those that an outer message already quotes.
-pub(crate) fn chain(error: &(dyn std::error::Error + 'static)) -> String {
+pub fn chain(error: &(dyn std::error::Error + 'static)) -> String {
     let mut text = error.to_string();
     for cause in std::iter::successors(error.source(), |cause| cause.source()) {
         let cause = cause.to_string();

@@ -2,19 +2,25 @@
 
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::de::value::SeqAccessDeserializer;
 use serde::de::{self, Deserialize, Deserializer, Error as _, SeqAccess, Visitor};
 
 use super::error::Error;
 
 /// Reads a table of settings. An error names the key at fault, after `prefix`.
-pub(crate) fn read_table<T: de::DeserializeOwned>(prefix: &str, table: &serde_json::Value) -> Result<T, Error> {
+pub fn read_table<T: de::DeserializeOwned>(prefix: &str, table: &serde_json::Value) -> Result<T, Error> {
     serde_path_to_error::deserialize(table)
         .map_err(|error| Error::setting(&format!("{prefix}{}", error.path()), error.inner()))
 }
 
-pub(crate) enum Scalar {
+/// A value that may be written as a number or as text.
+#[derive(Debug, JsonSchema)]
+#[schemars(untagged, description = "")]
+pub enum Scalar {
+    /// A whole number from 0 up.
     Whole(u64),
+    /// Anything else.
     Text(String),
 }
 
@@ -41,14 +47,15 @@ impl<'de> Deserialize<'de> for Scalar {
 }
 
 impl Scalar {
-    pub fn whole<N: TryFrom<u64>>(&self) -> Result<N, String> {
+    pub(crate) fn whole<N: TryFrom<u64>>(&self) -> Result<N, String> {
         let text = self.to_string();
         let number: u64 = text.trim().parse().map_err(|_| format!("{text:?} is not a whole number from 0 up"))?;
         N::try_from(number).map_err(|_| format!("{number} is too large"))
     }
 }
 
-pub(crate) fn whole<'de, D: Deserializer<'de>, N: TryFrom<u64>>(deserializer: D) -> Result<N, D::Error> {
+/// A whole number from 0 up, with or without quotes.
+pub fn whole<'de, D: Deserializer<'de>, N: TryFrom<u64>>(deserializer: D) -> Result<N, D::Error> {
     Scalar::deserialize(deserializer)?.whole().map_err(D::Error::custom)
 }
 
@@ -74,18 +81,20 @@ pub(crate) fn rate_or_off<'de, D: Deserializer<'de>>(deserializer: D) -> Result<
     Ok(Some(rate).filter(|rate| *rate != 0.0))
 }
 
-pub(crate) fn flag<'de, D: Deserializer<'de>>(deserializer: D) -> Result<bool, D::Error> {
+/// `true` or `false`, with or without quotes.
+pub fn flag<'de, D: Deserializer<'de>>(deserializer: D) -> Result<bool, D::Error> {
     one_of(deserializer, &[("true", true), ("false", false)])
 }
 
-pub(crate) fn bytes<'de, D: Deserializer<'de>>(deserializer: D) -> Result<usize, D::Error> {
+/// A size such as `256MiB`, or a number of bytes.
+pub fn bytes<'de, D: Deserializer<'de>>(deserializer: D) -> Result<usize, D::Error> {
     let text = Scalar::deserialize(deserializer)?.to_string();
     let size = text.trim().parse::<bytesize::ByteSize>().ok().and_then(|size| usize::try_from(size.0).ok());
     size.ok_or_else(|| D::Error::custom(format_args!("{text:?} is not a size; write \"256MiB\" or a number of bytes")))
 }
 
 /// A list, or one text with its elements between commas or as a JSON array.
-pub(crate) fn list<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
+pub fn list<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
     struct List;
 
     impl<'de> Visitor<'de> for List {
@@ -120,7 +129,7 @@ pub(crate) fn choices<'de, D: Deserializer<'de>, T: de::DeserializeOwned>(deseri
 }
 
 /// One JSON document or a list of them, each as text or as a table. Gives their texts.
-pub(crate) fn documents<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
+pub fn documents<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
     let given = match serde_json::Value::deserialize(deserializer)? {
         serde_json::Value::String(text) if text.trim_start().starts_with('[') => {
             serde_json::from_str(&text).map_err(D::Error::custom)?
@@ -131,7 +140,8 @@ pub(crate) fn documents<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Ve
     Ok(given.iter().map(|one| one.as_str().map_or_else(|| one.to_string(), Into::into)).collect())
 }
 
-pub(crate) fn status_codes<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<u16>, D::Error> {
+/// As [`list`], of HTTP status codes.
+pub fn status_codes<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<u16>, D::Error> {
     let code = |text: &String| {
         let code = text.parse().ok().filter(|code| (100..1000).contains(code));
         code.ok_or_else(|| D::Error::custom(format_args!("{text:?} is not an HTTP status code")))
@@ -140,7 +150,9 @@ pub(crate) fn status_codes<'de, D: Deserializer<'de>>(deserializer: D) -> Result
 }
 
 /// Declares a setting that is one of some words, in any case and with `-` or `_`.
-macro_rules! choice {
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __choice {
     ($(#[$meta:meta])* $visibility:vis enum $name:ident { $($(#[$variant_meta:meta])* $variant:ident = $word:literal,)+ }) => {
         $(#[$meta])*
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -153,6 +165,16 @@ macro_rules! choice {
             }
         }
 
+        impl $crate::schemars::JsonSchema for $name {
+            fn schema_name() -> std::borrow::Cow<'static, str> {
+                stringify!($name).into()
+            }
+
+            fn json_schema(_: &mut $crate::schemars::SchemaGenerator) -> $crate::schemars::Schema {
+                $crate::schemars::json_schema!({"enum": [$($word),+]})
+            }
+        }
+
         impl<'de> serde::Deserialize<'de> for $name {
             fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> std::result::Result<Self, D::Error> {
                 $crate::util::lenient::one_of(deserializer, &[$(($word, Self::$variant),)+])
@@ -160,12 +182,11 @@ macro_rules! choice {
         }
     };
 }
-pub(crate) use choice;
+#[doc(inline)]
+pub use __choice as choice;
 
-pub(crate) fn one_of<'de, D: Deserializer<'de>, T: Copy>(
-    deserializer: D,
-    choices: &[(&str, T)],
-) -> Result<T, D::Error> {
+/// One of some words, in any case and with `-` or `_`.
+pub fn one_of<'de, D: Deserializer<'de>, T: Copy>(deserializer: D, choices: &[(&str, T)]) -> Result<T, D::Error> {
     let plain = |word: &str| word.trim().replace(['-', '_'], "").to_lowercase();
     let text = Scalar::deserialize(deserializer)?.to_string();
     choices.iter().find(|(word, _)| plain(word) == plain(&text)).map(|(_, choice)| *choice).ok_or_else(|| {

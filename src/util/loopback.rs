@@ -7,7 +7,7 @@ use http::header::HOST;
 use http::uri::Authority;
 
 /// A foreign name that resolves to loopback is how a web page gets around its origin. No browser leaves `Host` out.
-pub(crate) fn has_foreign_host(headers: &HeaderMap) -> bool {
+pub fn has_foreign_host(headers: &HeaderMap) -> bool {
     let Some(host) = headers.get(HOST) else { return false };
     let Ok(authority) = Authority::try_from(host.as_bytes()) else { return true };
     let name = authority.host();

@@ -1,21 +1,27 @@
-//! What any program needs: errors, times, retries, and the values of settings.
+//! What the built-in sinks share with the rest of the crate: times, retries, warnings, and the values of settings.
+//!
+//! A sink of your own may use these too. They can change in any release.
 
-pub(crate) mod backoff;
-pub(crate) mod duration;
+pub mod backoff;
+pub mod duration;
 mod error;
-pub(crate) mod lenient;
-#[cfg(feature = "cli")]
-pub(crate) mod loopback;
+pub mod lenient;
+pub mod loopback;
+mod path;
+mod retry;
 pub(crate) mod schema;
-pub(crate) mod text;
-#[cfg(feature = "cli")]
-pub(crate) mod text_file;
-pub(crate) mod time;
+pub mod text;
+#[cfg(feature = "job")]
+pub mod text_file;
+pub mod time;
 mod warning;
 mod watched;
 
-pub use error::{Error, ErrorKind, Result};
-
-pub(crate) use error::chain;
-pub(crate) use warning::{LastError, WarningLimit};
-pub(crate) use watched::Watched;
+pub use error::{Error, ErrorKind, Result, chain};
+pub use path::resolve_path;
+pub(crate) use retry::COMMAND_TIMEOUT;
+pub use retry::{retry_briefly, retry_for};
+pub use text::digest;
+pub(crate) use warning::LastError;
+pub use warning::WarningLimit;
+pub use watched::Watched;

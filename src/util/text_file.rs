@@ -9,7 +9,7 @@ use encoding_rs::{Encoding, UTF_8, WINDOWS_1252};
 use super::error::{Error, Result};
 
 /// A text file of at most `limit` bytes: UTF-8, or UTF-16 with its byte order mark.
-pub(crate) fn read_text(path: &Path, limit: u64) -> Result<String> {
+pub fn read_text(path: &Path, limit: u64) -> Result<String> {
     decode(path, &read_bytes(path, limit)?, UTF_8)
 }
 

@@ -5,21 +5,23 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
-pub(crate) fn millis(duration: Duration) -> i64 {
+/// Whole milliseconds, up to the largest that fits.
+pub fn millis(duration: Duration) -> i64 {
     duration.as_millis().try_into().unwrap_or(i64::MAX)
 }
 
 /// The time from `earlier` to `later`, or zero.
-pub(crate) fn between(earlier: i64, later: i64) -> Duration {
+pub fn between(earlier: i64, later: i64) -> Duration {
     Duration::from_millis(later.saturating_sub(earlier).try_into().unwrap_or(0))
 }
 
 /// Rounds, since half of all millisecond times lie just below their value as floats.
-pub(crate) fn from_seconds(seconds: f64) -> i64 {
+pub fn from_seconds(seconds: f64) -> i64 {
     (seconds * 1000.0).round() as i64
 }
 
-pub(crate) fn parse(rfc3339: &str) -> Option<i64> {
+/// Reads a time in RFC 3339.
+pub fn parse(rfc3339: &str) -> Option<i64> {
     rfc3339.parse::<Timestamp>().ok().map(Timestamp::as_millisecond)
 }
 
@@ -32,7 +34,8 @@ pub(crate) fn format(time: i64) -> String {
     Timestamp::from_millisecond(time).map_or_else(|_| time.to_string(), |time| time.to_string())
 }
 
-pub(crate) fn local_now() -> i64 {
+/// The time by this machine's clock.
+pub fn local_now() -> i64 {
     Timestamp::now().as_millisecond()
 }
 
@@ -48,21 +51,22 @@ impl LogicalTime {
 }
 
 /// The monotonic time, which tests can pause. Rules take it as an argument.
-pub(crate) fn now() -> Instant {
+pub fn now() -> Instant {
     tokio::time::Instant::now().into_std()
 }
 
 /// A wait too long for the clock ends in some decades instead.
-pub(crate) fn later(start: Instant, wait: Duration) -> Instant {
+pub fn later(start: Instant, wait: Duration) -> Instant {
     start + wait.min(Duration::from_secs(1 << 30))
 }
 
-pub(crate) fn after(wait: Duration) -> tokio::time::Instant {
+/// The time after `wait`, for tokio's timers.
+pub fn after(wait: Duration) -> tokio::time::Instant {
     later(now(), wait).into()
 }
 
 /// Waits until `time`, or for ever.
-pub(crate) async fn reached(time: Option<Instant>) {
+pub async fn reached(time: Option<Instant>) {
     match time {
         Some(time) => tokio::time::sleep_until(time.into()).await,
         None => std::future::pending().await,

@@ -10,7 +10,7 @@ const WARNING_GAP: Duration = Duration::from_secs(10);
 
 /// Lets one warning of a kind through every few seconds.
 #[derive(Debug, Default)]
-pub(crate) struct WarningLimit(Mutex<Warned>);
+pub struct WarningLimit(Mutex<Warned>);
 
 #[derive(Debug, Default)]
 struct Warned {
@@ -19,6 +19,7 @@ struct Warned {
 }
 
 impl WarningLimit {
+    /// Logs `message`, unless another was logged lately.
     pub fn warn(&self, message: std::fmt::Arguments<'_>) {
         let now = time::now();
         let mut warned = self.0.lock();

@@ -3,12 +3,13 @@ use tokio::sync::Notify;
 
 /// A value that tasks wait on. Unlike tokio's `watch` it wakes them in a fixed order, so seeded tests replay.
 #[derive(Debug, Default)]
-pub(crate) struct Watched<T> {
+pub struct Watched<T> {
     value: Mutex<T>,
     changed: Notify,
 }
 
 impl<T> Watched<T> {
+    /// Holds `value`.
     pub fn new(value: T) -> Self {
         Self { value: Mutex::new(value), changed: Notify::new() }
     }
@@ -18,10 +19,12 @@ impl<T> Watched<T> {
         change(&mut self.value.lock())
     }
 
+    /// Looks at the value.
     pub fn read<R>(&self, look: impl FnOnce(&T) -> R) -> R {
         look(&self.value.lock())
     }
 
+    /// Changes the value, and wakes all waiters.
     pub fn update<R>(&self, change: impl FnOnce(&mut T) -> R) -> R {
         let result = change(&mut self.value.lock());
         self.changed.notify_waiters();

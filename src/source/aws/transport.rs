@@ -23,8 +23,8 @@ const PING_INTERVAL: Duration = Duration::from_secs(10);
 
 type Connector = HttpsConnector<connect::HttpConnector>;
 
-/// The system's roots are loaded only where they are needed, so plain HTTP works without any.
-pub(crate) fn tls_config(needs_roots: bool) -> Result<ClientConfig> {
+/// TLS with the system's root certificates. Plain HTTP needs none, and then a system without any is no error.
+pub fn tls_config(needs_roots: bool) -> Result<ClientConfig> {
     let config = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()));
     let config = config.with_safe_default_protocol_versions().expect("the provider has the default versions");
     let config = if needs_roots {

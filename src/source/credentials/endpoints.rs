@@ -4,7 +4,7 @@ use aws_config::SdkConfig;
 use aws_types::service_config::ServiceConfigKey;
 
 /// The endpoint that a flag, a variable or the profile gives for the service with this id, such as `S3`.
-pub(crate) fn configured_endpoint(service_id: &str, aws: &SdkConfig) -> Option<String> {
+pub fn configured_endpoint(service_id: &str, aws: &SdkConfig) -> Option<String> {
     let key = ServiceConfigKey::builder()
         .service_id(service_id)
         .env("AWS_ENDPOINT_URL")
@@ -16,7 +16,7 @@ pub(crate) fn configured_endpoint(service_id: &str, aws: &SdkConfig) -> Option<S
 }
 
 /// What the names of hosts in a region end with.
-pub(crate) fn domain_of(region: &str) -> &'static str {
+pub fn domain_of(region: &str) -> &'static str {
     match region.split('-').next() {
         Some("cn") => "amazonaws.com.cn",
         Some("eusc") => "amazonaws.eu",

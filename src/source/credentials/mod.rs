@@ -7,4 +7,4 @@ mod login;
 
 pub(crate) use cache::{CredentialsCache, LookupFailure};
 pub(crate) use chain::Chain;
-pub(crate) use endpoints::{configured_endpoint, domain_of};
+pub use endpoints::{configured_endpoint, domain_of};
