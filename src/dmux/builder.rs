@@ -2,7 +2,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{Semaphore, mpsc};
+use tokio::sync::Semaphore;
 
 use super::sideline::SharedSideline;
 use super::stage::Stage;
@@ -17,7 +17,6 @@ pub struct Dmux {
     settings: DmuxSettings,
     distributor: Option<Box<dyn Distributor>>,
     drain_timeout: Duration,
-    stats: Arc<Stats>,
     is_replay: bool,
 }
 
@@ -29,7 +28,7 @@ impl Dmux {
             DistributorType::Hash => Some(Box::new(Hash(Fnv1a))),
             DistributorType::RoundRobin => Some(Box::new(RoundRobin::default())),
         };
-        Self { settings, distributor, drain_timeout: Duration::from_secs(25), stats: Arc::default(), is_replay: false }
+        Self { settings, distributor, drain_timeout: Duration::from_secs(25), is_replay: false }
     }
 
     /// Replaces the distributor that the settings name.
@@ -47,25 +46,6 @@ impl Dmux {
     /// Somebody waits for a replay, and a key that it gives up only stays parked. So it waits out no outage.
     pub(crate) fn for_replay(self) -> Self {
         Self { is_replay: true, ..self }
-    }
-
-    pub(crate) fn drain_limit(&self) -> Duration {
-        self.drain_timeout
-    }
-
-    pub(crate) fn stats(&self) -> Arc<Stats> {
-        self.stats.clone()
-    }
-
-    /// For items that are batches in themselves: each is one call, none is parked, and those of a key keep their order.
-    pub(crate) fn one_by_one(self) -> Self {
-        let settings =
-            DmuxSettings { rate_limit: self.settings.rate_limit, ..DmuxSettings::with_size(self.settings.size) };
-        Self { settings, distributor: None, ..self }
-    }
-
-    pub(crate) fn settings(&self) -> &DmuxSettings {
-        &self.settings
     }
 
     /// Starts the stage on the current tokio runtime, without a sideline.
@@ -97,8 +77,7 @@ impl Dmux {
         sideline: Option<SharedSideline<S::Item>>,
     ) -> Result<DmuxHandle> {
         let settings = self.settings.checked()?;
-        let (requests, inbox) = mpsc::unbounded_channel();
-        let handle = DmuxHandle { requests, outcome: Arc::default(), stats: self.stats };
+        let stats = Arc::<Stats>::default();
         let host = StageHost {
             pending_room: Arc::new(Semaphore::new(0)),
             source_control: source.source_control().map(|handle| handle.0),
@@ -106,17 +85,12 @@ impl Dmux {
             sink,
             sideline,
             sideline_settings: settings.sideline.clone(),
-            stats: handle.stats.clone(),
+            stats: stats.clone(),
             warnings: Warnings::default(),
             is_replay: self.is_replay,
         };
-        let stage = tokio::spawn(Stage::new(settings, self.distributor, self.drain_timeout, host).run(inbox));
-        let outcome = handle.outcome.clone();
-        tokio::spawn(async move {
-            let result = stage.await.unwrap_or_else(|cause| Err(Error::panicked("the Dmux stage", cause)));
-            outcome.update(|outcome| *outcome = Some(result));
-        });
-        Ok(handle)
+        let stage = Stage::new(settings, self.distributor, self.drain_timeout, host);
+        Ok(DmuxHandle::spawn(stats, |requests| stage.run(requests)))
     }
 }
 

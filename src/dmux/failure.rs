@@ -58,7 +58,7 @@ impl Failure {
     }
 
     /// As [`timeout`](Self::timeout), for a refusal that may be of the caller or of this one item.
-    pub(crate) fn ambiguous(message: impl fmt::Display) -> Self {
+    pub fn ambiguous(message: impl fmt::Display) -> Self {
         Self::new(FailureKind::Ambiguous, message)
     }
 
@@ -85,7 +85,8 @@ impl Failure {
     }
 
     /// As [`at`](Self::at), for a sink that cannot tell neighbouring items apart.
-    pub(crate) fn among(self, suspects: Range<usize>) -> Self {
+    #[must_use]
+    pub fn among(self, suspects: Range<usize>) -> Self {
         Self { suspects: Some(suspects), ..self }
     }
 }

@@ -29,12 +29,28 @@ use crate::util::{Error, ErrorKind, Result, Watched};
 /// ```
 #[derive(Clone, Debug)]
 pub struct DmuxHandle {
-    pub(super) requests: mpsc::UnboundedSender<Request>,
-    pub(super) outcome: Arc<Watched<Option<Result<()>>>>,
+    requests: mpsc::UnboundedSender<Request>,
+    outcome: Arc<Watched<Option<Result<()>>>>,
     pub(crate) stats: Arc<Stats>,
 }
 
 impl DmuxHandle {
+    /// Runs the task that `serve` makes for the handle's requests. Its outcome is the stage's.
+    pub(crate) fn spawn<F>(stats: Arc<Stats>, serve: impl FnOnce(mpsc::UnboundedReceiver<Request>) -> F) -> Self
+    where
+        F: Future<Output = Result<()>> + Send + 'static,
+    {
+        let (requests, inbox) = mpsc::unbounded_channel();
+        let handle = Self { requests, outcome: Arc::default(), stats };
+        let task = tokio::spawn(serve(inbox));
+        let outcome = handle.outcome.clone();
+        tokio::spawn(async move {
+            let result = task.await.unwrap_or_else(|cause| Err(Error::panicked("the Dmux stage", cause)));
+            outcome.update(|outcome| *outcome = Some(result));
+        });
+        handle
+    }
+
     async fn command(&self, command: Command) -> Result<()> {
         let (applied, answer) = oneshot::channel();
         self.requests.send(Request { command, applied }).ok();

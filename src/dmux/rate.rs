@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 /// Invariant: over any span of time, the calls that it lets start carry at most the span's records and one second's more.
 #[derive(Debug)]
-pub(super) struct RateLimit {
+pub(crate) struct RateLimit {
     per_second: f64,
     /// No call carries more, and none starts with less in the bucket. So a retry fits whenever a new batch does.
     largest_call: usize,

@@ -53,7 +53,7 @@ pub(super) struct Scheduler<T, S> {
     timers: Timers<Timer>,
     parking: ParkingQueue,
     history: History,
-    /// None for a sink without a circuit breaker.
+    /// None in a replay.
     breaker: Option<CircuitBreaker>,
     /// The keys of the keys that have failed, and have neither succeeded nor been parked since.
     failing_keys: HashSet<u64>,
@@ -69,13 +69,11 @@ pub(super) struct Scheduler<T, S> {
 impl<T: Item, S: SchedulerHost<T>> Scheduler<T, S> {
     pub fn new(settings: DmuxSettings, distributor: Option<Box<dyn Distributor>>, host: S) -> Self {
         Self {
-            breaker: host.has_circuit_breaker().then(CircuitBreaker::default),
+            breaker: host.has_outages().then(CircuitBreaker::default),
             failing_keys: HashSet::default(),
             is_reading_further: false,
             next_worker: 0,
-            rate: settings
-                .rate_limit
-                .map(|rate| RateLimit::new(rate, host.records_per_item().saturating_mul(settings.batch_size))),
+            rate: settings.rate_limit.map(|rate| RateLimit::new(rate, settings.batch_size)),
             host,
             queues: KeyQueues::new(distributor.as_ref().is_none_or(|distributor| distributor.keeps_key_order())),
             distributor,

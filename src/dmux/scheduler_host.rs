@@ -9,13 +9,8 @@ pub(super) trait SchedulerHost<T> {
     fn batch_group(&self, item: &T) -> u64;
     fn batch_share(&self, item: &T) -> f32;
     fn retry_delay(&self, failures: u32) -> Duration;
-    /// False where every failure stands for itself: in a replay, and for a sink whose keys are whole shards.
+    /// False in a replay, where every failure stands for itself.
     fn has_outages(&self) -> bool;
-    fn has_circuit_breaker(&self) -> bool;
-    /// For the rate limit. An item is one record, unless it is a slice of a shard.
-    fn records_in(&self, item: &T) -> usize;
-    /// The most that `records_in` can give.
-    fn records_per_item(&self) -> usize;
     fn is_parked(&self, item: &T) -> bool;
     fn parked_keys(&self) -> usize;
     fn report(&self, event: SchedulerEvent<'_, T>);

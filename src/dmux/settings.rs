@@ -1,8 +1,9 @@
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::util::lenient::{self, choice};
+use crate::util::lenient::{self, Scalar, choice};
 use crate::util::{Error, Result, duration};
 
 const MOST_WORKERS: usize = 65_536;
@@ -23,35 +24,43 @@ choice! {
 }
 
 /// The `dmux` settings. It deserializes from the `dmux` object of a go-dmux `conf.json`, where 0 means the default.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct DmuxSettings {
     /// The number of workers.
     #[serde(deserialize_with = "lenient::whole")]
+    #[schemars(with = "u64")]
     pub size: usize,
     /// How items are dealt to the workers.
     pub distributor_type: DistributorType,
     /// Batches that are taken from the source ahead of need.
     #[serde(deserialize_with = "lenient::whole")]
+    #[schemars(with = "u64")]
     pub source_queue_size: usize,
     /// No more batches enter while this many items per worker are ready to go.
     #[serde(deserialize_with = "lenient::whole")]
+    #[schemars(with = "u64")]
     pub sink_queue_size: usize,
     /// The most items in one call of the sink.
     #[serde(deserialize_with = "lenient::whole")]
+    #[schemars(with = "u64")]
     pub batch_size: usize,
     /// The most items of one key in one call, in their order. 0 sets no limit.
     #[serde(deserialize_with = "lenient::whole")]
+    #[schemars(with = "u64")]
     pub batch_per_key: usize,
     /// The most records a second that the sink is given, retries included.
     #[serde(deserialize_with = "lenient::rate_or_off")]
+    #[schemars(with = "serde_json::Value")]
     pub rate_limit: Option<f64>,
     /// How long an item waits for its batch to fill.
     #[serde(deserialize_with = "duration::deserialize")]
+    #[schemars(with = "Scalar")]
     pub batch_linger: Duration,
     /// The HTTP sink's batch encoding, 1 or 2.
     #[serde(deserialize_with = "lenient::whole")]
+    #[schemars(with = "u64")]
     pub version: u8,
     /// When to park an item.
     pub sideline: Option<SidelineSettings>,
@@ -127,19 +136,22 @@ pub(super) fn check_size(size: usize) -> Result<()> {
 }
 
 /// The `dmux.sideline` settings.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct SidelineSettings {
     /// An item that fails more often than this is parked; 0 sets no limit.
     #[serde(deserialize_with = "lenient::whole")]
+    #[schemars(with = "u64")]
     pub retries: u32,
     /// The HTTP statuses that park a record at once.
     #[serde(rename = "sideline_response_codes", alias = "sidelineResponseCodes")]
     #[serde(deserialize_with = "lenient::status_codes")]
+    #[schemars(with = "Vec<u16>")]
     pub response_codes: Vec<u16>,
     /// With this many keys parked, failing items are tried again instead.
     #[serde(deserialize_with = "lenient::whole")]
+    #[schemars(with = "u64")]
     pub max_keys: usize,
     /// Stored with each entry.
     #[serde(alias = "consumerGroupName")]

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use backon::Retryable;
 use tokio::sync::mpsc;
 use tokio::time::sleep;
 
@@ -68,15 +69,8 @@ pub(super) async fn watch_parked<T: Sync + 'static>(sideline: SharedSideline<T>,
 /// Tries a sideline call until it works. Damaged state does not heal, so it ends the stage.
 pub(crate) async fn retry_forever<R, F: Future<Output = Result<R>>>(call: impl Fn() -> F) -> Result<R> {
     static WARNINGS: std::sync::LazyLock<WarningLimit> = std::sync::LazyLock::new(WarningLimit::default);
-    let mut failures = 0;
-    loop {
-        match call().await {
-            Err(error) if error.kind() != ErrorKind::State => {
-                WARNINGS.warn(format_args!("the sideline fails, so records wait unsettled: {error}"));
-                failures += 1;
-                sleep(backoff::usual(failures)).await;
-            }
-            outcome => return outcome,
-        }
-    }
+    call.retry(backoff::waits())
+        .when(|error| error.kind() != ErrorKind::State)
+        .notify(|error, _| WARNINGS.warn(format_args!("the sideline fails, so records wait unsettled: {error}")))
+        .await
 }

@@ -41,14 +41,6 @@ pub trait Sink<T: Sync>: Clone + Send + 'static {
         0.0
     }
 
-    /// Whether a circuit breaker spares this sink in an outage. The default is no.
-    ///
-    /// Once eight keys have failed since the last success, only a few probes are then sent, until one succeeds. A
-    /// [`Failure::after`] holds them all. With or without it, an outage parks nothing.
-    fn judges_outages(&self) -> bool {
-        false
-    }
-
     /// The wait after this many failures in a row. By default it doubles, with jitter, from 100 ms to 5 s.
     fn retry_delay(&self, failures: u32) -> Duration {
         backoff::usual(failures)

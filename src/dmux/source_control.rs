@@ -1,4 +1,4 @@
-//! What the fetcher may still do with records that wait in the stage: call them back, and move them in memory.
+//! What the fetcher may still do with records that wait in the stage: purge them, and move them in memory.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -20,15 +20,6 @@ pub(crate) trait SourceControl<T: Sync>: Send + Sync {
     /// Gets all the unsettled items of a batch, in order, and may swap them for copies that hold less memory.
     fn repack(&self, _items: &mut [T]) {}
 
-    /// How many records the item stands for, if items are slices of a shard.
-    fn records_in(&self, _item: &T) -> usize {
-        1
-    }
-
-    fn emits_slices(&self) -> bool {
-        false
-    }
-
     /// Asks for items beyond the byte budget, or with `false` for an end to that. Keys that all fail may fill it.
     fn read_further(&self, _is_needed: bool) {}
 
@@ -40,8 +31,8 @@ pub(crate) trait SourceControl<T: Sync>: Send + Sync {
     /// The stage starts no more deliveries, and waits for those in flight until `deadline`.
     fn begin_stop(&self, deadline: Instant);
 
-    /// Whether another process may have the shards by now. It is asked at the last moment before deliveries start.
-    fn is_lease_expired(&self) -> bool;
+    /// It is false, for one, while another process may have the shards. It is asked at the last moment before deliveries start.
+    fn allows_delivery(&self) -> bool;
 
     async fn next_purge(&self) -> PurgeRequest;
 }

@@ -25,17 +25,17 @@ const LAST_EVENTS: Duration = Duration::from_secs(2);
 const REPACK_AFTER: Duration = Duration::from_millis(100);
 /// A call that blocks its thread cannot be aborted, so it is not waited for any longer.
 const ABORTING: Duration = Duration::from_secs(1);
-const LEASE_RECHECK: Duration = Duration::from_millis(50);
+const ALLOWED_RECHECK: Duration = Duration::from_millis(50);
 
 #[derive(Debug)]
-pub(super) enum Command {
+pub(crate) enum Command {
     Resize(usize),
     Pause(bool),
     Stop,
 }
 
 #[derive(Debug)]
-pub(super) struct Request {
+pub(crate) struct Request {
     pub command: Command,
     pub applied: oneshot::Sender<()>,
 }
@@ -205,8 +205,8 @@ impl<S: Source, K: Sink<S::Item>> Stage<S, K> {
         }
         let dispatch_at = if flow != Flow::Run || self.is_paused {
             None
-        } else if self.source_control.as_ref().is_some_and(|source_control| source_control.is_lease_expired()) {
-            Some(now + LEASE_RECHECK)
+        } else if self.source_control.as_ref().is_some_and(|source_control| !source_control.allows_delivery()) {
+            Some(now + ALLOWED_RECHECK)
         } else {
             self.scheduler.dispatch(now, jobs)
         };

@@ -50,24 +50,8 @@ impl<S: Source, K: Sink<S::Item>> SchedulerHost<S::Item> for StageHost<S, K> {
         self.sink.retry_delay(failures)
     }
 
-    fn has_circuit_breaker(&self) -> bool {
-        self.has_outages() && self.sink.judges_outages()
-    }
-
     fn has_outages(&self) -> bool {
-        !self.is_replay && !self.source_control.as_ref().is_some_and(|source_control| source_control.emits_slices())
-    }
-
-    fn records_in(&self, item: &S::Item) -> usize {
-        self.source_control.as_ref().map_or(1, |source_control| source_control.records_in(item))
-    }
-
-    fn records_per_item(&self) -> usize {
-        if self.source_control.as_ref().is_some_and(|source_control| source_control.emits_slices()) {
-            usize::MAX
-        } else {
-            1
-        }
+        !self.is_replay
     }
 
     fn is_parked(&self, item: &S::Item) -> bool {
@@ -87,10 +71,7 @@ impl<S: Source, K: Sink<S::Item>> SchedulerHost<S::Item> for StageHost<S, K> {
             }
             SchedulerEvent::Retrying { first, failure } => self.report_retry(first, failure),
             SchedulerEvent::Parking { .. } | SchedulerEvent::Followed(_) if self.is_replay => {}
-            SchedulerEvent::Parking { item, failure } => {
-                let key = describe(item);
-                self.warnings.parking.warn(format_args!("parking {key} after {failure}; {SEE_SIDELINE}"));
-            }
+            SchedulerEvent::Parking { item, failure } => warn_of_parking(&self.warnings.parking, item, failure),
             SchedulerEvent::Followed(items) => warn_of_followers(&self.warnings.parking, items),
             SchedulerEvent::Outage(failure) => {
                 let problem = format!("the sink is in an outage, and fails for every key with {failure}");
@@ -116,6 +97,10 @@ impl<S: Source, K: Sink<S::Item>> SchedulerHost<S::Item> for StageHost<S, K> {
 
 const SEE_SIDELINE: &str = "see `shardmux sideline list`";
 
+pub(crate) fn warn_of_parking(limit: &WarningLimit, item: &impl Item, failure: &Failure) {
+    limit.warn(format_args!("parking {} after {failure}; {SEE_SIDELINE}", describe(item)));
+}
+
 pub(crate) fn warn_of_followers(limit: &WarningLimit, items: &[impl Item]) {
     limit.warn(format_args!("{} is parked, and {} more follow it; {SEE_SIDELINE}", describe(&items[0]), items.len()));
 }
@@ -124,11 +109,7 @@ impl<S: Source, K> StageHost<S, K> {
     fn report_retry(&self, first: &S::Item, failure: &Failure) {
         let problem = failure.on(first);
         let advice = match &self.sideline_settings {
-            _ if failure.kind != FailureKind::Retry
-                || self.source_control.as_ref().is_some_and(|source_control| source_control.emits_slices()) =>
-            {
-                ""
-            }
+            _ if failure.kind != FailureKind::Retry => "",
             None => "; dmux.sideline can park a record that never passes",
             Some(sideline) if sideline.retries == 0 => "; dmux.sideline.retries is 0, so this failure never parks it",
             Some(_) => "",

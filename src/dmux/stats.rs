@@ -22,7 +22,7 @@ impl Stats {
     /// In seconds.
     pub const LATENCY_BOUNDS: [f64; 11] = [0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 5.0, 10.0];
 
-    pub(super) fn observe(&self, latency: Duration) {
+    pub fn observe(&self, latency: Duration) {
         let bucket = Self::LATENCY_BOUNDS.partition_point(|bound| *bound < latency.as_secs_f64());
         self.latency_counts[bucket].fetch_add(1, Ordering::Relaxed);
         self.latency_micros.fetch_add(latency.as_micros() as u64, Ordering::Relaxed);

@@ -155,7 +155,7 @@ impl<T: Item, S: SchedulerHost<T>> Scheduler<T, S> {
         self.workers.take(worker);
         let items = self.queues.take_items(&delivery.slot_ids);
         if let Some(rate) = &mut self.rate {
-            rate.spend(items.iter().map(|item| self.host.records_in(item)).sum(), now);
+            rate.spend(items.len(), now);
         }
         Job::Deliver { worker, items, delivery }
     }

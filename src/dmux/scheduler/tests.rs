@@ -46,18 +46,6 @@ impl SchedulerHost<Numbered> for Host {
         true
     }
 
-    fn has_circuit_breaker(&self) -> bool {
-        true
-    }
-
-    fn records_in(&self, _item: &Numbered) -> usize {
-        1
-    }
-
-    fn records_per_item(&self) -> usize {
-        1
-    }
-
     fn is_parked(&self, item: &Numbered) -> bool {
         self.parked_keys.borrow().contains(&item.0)
     }
