@@ -1,14 +1,17 @@
 use std::collections::BTreeSet;
 use std::fmt;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use aws_config::SdkConfig;
 
+use super::control::Control;
 use super::discovery::Streams;
+use super::goal::resolve_goal;
+use super::handle::FetcherHandle;
 use super::health::Health;
 use super::launcher::Launcher;
 use super::preflight::Preflight;
-use super::process::{FetcherSettings, Process};
+use super::settings::FetcherSettings;
 use super::{
     Deserializer, Fetcher, SnapshotSettings, SourceSettings, WatermarkAssigner, WatermarkSettings, WatermarkTracker,
 };
@@ -21,19 +24,16 @@ use crate::record::{RawRecord, Shard, Subtask};
 use crate::sideline::StoreSideline;
 use crate::source::RecordPublisher;
 use crate::source::credentials::Chain;
-use crate::state::{Loader, RunIdentity, StateStore, StreamIdentity};
+use crate::state::{RunIdentity, StateStore, StreamIdentity};
 use crate::util::{Error, Result};
-
-/// The service's clock is read to the second, and a record takes a moment to arrive.
-const GOAL_SLACK_MS: i64 = 1500;
 
 /// Sets up a [`Fetcher`].
 #[must_use]
 pub struct FetcherBuilder<T = ()> {
-    store: StateStore,
+    pub(crate) store: StateStore,
     pub(crate) subtask: Subtask,
-    source: SourceSettings,
-    watermarks: WatermarkSettings,
+    pub(crate) source: SourceSettings,
+    pub(crate) watermarks: WatermarkSettings,
     snapshots: SnapshotSettings,
     aws: Option<SdkConfig>,
     pub(crate) publishers: Vec<Arc<dyn RecordPublisher>>,
@@ -46,6 +46,8 @@ pub struct FetcherBuilder<T = ()> {
     pub(crate) identity: RunIdentity,
     /// It may run any index of `subtask`'s parallelism.
     pub(crate) is_member: bool,
+    /// A job makes it beforehand, for its sink.
+    pub(crate) control: Control,
 }
 
 impl Fetcher {
@@ -72,6 +74,7 @@ impl Fetcher {
             until_caught_up: false,
             identity: RunIdentity::default(),
             is_member: false,
+            control: Control::default(),
             memory_cost: MemoryCost::BY_KEY.with_value::<T>(),
         }
     }
@@ -157,49 +160,42 @@ impl<T: Send + Sync + 'static> FetcherBuilder<T> {
         self.snapshots.check()?;
         let publishers = self.all_publishers().await?;
         self.hooks.filter = self.source.filter_for(publishers.iter().map(|publisher| publisher.stream()))?;
-        let streams = Streams::open(publishers).await?;
-        let caught_up_at = self.until_caught_up.then(|| streams.clock.now() + GOAL_SLACK_MS);
+        let streams = Arc::new(Streams::open(publishers).await?);
+        let now = streams.clock.now();
         let listings = streams.listings();
         self.identity.streams =
             listings.iter().map(|listed| StreamIdentity::new(&listed.stream, listed.arn.as_deref())).collect();
-        let health = Health::default();
+        let health = Arc::new(Health::default());
         let preflight = Preflight { store: &self.store, source: &self.source, health: &health };
         preflight.admit(&self.identity, &listings).await?;
         let Subtask { index, parallelism } = self.subtask;
         let indexes = if self.is_member { 0..parallelism } else { index..index + 1 };
-        let until = preflight.until(indexes, parallelism, streams.clock.now()).await?;
+        let goal = resolve_goal(&self.store, &self.source, self.until_caught_up, indexes, parallelism, now).await?;
         let policy = Policy {
             assigner: self.assigner.unwrap_or_else(|| Arc::new(self.source.assigner)),
             lineage: self.source.lineage,
             on_data_loss: self.source.on_data_loss,
-            is_bounded: caught_up_at.is_some(),
-            until,
+            goal,
         };
-        let process = Arc::new(Process {
-            budget: MemoryPool::new(self.source.max_buffer),
-            settings: FetcherSettings {
-                source: self.source,
-                watermarks: self.watermarks,
-                snapshots: self.snapshots,
-                memory_cost,
-                identity: self.identity,
-                caught_up_at,
-                until,
-            },
-            loader: Loader::new(&self.store),
-            passive_sideline: StoreSideline::passive(self.store.clone()),
-            store: self.store,
+        let handle = FetcherHandle {
+            store: self.store.clone(),
+            control: self.control,
             streams,
-            shards: Arc::default(),
-            control: Default::default(),
             health,
-            generation: Arc::default(),
-            member: OnceLock::new(),
-            subtasks: Default::default(),
-            shard_sink: OnceLock::new(),
-        });
+            pool: MemoryPool::new(self.source.max_buffer),
+            table: Arc::default(),
+            subtasks: Arc::default(),
+        };
+        let settings = FetcherSettings {
+            source: self.source,
+            watermarks: self.watermarks,
+            snapshots: self.snapshots,
+            memory_cost,
+        };
         let (sender, feed) = Feed::new();
-        Ok((Fetcher::new(process.clone(), feed), Launcher::new(process, policy, self.hooks, sender, self.tracker)))
+        let fetcher = Fetcher { handle, memory_cost, passive_sideline: StoreSideline::passive(self.store), feed };
+        let launcher = Launcher::new(&fetcher, sender, settings, self.identity, policy, self.hooks, self.tracker);
+        Ok((fetcher, launcher))
     }
 
     async fn all_publishers(&mut self) -> Result<Vec<Arc<dyn RecordPublisher>>> {

@@ -1,3 +1,4 @@
+use std::sync::Arc;
 use std::time::Instant;
 
 use parking_lot::Mutex;
@@ -8,8 +9,8 @@ use crate::util::time::{self, LogicalTime};
 const LARGEST_DELAY_MS: i64 = 60_000;
 
 /// The stream service's time. Subtasks compare their readings, and a local clock may be wrong.
-#[derive(Debug)]
-pub(crate) struct Clock(Mutex<Reading>);
+#[derive(Clone, Debug)]
+pub(crate) struct Clock(Arc<Mutex<Reading>>);
 
 #[derive(Clone, Copy, Debug)]
 struct Reading {
@@ -19,7 +20,7 @@ struct Reading {
 
 impl Clock {
     pub fn new(service_time: i64) -> Self {
-        Self(Mutex::new(Reading { service_time, taken_at: time::now() }))
+        Self(Arc::new(Mutex::new(Reading { service_time, taken_at: time::now() })))
     }
 
     pub fn now(&self) -> i64 {

@@ -30,6 +30,10 @@ struct State {
     /// When a stop gives up on all that is unfinished. The stage sets it.
     stop_deadline: Option<Instant>,
     first_error: Option<Error>,
+    /// A bounded run has ended by itself, before any stop.
+    has_reached_goal: bool,
+    /// The job's generation, as the subtask that started last found it.
+    generation: u64,
     holds: usize,
     is_paused: bool,
     events: VecDeque<Event>,
@@ -39,6 +43,15 @@ struct State {
 }
 
 impl State {
+    /// The one answer to whether a record may start on its way to a sink of any kind.
+    fn allows_delivery(&self) -> bool {
+        self.phase == Phase::Running && !self.is_held()
+    }
+
+    fn is_held(&self) -> bool {
+        self.holds > 0 || self.is_paused || self.is_lease_expired()
+    }
+
     fn is_lease_expired(&self) -> bool {
         self.lease.as_ref().is_some_and(|lease| !lease.allows_delivery(time::now()))
     }
@@ -62,12 +75,32 @@ impl Control {
         self.0.read(|state| state.phase)
     }
 
+    pub fn generation(&self) -> u64 {
+        self.0.read(|state| state.generation)
+    }
+
+    pub fn set_generation(&self, generation: u64) {
+        self.0.update_quietly(|state| state.generation = generation);
+    }
+
     pub fn advance_to(&self, phase: Phase) {
         self.0.update(|state| state.phase = state.phase.max(phase));
     }
 
     pub async fn reached(&self, phase: Phase) {
         self.0.until(|state| (state.phase >= phase).then_some(())).await;
+    }
+
+    /// Stops the process, since a bounded run has nothing left to do.
+    pub fn stop_at_goal(&self) {
+        self.0.update(|state| {
+            state.has_reached_goal |= state.phase == Phase::Running;
+            state.phase = state.phase.max(Phase::Stopping);
+        });
+    }
+
+    pub fn has_reached_goal(&self) -> bool {
+        self.0.read(|state| state.has_reached_goal)
     }
 
     pub fn begin_stop(&self, deadline: Instant) {
@@ -118,8 +151,18 @@ impl Control {
         Hold(self.clone())
     }
 
-    pub async fn unheld(&self) {
-        self.0.until(|state| (state.holds == 0 && !state.is_lease_expired()).then_some(())).await;
+    pub fn allows_delivery(&self) -> bool {
+        self.0.read(State::allows_delivery)
+    }
+
+    /// Whether delivery would be held back even if the process were not stopping.
+    pub fn is_held(&self) -> bool {
+        self.0.read(State::is_held)
+    }
+
+    /// After a stop it waits for ever.
+    pub async fn delivery_allowed(&self) {
+        self.0.until(|state| state.allows_delivery().then_some(())).await;
     }
 
     pub fn begin_lease(&self, lease: Lease) {
@@ -135,9 +178,8 @@ impl Control {
         self.0.read(State::is_lease_expired)
     }
 
-    /// The stage asks as much before each call. A sink that then waits for a child to start must ask again.
     pub fn may_deliver(&self, session: &ShardSession) -> bool {
-        !session.is_cancelled() && !self.is_lease_expired()
+        !session.is_cancelled() && self.allows_delivery()
     }
 
     pub async fn lease_renewed(&self) {

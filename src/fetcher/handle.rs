@@ -1,14 +1,19 @@
+use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::{join_all, try_join_all};
 use tokio::time::timeout;
 
-use super::control::Phase;
-use super::process::Process;
+use super::control::{Control, Phase};
+use super::discovery::Streams;
+use super::health::Health;
 use crate::fetcher::shard::state::ShardReport;
-use crate::fetcher::subtask::handle::{SubtaskHandle, stopped};
+use crate::fetcher::shard::table::ShardTable;
+use crate::fetcher::subtask::handle::{SubtaskHandle, SubtaskRegistry, stopped};
+use crate::memory::MemoryPool;
 use crate::record::{Checkpoint, Snapshot};
+use crate::state::StateStore;
 use crate::util::Result;
 
 const REPORT_TIMEOUT: Duration = Duration::from_secs(1);
@@ -28,20 +33,37 @@ pub(crate) struct SubtaskReport {
 /// fetcher.join().await
 /// # }
 /// ```
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct FetcherHandle {
-    pub(crate) process: Arc<Process>,
+    pub(crate) store: StateStore,
+    pub(crate) control: Control,
+    pub(crate) streams: Arc<Streams>,
+    pub(crate) health: Arc<Health>,
+    pub(crate) pool: MemoryPool,
+    pub(crate) table: Arc<ShardTable>,
+    pub(super) subtasks: Arc<SubtaskRegistry>,
+}
+
+impl fmt::Debug for FetcherHandle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("FetcherHandle").field("store", &self.store).finish_non_exhaustive()
+    }
 }
 
 impl FetcherHandle {
+    /// The process's id in a fleet. None with a fixed index.
+    pub(crate) fn member(&self) -> Option<&str> {
+        self.subtasks.member.get().map(String::as_str)
+    }
+
     /// The subtasks that run now, by index.
     pub(crate) fn subtasks(&self) -> Vec<Arc<SubtaskHandle>> {
-        self.process.subtasks.lock().values().cloned().collect()
+        self.subtasks.running.lock().values().cloned().collect()
     }
 
     /// The subtask of a process with a fixed index, until it stops. None for a member of a fleet.
     pub(crate) fn fixed_subtask(&self) -> Result<Option<Arc<SubtaskHandle>>> {
-        match self.process.member.get() {
+        match self.member() {
             Some(_) => Ok(None),
             None => self.subtasks().into_iter().next().ok_or_else(stopped).map(Some),
         }
@@ -73,29 +95,29 @@ impl FetcherHandle {
 
     /// The watermark of the whole job, as [`JobState::watermark`](crate::JobState::watermark) reads it from the store.
     pub async fn job_watermark(&self) -> Result<Option<i64>> {
-        Ok(self.process.store.load().await?.watermark())
+        Ok(self.store.load().await?.watermark())
     }
 
     /// Stops reading. The consumer then finishes what it has, and a last snapshot is stored.
     pub fn shutdown(&self) {
-        self.process.control.advance_to(Phase::Stopping);
+        self.control.advance_to(Phase::Stopping);
     }
 
     /// As [`shutdown`](Self::shutdown), and the run ends with this error unless another came first.
     pub fn stop_with_error(&self, error: impl Into<anyhow::Error>) {
-        self.process.control.fail(error.into().into());
+        self.control.fail(error.into().into());
     }
 
     /// Waits until the fetcher is closed or dropped and its last snapshot is stored. Gives the first error.
     pub async fn join(&self) -> Result<()> {
-        self.process.control.outcome().await
+        self.control.outcome().await
     }
 
     pub(crate) fn is_paused(&self) -> bool {
-        self.process.control.is_paused()
+        self.control.is_paused()
     }
 
     pub(crate) fn is_running(&self) -> bool {
-        self.process.control.phase() == Phase::Running
+        self.control.phase() == Phase::Running
     }
 }

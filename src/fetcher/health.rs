@@ -83,7 +83,7 @@ impl Health {
     }
 
     pub(super) fn load_failed(&self, error: &Error) {
-        self.warn(&self.store_warnings, format!("the other subtasks' snapshots cannot be read: {error}"));
+        self.warn(&self.store_warnings, format!("the job's positions cannot be read: {error}"));
     }
 
     pub(super) fn report_anomaly(&self, shard: &ShardKey, anomaly: RecordAnomaly, count: u64) {

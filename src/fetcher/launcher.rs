@@ -1,35 +1,53 @@
-//! Starts subtasks in a process. The order of a start: list, claim, restore, fix where each stream starts, then read.
+//! Starts subtasks in a process. The order of a start: list, claim, restore, decide where each stream starts, then read.
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
+use tracing::Instrument;
 
 use super::WatermarkTracker;
 use super::control::Phase;
-use super::preflight::{propose_start, retry_briefly};
-use super::process::Process;
+use super::handle::FetcherHandle;
+use super::preflight::propose_start;
+use super::settings::FetcherSettings;
+use super::source::Fetcher;
+use crate::fetcher::shard::consumer::ShardConsumer;
+use crate::fetcher::shard::context::ShardServices;
 use crate::fetcher::shard::feed::FeedSender;
 use crate::fetcher::shard::timestamps::Hooks;
 use crate::fetcher::subtask::coordinator::Coordinator;
 use crate::fetcher::subtask::cycle::StoreHealth;
-use crate::fetcher::subtask::handle::SubtaskHandle;
+use crate::fetcher::subtask::destination::DestinationPositions;
+use crate::fetcher::subtask::handle::{SubtaskHandle, SubtaskRegistry};
 use crate::fetcher::subtask::ownership::{Ownership, Policy, View};
 use crate::fetcher::subtask::peer_poller::PeerPoller;
 use crate::fetcher::subtask::readers::Readers;
 use crate::fetcher::subtask::reset_watch::watch_for_reset;
-use crate::fetcher::subtask::snapshotter::Snapshotter;
-use crate::fetcher::subtask::tracker::{SharedTracker, share, track};
+use crate::fetcher::subtask::snapshotter::{SnapshotTarget, Snapshotter};
+use crate::fetcher::subtask::tracker::{SharedTracker, share, through_store, track};
 use crate::fetcher::subtask::watermark_emitter::WatermarkEmitter;
 use crate::record::{Snapshot, StreamStart, Subtask};
+use crate::sideline::StoreSideline;
 use crate::source::Listed;
-use crate::state::{Generation, Members, Writer};
-use crate::util::{Result, time};
+use crate::state::{Generation, Loader, Members, RunIdentity, StateStore, Writer};
+use crate::util::{Result, retry_briefly, time};
 
 /// While it exists the streams are listed. Dropping it closes the process, so it must outlive its subtasks.
 pub(crate) struct Launcher<T = ()> {
-    pub process: Arc<Process>,
+    pub store: StateStore,
+    /// Each part that reads the store takes a sibling of it.
+    pub loader: Loader,
+    pub services: Arc<ShardServices>,
+    pub subtasks: Arc<SubtaskRegistry>,
+    /// None with a keyed sink. It is set before a subtask starts.
+    pub consumer: Option<Arc<dyn ShardConsumer>>,
+    /// Set likewise, with a sink that keeps the positions itself.
+    pub destination: Option<Arc<dyn DestinationPositions>>,
+    identity: RunIdentity,
+    passive_sideline: StoreSideline,
     policy: Policy,
     hooks: Arc<Hooks<T>>,
     feed: FeedSender<T>,
@@ -43,33 +61,54 @@ pub(crate) struct Launcher<T = ()> {
 pub(crate) struct Launched<T = ()> {
     coordinator: Coordinator<T>,
     pub handle: Arc<SubtaskHandle>,
-    tracker: Option<SharedTracker>,
+    subtasks: Arc<SubtaskRegistry>,
+    /// Exchanges progress with the other subtasks. None without `watermarks.max_lookahead`.
+    alignment: Option<BoxFuture<'static, Result<()>>>,
 }
 
 impl<T: Send + 'static> Launcher<T> {
     pub(super) fn new(
-        process: Arc<Process>,
+        fetcher: &Fetcher<T>,
+        feed: FeedSender<T>,
+        settings: FetcherSettings,
+        identity: RunIdentity,
         policy: Policy,
         hooks: Hooks<T>,
-        feed: FeedSender<T>,
         tracker: Option<Box<dyn WatermarkTracker>>,
     ) -> Self {
+        let FetcherHandle { store, control, streams, health, pool, table, subtasks } = fetcher.handle.clone();
         let mut discovery = JoinSet::new();
-        for stream in process.streams.ids() {
-            let lister = process.clone();
+        for stream in streams.ids() {
+            let interval = settings.source.discovery_interval;
+            let (streams, health, stop) = (streams.clone(), health.clone(), control.clone());
             let discover = async move {
-                let interval = lister.settings.source.discovery_interval;
                 tokio::select! {
                     biased;
-                    () = lister.control.reached(Phase::Stopping) => Ok(()),
-                    error = lister.streams.discover(stream, interval, &lister.health) => Err(error),
+                    () = stop.reached(Phase::Stopping) => Ok(()),
+                    error = streams.discover(stream, interval, &health) => Err(error),
                 }
             };
-            discovery.spawn(process.control.supervise("discovery", discover));
+            discovery.spawn(control.supervise("discovery", discover));
         }
+        let goal = policy.goal;
         Self {
-            first_listings: policy.is_bounded.then(|| process.streams.listings()),
-            process,
+            first_listings: goal.caught_up_at.is_some().then(|| streams.listings()),
+            loader: Loader::new(&store),
+            store,
+            services: Arc::new(ShardServices {
+                settings: settings.into(),
+                goal,
+                streams,
+                pool,
+                table,
+                control,
+                health,
+            }),
+            subtasks,
+            consumer: None,
+            destination: None,
+            identity,
+            passive_sideline: fetcher.passive_sideline.clone(),
             policy,
             hooks: Arc::new(hooks),
             feed,
@@ -81,9 +120,11 @@ impl<T: Send + 'static> Launcher<T> {
     /// Takes `subtask` over, and runs it as the only one of the process.
     pub async fn run_fixed(self, subtask: Subtask) -> Result<()> {
         let launched = self.take_over(subtask).await?;
-        let run = self.process.control.supervise("the fetcher", launched.run(std::future::pending()));
+        let run = self.services.control.supervise("the fetcher", launched.run(std::future::pending()));
         tokio::spawn(async move {
             run.await;
+            // Only at its goal does a subtask end while its process runs.
+            self.services.control.stop_at_goal();
             drop(self);
         });
         Ok(())
@@ -93,13 +134,13 @@ impl<T: Send + 'static> Launcher<T> {
     pub async fn take_over(&self, subtask: Subtask) -> Result<Launched<T>> {
         self.prepare().await?;
         let me = self.first_snapshot(subtask);
-        let (writer, claim) = retry_briefly(|| Writer::claim(&self.process.store, me.clone(), Members::Spare)).await?;
+        let (writer, claim) = retry_briefly(|| Writer::claim(&self.store, me.clone(), Members::Spare)).await?;
         self.restore(writer, claim).await
     }
 
     /// Claims the index of `subtask` unless anybody has written since `previous`, and restores.
     pub async fn take_after(&self, subtask: Subtask, previous: Option<&Snapshot>) -> Result<Option<Launched<T>>> {
-        match Writer::claim_after(&self.process.store, self.first_snapshot(subtask), previous).await? {
+        match Writer::claim_after(&self.store, self.first_snapshot(subtask), previous).await? {
             Some((writer, claim)) => self.restore(writer, claim).await.map(Some),
             None => Ok(None),
         }
@@ -107,9 +148,9 @@ impl<T: Send + 'static> Launcher<T> {
 
     /// Comes before the first claim.
     pub async fn prepare(&self) -> Result<()> {
-        retry_briefly(|| self.process.passive_sideline.reload()).await?;
-        let steps = self.process.settings.source.decode_names();
-        retry_briefly(|| self.process.store.begin_decoding(&steps)).await
+        retry_briefly(|| self.passive_sideline.reload()).await?;
+        let steps = self.services.settings.source.decode_names();
+        retry_briefly(|| self.store.begin_decoding(&steps)).await
     }
 
     pub fn assigner(&self) -> &str {
@@ -119,29 +160,29 @@ impl<T: Send + 'static> Launcher<T> {
     fn first_snapshot(&self, subtask: Subtask) -> Snapshot {
         Snapshot {
             assigner: self.assigner().into(),
-            member: self.process.member.get().cloned(),
-            interval_ms: time::millis(self.process.settings.snapshots.interval),
+            member: self.subtasks.member.get().cloned(),
+            interval_ms: time::millis(self.services.settings.snapshots.interval),
             stopped: false,
-            ..Snapshot::empty(subtask, self.process.streams.clock.now())
+            ..Snapshot::empty(subtask, self.services.streams.clock.now())
         }
     }
 
     async fn restore(&self, mut writer: Writer, mut claim: Snapshot) -> Result<Launched<T>> {
-        let process = &self.process;
-        let listings = self.first_listings.clone().unwrap_or_else(|| process.streams.listings());
-        let asked = process.streams.clock.for_rules();
+        let ShardServices { settings, streams, control, health, .. } = &*self.services;
+        let listings = self.first_listings.clone().unwrap_or_else(|| streams.listings());
+        let asked = streams.clock.for_rules();
         let load = || async {
-            let mut loader = process.loader.sibling();
+            let mut loader = self.loader.sibling();
             loader.load().await.map(|state| (loader, state))
         };
         let (loader, state) = retry_briefly(load).await?;
         // The sink may have been switched since this process began. A switch that comes after this look fences the claim.
-        let mut admitted = retry_briefly(|| process.store.check_job(&process.settings.identity)).await;
+        let mut admitted = retry_briefly(|| self.store.check_job(&self.identity)).await;
         if admitted.is_ok()
             && claim.member.is_none()
             && state.latest.values().any(|peer| peer.running_member().is_some())
         {
-            admitted = retry_briefly(|| process.store.refuse_live_members()).await;
+            admitted = retry_briefly(|| self.store.refuse_live_members()).await;
         }
         if let Err(refusal) = admitted {
             writer.save(Snapshot { stopped: true, ..claim }).await.ok();
@@ -158,35 +199,80 @@ impl<T: Send + 'static> Launcher<T> {
             starts.push(self.get_or_create_start(&state.origin, listed).await?);
         }
 
-        let steps = process.settings.source.decode_names();
+        let steps = settings.source.decode_names();
         let decoding =
-            retry_briefly(|| process.store.get_or_create_decoding(&steps, state.decoding.clone().unwrap_or_default()))
+            retry_briefly(|| self.store.get_or_create_decoding(&steps, state.decoding.clone().unwrap_or_default()))
                 .await?;
+
+        if let Some(destination) = &self.destination {
+            retry_briefly(|| destination.prepare(&state, &listings, &starts)).await?;
+        }
 
         let (sender, messages) = mpsc::unbounded_channel();
         let handle = Arc::new(SubtaskHandle::new(&claim, sender));
-        let view = View { state, asked, store_health: StoreHealth::SinceStart(Duration::ZERO) };
-        let coordinator = Coordinator {
+        let view = View { state, asked, store_health: StoreHealth::SinceStart(Duration::ZERO), destination: None };
+        let target =
+            SnapshotTarget { store: self.store.clone(), clock: streams.clock.clone(), consumer: self.consumer.clone() };
+        let interval = settings.snapshots.interval;
+        let mut coordinator = Coordinator {
+            is_in_fleet: claim.member.is_some(),
             ownership: Ownership::new(self.policy.clone(), claim, &listings, starts, view)?,
-            readers: Readers::new(process.clone(), handle.clone(), self.feed.clone(), self.hooks.clone(), decoding),
-            snapshotter: Snapshotter::new(process.clone(), handle.clone(), writer),
-            peer_poller: PeerPoller::new(process.clone(), handle.generation, loader),
-            watermark_emitter: WatermarkEmitter::new(process.clone(), handle.clone()),
-            process: process.clone(),
+            readers: Readers::new(
+                self.services.clone(),
+                handle.clone(),
+                self.feed.clone(),
+                self.hooks.clone(),
+                self.consumer.clone(),
+                decoding,
+            ),
+            snapshotter: Snapshotter::new(
+                target,
+                writer,
+                &settings.snapshots,
+                handle.clone(),
+                control.clone(),
+                health.clone(),
+            ),
+            peer_poller: PeerPoller::new(loader, handle.generation, interval, streams.clock.clone(), health.clone()),
+            watermark_emitter: WatermarkEmitter::new(settings.clone(), control.clone(), handle.clone()),
+            settings: settings.clone(),
+            goal: self.policy.goal,
+            streams: streams.clone(),
+            store: self.store.clone(),
+            control: control.clone(),
+            health: health.clone(),
             is_reading: true,
             reached: None,
             abandoned_at: None,
             messages,
             listings,
         };
-        Ok(Launched { coordinator, handle, tracker: self.tracker.clone() })
+        // A destination that is down must not end the run, so the coordinator asks for its positions.
+        coordinator.ownership.awaits_destination = self.destination.is_some();
+        coordinator.peer_poller.destination = self.destination.clone();
+        let alignment = self.alignment_of(handle.clone());
+        Ok(Launched { coordinator, handle, subtasks: self.subtasks.clone(), alignment })
+    }
+
+    fn alignment_of(&self, subtask: Arc<SubtaskHandle>) -> Option<BoxFuture<'static, Result<()>>> {
+        let ShardServices { settings, streams, .. } = &*self.services;
+        settings.watermarks.max_lookahead?;
+        Some(Box::pin(match &self.tracker {
+            Some(given) => track(given.clone(), settings.watermarks.interval, subtask),
+            None => {
+                let tracker = through_store(self.loader.sibling(), streams.clock.clone());
+                track(tracker, settings.snapshots.interval / 2, subtask)
+            }
+        }))
     }
 
     async fn get_or_create_start(&self, origin: &Generation, listed: &Listed) -> Result<StreamStart> {
-        let proposal = propose_start(self.process.settings.source.from, listed)?.start;
-        let start = retry_briefly(|| self.process.store.get_or_create_start(origin, &proposal)).await?;
-        if let Some(fixed) = start.from.as_ref().filter(|_| start.from != proposal.from) {
-            let from = self.process.settings.source.from;
+        let proposal = propose_start(self.services.settings.source.from, listed)?.start;
+        let start = retry_briefly(|| self.store.get_or_create_start(origin, &proposal)).await?;
+        if let Some(fixed) = &start.from
+            && start.from != proposal.from
+        {
+            let from = self.services.settings.source.from;
             let began = format!("this job began stream {:?} from {}", start.stream, fixed.escape_debug());
             tracing::warn!(
                 "source.from is {from}, but {began} and goes on from its snapshots; `shardmux state reset` moves it"
@@ -198,27 +284,27 @@ impl<T: Send + 'static> Launcher<T> {
 
 impl<T> Drop for Launcher<T> {
     fn drop(&mut self) {
-        self.process.control.advance_to(Phase::Closed);
+        self.services.control.advance_to(Phase::Closed);
     }
 }
 
 impl<T: Send + 'static> Launched<T> {
     /// Enters the subtask among those of the process at once. The future is [`Coordinator::run`].
     pub fn run<R: Future<Output = Duration>>(self, release: R) -> impl Future<Output = Result<()>> + use<T, R> {
-        let Self { coordinator, handle, tracker } = self;
-        let process = coordinator.process.clone();
-        process.generation.store(handle.generation, std::sync::atomic::Ordering::Relaxed);
-        process.subtasks.lock().insert(handle.subtask.index, handle.clone());
-        async move {
+        let Self { coordinator, handle, subtasks, alignment } = self;
+        coordinator.control.set_generation(handle.generation);
+        subtasks.running.lock().insert(handle.subtask.index, handle.clone());
+        let span = tracing::info_span!("subtask", subtask = handle.subtask.index);
+        let run = async move {
             let mut side_tasks = JoinSet::new();
-            side_tasks.spawn(watch_for_reset(process.store.clone(), handle.clone()));
-            if process.settings.watermarks.max_lookahead.is_some() {
-                side_tasks
-                    .spawn(process.control.supervise("alignment", track(tracker, process.clone(), handle.clone())));
+            side_tasks.spawn(watch_for_reset(coordinator.store.clone(), handle.clone()));
+            if let Some(alignment) = alignment {
+                side_tasks.spawn(coordinator.control.supervise("alignment", alignment));
             }
             let outcome = coordinator.run(release).await;
-            process.subtasks.lock().remove(&handle.subtask.index);
+            subtasks.running.lock().remove(&handle.subtask.index);
             outcome
-        }
+        };
+        run.instrument(span)
     }
 }

@@ -1,25 +1,16 @@
-//! What is decided with the store before a process claims anything: that the state is its job's, that its starts can be
-//! kept, and where a bounded run ends.
+//! What is decided with the store before a process claims anything: that the state is its job's, and that its starts
+//! can be kept.
 
-use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
 
 use super::health::Health;
 use super::settings::SourceSettings;
 use crate::fetcher::shard::loss::fit_start_to_retention;
 use crate::record::{StartFrom, StreamStart};
 use crate::source::Listed;
-use crate::state::{RunIdentity, SharedUntil, StateStore, retry_for};
-use crate::util::{Error, Result};
-
-/// A store that fails at the start is more likely mistyped than down.
-const STORE_TIMEOUT: Duration = Duration::from_secs(3);
-
-pub(crate) async fn retry_briefly<R, F: Future<Output = Result<R>>>(call: impl Fn() -> F) -> Result<R> {
-    retry_for(STORE_TIMEOUT, call).await
-}
+use crate::state::{RunIdentity, StateStore};
+use crate::util::{Error, Result, retry_briefly};
 
 /// Where a stream starts unless the job has a start for it already.
 pub(super) struct ProposedStart {
@@ -59,19 +50,5 @@ impl Preflight<'_> {
     async fn is_new_stream(&self, run: &RunIdentity, stream: &str) -> Result<bool> {
         self.store.check_job(run).await?;
         Ok(!self.store.starts(&self.store.load().await?.origin).await?.contains_key(stream))
-    }
-
-    /// `source.until` as one time, for a process that may run `indexes` and starts at the service's time `now`.
-    pub async fn until(&self, indexes: Range<u32>, parallelism: u32, now: i64) -> Result<Option<i64>> {
-        let Some((given, until)) = self.source.until.zip(self.source.until_at(now)?) else { return Ok(None) };
-        if matches!(given, StartFrom::At(_)) {
-            return Ok(Some(until));
-        }
-        let proposal = SharedUntil { given: given.to_string(), parallelism, decided: now, until };
-        let shared = retry_briefly(|| self.store.share_until(&proposal, indexes.clone())).await?;
-        if shared != until {
-            tracing::info!("source.until is {}, as an earlier start has stored it", crate::util::time::format(shared));
-        }
-        Ok(Some(shared))
     }
 }

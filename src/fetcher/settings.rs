@@ -2,6 +2,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use aws_config::SdkConfig;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::codec::event_time::{TimePointer, TimeReader};
@@ -9,12 +10,13 @@ use crate::codec::pointer::Pointer;
 use crate::fetcher::shard::loss::OnDataLoss;
 use crate::fetcher::subtask::assigner::Assigner;
 use crate::fetcher::subtask::lineage::Lineage;
+use crate::memory::MemoryCost;
 use crate::record::StartFrom;
 use crate::source::RecordPublisher;
 use crate::source::aws::{self, Access, Registration, Service, StreamName};
 use crate::source::decode::{DecodeStep, Filter, Subject};
 use crate::util::duration::{self, require_period};
-use crate::util::lenient::{self, choice};
+use crate::util::lenient::{self, Scalar, choice};
 use crate::util::{Error, Result};
 
 const MOST_RECORDS: usize = 10_000;
@@ -32,12 +34,13 @@ choice! {
 }
 
 /// The `source` settings.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct SourceSettings {
     /// Names or ARNs of Kinesis streams, or ARNs of DynamoDB streams.
     #[serde(deserialize_with = "lenient::list")]
+    #[schemars(with = "Vec<String>")]
     pub streams: Vec<String>,
     /// Where a new job starts.
     pub from: StartFrom,
@@ -51,37 +54,46 @@ pub struct SourceSettings {
     pub role_arn: Option<String>,
     /// The external id that the role's trust policy asks for.
     #[serde(deserialize_with = "lenient::some_text")]
+    #[schemars(with = "Scalar")]
     pub external_id: Option<String>,
     /// From a KCL properties file. It is not sent to STS, as the endpoint of an `SdkConfig` would be.
     #[serde(skip)]
     pub(crate) kinesis_endpoint: Option<String>,
     /// The time between the starts of two polls of a shard.
     #[serde(deserialize_with = "duration::deserialize")]
+    #[schemars(with = "Scalar")]
     pub poll_interval: Duration,
     /// The most records in one poll.
     #[serde(deserialize_with = "lenient::whole")]
+    #[schemars(with = "u64")]
     pub max_records: usize,
     /// The time between two listings of a stream.
     #[serde(deserialize_with = "duration::deserialize")]
+    #[schemars(with = "Scalar")]
     pub discovery_interval: Duration,
     /// The limit for one call, its body included.
     #[serde(deserialize_with = "duration::deserialize")]
+    #[schemars(with = "Scalar")]
     pub request_timeout: Duration,
     /// The bytes that records may take from when they are fetched until they are settled.
     #[serde(deserialize_with = "lenient::bytes")]
+    #[schemars(with = "Scalar")]
     pub max_buffer: usize,
     /// What to do when records may have expired unread.
     pub on_data_loss: OnDataLoss,
     /// Whether KPL aggregates are unpacked.
     #[serde(deserialize_with = "lenient::flag")]
+    #[schemars(with = "bool")]
     pub deaggregate: bool,
     /// What to do with a KPL aggregate that has a key outside its shard's range.
     pub out_of_range: OutOfRange,
     /// The steps that turn each record into those that are delivered, after KPL unpacking.
     #[serde(deserialize_with = "lenient::choices")]
+    #[schemars(with = "Vec<DecodeStep>")]
     pub decode: Vec<DecodeStep>,
     /// Lambda's filter patterns, as JSON. If there are any, a record that matches none is settled unsent.
     #[serde(deserialize_with = "lenient::documents")]
+    #[schemars(with = "serde_json::Value")]
     pub filter: Vec<String>,
     /// The fetcher stops once all that arrived before this time is settled, and gives nothing later.
     pub until: Option<StartFrom>,
@@ -177,7 +189,7 @@ impl SourceSettings {
     }
 
     /// All that decides a record's parts, as state names it.
-    pub(crate) fn decode_names(&self) -> Arc<str> {
+    pub fn decode_names(&self) -> Arc<str> {
         let packed = (!self.deaggregate).then(|| "whole-aggregates".into());
         packed.into_iter().chain(self.decode.iter().map(DecodeStep::to_string)).collect::<Vec<_>>().join(",").into()
     }
@@ -245,12 +257,13 @@ impl SourceSettings {
 }
 
 /// The `watermarks` settings.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct WatermarkSettings {
     /// How often the watermark is worked out.
     #[serde(deserialize_with = "duration::deserialize")]
+    #[schemars(with = "Scalar")]
     pub interval: Duration,
     /// `arrival`, or a JSON pointer to a number or an RFC 3339 time in the data.
     pub timestamp: String,
@@ -258,15 +271,19 @@ pub struct WatermarkSettings {
     pub time_zone: Option<String>,
     /// How far a record's time may lie before the highest one of its shard.
     #[serde(deserialize_with = "duration::deserialize")]
+    #[schemars(with = "Scalar")]
     pub out_of_orderness: Duration,
     /// An event time further past its record's arrival does not move the watermark.
     #[serde(deserialize_with = "duration::deserialize")]
+    #[schemars(with = "Scalar")]
     pub max_future: Duration,
     /// How long a shard must be caught up and without a record before it stops holding the watermark.
     #[serde(deserialize_with = "duration::deserialize_or_off")]
+    #[schemars(with = "Scalar")]
     pub idle_after: Option<Duration>,
     /// How far in event time a shard may run ahead of the whole job.
     #[serde(deserialize_with = "duration::deserialize_or_off")]
+    #[schemars(with = "Scalar")]
     pub max_lookahead: Option<Duration>,
 }
 
@@ -285,7 +302,13 @@ impl Default for WatermarkSettings {
 }
 
 impl WatermarkSettings {
-    pub(crate) fn time_reader(&self) -> Result<TimeReader> {
+    /// Whether `timestamp` points into the records, and does not stand for their arrival.
+    pub fn has_event_time(&self) -> bool {
+        self.timestamp.starts_with('/')
+    }
+
+    /// Reads times in `time_zone`.
+    pub fn time_reader(&self) -> Result<TimeReader> {
         let Some(zone) = &self.time_zone else { return Ok(TimeReader::default()) };
         let problem =
             || format!("{zone:?} is neither a zone such as \"Europe/Paris\" nor an offset such as \"+09:00\"");
@@ -293,7 +316,8 @@ impl WatermarkSettings {
     }
 
     /// Checks the settings, and gives the pointer if there is one.
-    pub(crate) fn check(&self) -> Result<Option<TimePointer>> {
+    /// Refuses wrong values, and gives the pointer to a record's event time if there is one.
+    pub fn check(&self) -> Result<Option<TimePointer>> {
         require_period("watermarks.interval", self.interval)?;
         let reader = self.time_reader()?;
         if self.timestamp.eq_ignore_ascii_case("arrival") {
@@ -308,15 +332,17 @@ impl WatermarkSettings {
 }
 
 /// The `snapshots` settings.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct SnapshotSettings {
     /// The time between two snapshots, which are also the subtask's heartbeat.
     #[serde(deserialize_with = "duration::deserialize")]
+    #[schemars(with = "Scalar")]
     pub interval: Duration,
     /// How long delivery goes on while the store fails.
     #[serde(deserialize_with = "duration::deserialize")]
+    #[schemars(with = "Scalar")]
     pub max_age: Duration,
 }
 
@@ -331,4 +357,13 @@ impl SnapshotSettings {
         require_period("snapshots.interval", self.interval)?;
         require_period("snapshots.max_age", self.max_age)
     }
+}
+
+/// What is fixed from a fetcher's start.
+#[derive(Debug)]
+pub(crate) struct FetcherSettings {
+    pub source: SourceSettings,
+    pub watermarks: WatermarkSettings,
+    pub snapshots: SnapshotSettings,
+    pub memory_cost: MemoryCost,
 }

@@ -7,11 +7,13 @@ use std::time::Instant;
 use async_trait::async_trait;
 
 use super::FetcherHandle;
-use super::control::Phase;
-use super::process::Process;
+use super::control::{Control, Phase};
 use crate::dmux::{BatchId, Failure, Flow, Item, PurgeRequest, Sideline, Source, SourceControl, SourceControlHandle};
 use crate::fetcher::shard::feed::Feed;
+use crate::fetcher::shard::table::ShardTable;
+use crate::memory::{MemoryCost, MemoryPool};
 use crate::record::{Event, Record, ShardSession};
+use crate::sideline::StoreSideline;
 use crate::util::{Error, ErrorKind, Result};
 
 /// What [`Fetcher::next`] gives.
@@ -42,22 +44,17 @@ pub enum Fetched<T = ()> {
 /// # }
 /// ```
 pub struct Fetcher<T = ()> {
-    process: Arc<Process>,
+    pub(crate) handle: FetcherHandle,
+    pub(super) memory_cost: MemoryCost,
+    /// Serves where the sideline is off.
+    pub(crate) passive_sideline: StoreSideline,
     pub(super) feed: Feed<T>,
 }
 
 impl<T: Send + Sync + 'static> Fetcher<T> {
-    pub(super) fn new(process: Arc<Process>, feed: Feed<T>) -> Self {
-        Self { process, feed }
-    }
-
-    pub(crate) fn process(&self) -> &Process {
-        &self.process
-    }
-
     /// A handle that outlives the fetcher.
     pub fn handle(&self) -> FetcherHandle {
-        FetcherHandle { process: self.process.clone() }
+        self.handle.clone()
     }
 
     /// Waits for records or an event. It is safe to cancel.
@@ -65,11 +62,8 @@ impl<T: Send + Sync + 'static> Fetcher<T> {
     /// After a shutdown or an error, the next call stores the last snapshot: acknowledge what is done before it.
     /// The last events follow, and then none, or the first error. In a fleet, any call may hand an index over.
     pub async fn next(&self) -> Result<Option<Fetched<T>>> {
-        let control = &self.process.control;
-        let records = async {
-            control.unheld().await;
-            self.feed.next_records().await
-        };
+        let control = &self.handle.control;
+        let records = self.feed.next_when(|| control.delivery_allowed());
         // The caller has nothing in flight, so a subtask that is being handed over need not wait.
         let answer_purges = async {
             loop {
@@ -94,19 +88,19 @@ impl<T: Send + Sync + 'static> Fetcher<T> {
 
     /// Settles records, in any order. Only this moves positions and watermarks, and frees the byte budget.
     pub fn acknowledge(&self, records: &[Record<T>]) {
-        self.process.shards.settle_records(records);
+        self.handle.table.settle_records(records);
     }
 }
 
 impl<T> Drop for Fetcher<T> {
     fn drop(&mut self) {
-        self.process.control.advance_to(Phase::Closing);
+        self.handle.control.advance_to(Phase::Closing);
     }
 }
 
 impl<T> fmt::Debug for Fetcher<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Fetcher").field("store", &self.process.store).finish_non_exhaustive()
+        f.debug_struct("Fetcher").field("store", &self.handle.store).finish_non_exhaustive()
     }
 }
 
@@ -114,7 +108,8 @@ impl<T: Send + Sync + 'static> Source for Fetcher<T> {
     type Item = Record<T>;
 
     async fn emit_batch(&self, _id: BatchId) -> Result<Option<Vec<Record<T>>>> {
-        Ok(Some(self.feed.next_records().await))
+        // The stage itself asks whether a record may go, just before each call.
+        Ok(Some(self.feed.next_when(|| async {}).await))
     }
 
     fn settled(&self, records: &[Record<T>]) {
@@ -123,13 +118,13 @@ impl<T: Send + Sync + 'static> Source for Fetcher<T> {
 
     fn stalled(&self, record: &Record<T>, failure: &Failure) {
         let message = failure.on(record);
-        self.process
-            .shards
+        self.handle
+            .table
             .update(&record.page.session, |state| state.note_blocked_record(record.raw().offset(), message));
     }
 
     fn paused(&self, is_paused: bool) {
-        self.process.control.set_paused(is_paused);
+        self.handle.control.set_paused(is_paused);
     }
 
     /// The byte budget is the limit.
@@ -138,35 +133,50 @@ impl<T: Send + Sync + 'static> Source for Fetcher<T> {
     }
 
     async fn next_event(&self) -> Option<Event> {
-        self.process.control.next_event().await
+        self.handle.control.next_event().await
     }
 
     async fn next_flow(&self, current: Flow) -> Result<Flow> {
-        self.process.control.next_flow(current).await
+        self.handle.control.next_flow(current).await
     }
 
     fn source_control(&self) -> Option<SourceControlHandle<Record<T>>> {
-        Some(SourceControlHandle(self.process.clone()))
+        Some(SourceControlHandle(Arc::new(FetcherControl {
+            control: self.handle.control.clone(),
+            table: self.handle.table.clone(),
+            pool: self.handle.pool.clone(),
+            memory_cost: self.memory_cost,
+            passive_sideline: self.passive_sideline.clone(),
+        })))
     }
 
     async fn close(&self) -> Result<()> {
-        self.process.control.advance_to(Phase::Closing);
-        self.process.control.outcome().await
+        self.handle.control.advance_to(Phase::Closing);
+        self.handle.control.outcome().await
     }
 }
 
+/// What the stage needs of the fetcher for the records that wait in it.
+struct FetcherControl {
+    control: Control,
+    table: Arc<ShardTable>,
+    pool: MemoryPool,
+    memory_cost: MemoryCost,
+    passive_sideline: StoreSideline,
+}
+
 #[async_trait]
-impl<T: Send + Sync + 'static> SourceControl<Record<T>> for Process {
+impl<T: Send + Sync + 'static> SourceControl<Record<T>> for FetcherControl {
     fn session_of(&self, record: &Record<T>) -> Arc<ShardSession> {
         record.page.session.clone()
     }
 
     fn repack(&self, records: &mut [Record<T>]) {
-        self.shards.repack(records, self.settings.memory_cost);
+        self.table.repack(records, self.memory_cost);
     }
 
     fn read_further(&self, is_needed: bool) {
-        self.budget.stretch(is_needed);
+        self.pool.stretch(is_needed);
     }
 
     fn stored_sideline(&self) -> Option<Arc<dyn Sideline<Record<T>>>> {
@@ -177,8 +187,8 @@ impl<T: Send + Sync + 'static> SourceControl<Record<T>> for Process {
         self.control.begin_stop(deadline);
     }
 
-    fn is_lease_expired(&self) -> bool {
-        self.control.is_lease_expired()
+    fn allows_delivery(&self) -> bool {
+        self.control.allows_delivery()
     }
 
     async fn next_purge(&self) -> PurgeRequest {

@@ -5,20 +5,19 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use super::heartbeater::MemberHandle;
-use crate::fetcher::{Process, retry_briefly};
+use super::heartbeater::{MemberContext, MemberHandle};
 use crate::record::Snapshot;
 use crate::state::{Membership, Presence};
 use crate::util::time::LogicalTime;
-use crate::util::{Error, Result};
+use crate::util::{Error, Result, retry_briefly};
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(500);
 /// A fixed index whose snapshots are further apart than this cannot be told from a dead one in any useful time.
 const LONGEST_WATCH: Duration = Duration::from_secs(20);
 
-pub(super) async fn check(process: &Process, member_handle: &MemberHandle) -> Result<()> {
+pub(super) async fn check(context: &MemberContext, member_handle: &MemberHandle) -> Result<()> {
     check_members(member_handle).await?;
-    check_fixed_indexes(process).await
+    check_fixed_indexes(context).await
 }
 
 /// Our own heartbeat is stored before the first listing, so of two that join together at least one sees the other.
@@ -53,12 +52,12 @@ fn misfit(me: &Presence, peer: &Presence) -> Error {
     Error::setting("subtask.parallelism", format_args!("{problem}; {advice}"))
 }
 
-async fn check_fixed_indexes(process: &Process) -> Result<()> {
+async fn check_fixed_indexes(context: &MemberContext) -> Result<()> {
     let began = Instant::now();
     let mut first_seen = BTreeMap::new();
     loop {
-        let state = retry_briefly(|| process.store.load()).await?;
-        let now = process.streams.clock.now();
+        let state = retry_briefly(|| context.store.load()).await?;
+        let now = context.clock.now();
         let fixed: Vec<_> =
             state.latest.values().filter(|last| last.member.is_none() && last.is_live_at(now)).collect();
         if fixed.is_empty() {

@@ -10,10 +10,10 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::fetcher::{Lease, Process, retry_briefly};
+use crate::fetcher::{Clock, Control, Health, Lease};
 use crate::state::{Heartbeat, HeartbeatNumber, HeartbeatReader, PeerState, Presence, StateStore};
 use crate::util::time::{self, LogicalTime, later};
-use crate::util::{Error, ErrorKind, Result, WarningLimit, Watched, duration};
+use crate::util::{Error, ErrorKind, Result, WarningLimit, Watched, duration, retry_briefly};
 
 /// A heartbeat that takes more heartbeats is given up, so that another is tried before the member counts as dead.
 const BEAT_TIMEOUT: u32 = 2;
@@ -21,6 +21,15 @@ const BEAT_TIMEOUT: u32 = 2;
 const RETRIES_PER_HEARTBEAT: u32 = 4;
 const SLOW_STORE_ADVICE: &str = "if the store is always so slow, raise fleet.heartbeat";
 const LEAVE_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// What the tasks of a member work with.
+#[derive(Clone)]
+pub(super) struct MemberContext {
+    pub store: StateStore,
+    pub clock: Clock,
+    pub control: Control,
+    pub health: Arc<Health>,
+}
 
 /// The other live members, as one listing showed them.
 #[derive(Clone, Debug, Default)]
@@ -66,12 +75,12 @@ pub(super) struct HeartbeatTask {
 impl MemberHandle {
     /// Stores the first heartbeat, so that a store that does not work is an error.
     pub async fn start(
-        process: Arc<Process>,
+        context: MemberContext,
         presence: Presence,
         heartbeat: Duration,
     ) -> Result<(Arc<Self>, HeartbeatTask)> {
-        process.control.begin_lease(Lease::new(heartbeat));
-        retry_briefly(|| process.store.last_heartbeats()).await?;
+        context.control.begin_lease(Lease::new(heartbeat));
+        retry_briefly(|| context.store.last_heartbeats()).await?;
         let member_handle = Arc::new(Self {
             presence: Watched::new(presence.clone()),
             view: Watched::default(),
@@ -82,7 +91,7 @@ impl MemberHandle {
         });
         let member_id = presence.id.clone();
         let heartbeater = tokio::sync::Mutex::new(Heartbeater {
-            process: process.clone(),
+            context: context.clone(),
             member_handle: member_handle.clone(),
             heartbeat,
             published: presence,
@@ -90,9 +99,9 @@ impl MemberHandle {
             warnings: WarningLimit::default(),
         });
         retry_briefly(|| async { heartbeater.lock().await.beat().await }).await?;
-        let heartbeat_reader = HeartbeatReader::new(&process.store);
+        let heartbeat_reader = HeartbeatReader::new(&context.store);
         let mut lister = MemberLister {
-            process,
+            context,
             member_handle: member_handle.clone(),
             heartbeat,
             member_id,
@@ -102,7 +111,7 @@ impl MemberHandle {
         let stop = CancellationToken::new();
         let heartbeat_task = heartbeater.into_inner().run(stop.clone());
         let task = AbortOnDropHandle::new(tokio::spawn(async move {
-            let deleting = delete_outdated_heartbeats(lister.process.store.clone(), lister.member_handle.clone());
+            let deleting = delete_outdated_heartbeats(lister.context.store.clone(), lister.member_handle.clone());
             tokio::select! {
                 biased;
                 () = heartbeat_task => {}
@@ -150,7 +159,7 @@ impl HeartbeatTask {
 }
 
 struct Heartbeater {
-    process: Arc<Process>,
+    context: MemberContext,
     member_handle: Arc<MemberHandle>,
     heartbeat: Duration,
     /// What the heartbeats of the current revision say.
@@ -171,10 +180,10 @@ impl Heartbeater {
                 Err(error) if error.kind() == ErrorKind::Store => {
                     let problem = "the heartbeat fails, so this member pauses until it works";
                     self.warnings.warn(format_args!("{problem}: {error}"));
-                    self.process.health.last_error.set(error.to_string());
+                    self.context.health.last_error.set(error.to_string());
                     due = later(began, self.heartbeat / RETRIES_PER_HEARTBEAT);
                 }
-                Err(error) => self.process.control.fail(error),
+                Err(error) => self.context.control.fail(error),
             }
         }
     }
@@ -197,12 +206,11 @@ impl Heartbeater {
         self.number.revision += u32::from(presence != self.published);
         self.number.count += 1;
         self.published = presence.clone();
-        let Process { store, streams, control, .. } = &*self.process;
+        let MemberContext { store, clock, control, .. } = &self.context;
         let death_timeout = self.heartbeat.saturating_mul(BEAT_TIMEOUT);
         let begun = time::now();
         let stored =
-            timeout(death_timeout, store.store_beat(self.number, &Heartbeat { time: streams.clock.now(), presence }))
-                .await;
+            timeout(death_timeout, store.store_beat(self.number, &Heartbeat { time: clock.now(), presence })).await;
         let stored = stored.unwrap_or_else(|_| {
             let problem = format!("{store} did not answer in {}", duration::format(death_timeout));
             Err(Error::new(ErrorKind::Store, format_args!("{problem}; {SLOW_STORE_ADVICE}")))
@@ -228,7 +236,7 @@ impl Heartbeater {
 }
 
 struct MemberLister {
-    process: Arc<Process>,
+    context: MemberContext,
     member_handle: Arc<MemberHandle>,
     heartbeat: Duration,
     member_id: String,
@@ -253,9 +261,9 @@ impl MemberLister {
                 Ok(()) => {}
                 Err(error) if error.kind() == ErrorKind::Store => {
                     warnings.warn(format_args!("the members cannot be listed, so no index moves for now: {error}"));
-                    self.process.health.last_error.set(error.to_string());
+                    self.context.health.last_error.set(error.to_string());
                 }
-                Err(error) => self.process.control.fail(error),
+                Err(error) => self.context.control.fail(error),
             }
         }
     }

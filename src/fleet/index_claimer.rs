@@ -13,9 +13,8 @@ use std::time::{Duration, Instant};
 
 use futures_util::{Stream, StreamExt, stream};
 
-use super::arrivals::Arrivals;
 use super::heartbeater::{MemberHandle, MembershipView};
-use crate::fetcher::{Launched, Launcher};
+use crate::fetcher::{Arrivals, Launched, Launcher};
 use crate::record::{Snapshot, Subtask};
 use crate::state::{JobState, Loader, Presence};
 use crate::util::Result;
@@ -40,14 +39,18 @@ pub(super) struct IndexClaimer<T> {
 impl<T: Send + 'static> IndexClaimer<T> {
     pub fn new(launcher: Arc<Launcher<T>>, member_handle: Arc<MemberHandle>, heartbeat: Duration) -> Self {
         Self {
-            loader: launcher.process.loader.sibling(),
+            loader: launcher.loader.sibling(),
             precedence: heartbeat.saturating_mul(HEARTBEATS_OF_PRECEDENCE),
             state: JobState::default(),
-            arrivals: launcher.process.settings.goal().map(Arrivals::new),
+            arrivals: launcher.services.goal.time().map(Arrivals::new),
             vacant_since: BTreeMap::new(),
             launcher,
             member_handle,
         }
+    }
+
+    pub fn is_bounded(&self) -> bool {
+        self.arrivals.is_some()
     }
 
     pub async fn look(&mut self) -> Result<()> {
@@ -91,7 +94,7 @@ impl<T: Send + 'static> IndexClaimer<T> {
         let needs_listing =
             wanted.iter().filter_map(|index| last_of(*index)).any(|last| last.running_member().is_some());
         let view = if needs_listing { self.member_handle.fresh_view().await } else { MembershipView::default() };
-        let now = self.launcher.process.streams.clock.now();
+        let now = self.launcher.services.streams.clock.now();
 
         let mut claims = Vec::new();
         for index in self.open(&me).into_iter().filter(|index| wanted.contains(index)) {

@@ -7,7 +7,6 @@
 //! 5. `subtasks.rs` runs a subtask for each index that was won.
 
 mod admission;
-mod arrivals;
 mod heartbeater;
 mod index_claimer;
 mod load;
@@ -20,7 +19,7 @@ use std::sync::Arc;
 
 pub use settings::FleetSettings;
 
-use self::heartbeater::MemberHandle;
+use self::heartbeater::{MemberContext, MemberHandle};
 use self::rebalancer::Rebalancer;
 use crate::fetcher::{Fetcher, FetcherBuilder, Launcher};
 use crate::state::{Membership, Presence, new_member_id};
@@ -56,9 +55,14 @@ pub(crate) async fn join<T: Send + 'static>(
 ) -> Result<()> {
     settings.check()?;
     launcher.prepare().await?;
-    let process = launcher.process.clone();
+    let context = MemberContext {
+        store: launcher.store.clone(),
+        clock: launcher.services.streams.clock.clone(),
+        control: launcher.services.control.clone(),
+        health: launcher.services.health.clone(),
+    };
     let presence = Presence {
-        id: process.member.get_or_init(new_member_id).clone(),
+        id: launcher.subtasks.member.get_or_init(new_member_id).clone(),
         host: gethostname::gethostname().to_string_lossy().into(),
         parallelism,
         assigner: launcher.assigner().into(),
@@ -66,16 +70,17 @@ pub(crate) async fn join<T: Send + 'static>(
         wants_share: true,
         ..Presence::default()
     };
-    let (member_handle, heartbeat_task) = MemberHandle::start(process.clone(), presence, settings.heartbeat).await?;
-    if let Err(refusal) = admission::check(&process, &member_handle).await {
+    let (member_handle, heartbeat_task) = MemberHandle::start(context.clone(), presence, settings.heartbeat).await?;
+    if let Err(refusal) = admission::check(&context, &member_handle).await {
         heartbeat_task.stop().await;
         return Err(refusal);
     }
     member_handle.publish(|presence| presence.membership = Membership::Running);
 
     let launcher = Arc::new(launcher);
-    let serving =
-        process.control.supervise("the fleet", Rebalancer::new(launcher.clone(), member_handle, settings).run());
+    let serving = context
+        .control
+        .supervise("the fleet", Rebalancer::new(context.clone(), launcher.clone(), member_handle, settings).run());
     tokio::spawn(async move {
         serving.await;
         heartbeat_task.stop().await;

@@ -7,12 +7,12 @@ use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
 
-use super::heartbeater::{MemberHandle, MembershipView};
+use super::heartbeater::{MemberContext, MemberHandle, MembershipView};
 use super::index_claimer::IndexClaimer;
 use super::placement::Plan;
 use super::subtasks::{Ending, RunningSubtasks};
 use super::{FleetSettings, admission};
-use crate::fetcher::{Launcher, Phase, Process};
+use crate::fetcher::{Launcher, Phase};
 use crate::state::{Held, Membership, Offer, Presence};
 use crate::util::time::{self, LogicalTime, later};
 use crate::util::{ErrorKind, Result, WarningLimit};
@@ -27,11 +27,11 @@ struct Handover {
 }
 
 pub(super) struct Rebalancer<T> {
-    process: Arc<Process>,
+    context: MemberContext,
     member_handle: Arc<MemberHandle>,
     heartbeat: Duration,
     subtasks: RunningSubtasks,
-    vacancies: IndexClaimer<T>,
+    claimer: IndexClaimer<T>,
     handovers: BTreeMap<u32, Handover>,
     /// Indexes whose subtask was replaced, each with the time to try it again. After a reset they are free, and stay ours.
     restarts: BTreeMap<u32, Instant>,
@@ -39,10 +39,15 @@ pub(super) struct Rebalancer<T> {
 }
 
 impl<T: Send + 'static> Rebalancer<T> {
-    pub fn new(launcher: Arc<Launcher<T>>, member_handle: Arc<MemberHandle>, settings: FleetSettings) -> Self {
+    pub fn new(
+        context: MemberContext,
+        launcher: Arc<Launcher<T>>,
+        member_handle: Arc<MemberHandle>,
+        settings: FleetSettings,
+    ) -> Self {
         Self {
-            process: launcher.process.clone(),
-            vacancies: IndexClaimer::new(launcher, member_handle.clone(), settings.heartbeat),
+            context,
+            claimer: IndexClaimer::new(launcher, member_handle.clone(), settings.heartbeat),
             heartbeat: settings.heartbeat,
             subtasks: RunningSubtasks::new(settings),
             handovers: BTreeMap::new(),
@@ -54,7 +59,7 @@ impl<T: Send + 'static> Rebalancer<T> {
 
     /// Returns once the process stops and each subtask has stored its last snapshot.
     pub async fn run(mut self) -> Result<()> {
-        let control = self.process.control.clone();
+        let control = self.context.control.clone();
         tokio::select! {
             biased;
             () = control.reached(Phase::Stopping) => {}
@@ -113,7 +118,7 @@ impl<T: Send + 'static> Rebalancer<T> {
     }
 
     async fn look_for_arrivals(&mut self) -> Result<()> {
-        if self.process.settings.goal().is_some() { self.vacancies.look().await } else { Ok(()) }
+        if self.claimer.is_bounded() { self.claimer.look().await } else { Ok(()) }
     }
 
     fn publish(&mut self) {
@@ -123,19 +128,19 @@ impl<T: Send + 'static> Rebalancer<T> {
         self.member_handle.publish(|presence| {
             presence.subtasks = subtasks;
             presence.offers = offers;
-            presence.finished = self.vacancies.finished();
+            presence.finished = self.claimer.finished();
         });
     }
 
     async fn act_on(&mut self, view: &MembershipView) -> Result<()> {
-        if let Some(expiry) = self.process.control.with_lease(|lease| lease.unconfirmed()).flatten() {
+        if let Some(expiry) = self.context.control.with_lease(|lease| lease.unconfirmed()).flatten() {
             self.subtasks.confirm_all().await;
-            self.process.control.with_lease(|lease| lease.confirm(expiry));
+            self.context.control.with_lease(|lease| lease.confirm(expiry));
             tracing::info!("the heartbeat is stored again, so delivery goes on for the indexes that are still ours");
             // Others may have taken this member for dead, and started the job in another way.
-            return admission::check(&self.process, &self.member_handle).await;
+            return admission::check(&self.context, &self.member_handle).await;
         }
-        if self.process.control.is_lease_expired() {
+        if self.context.control.is_lease_expired() {
             return Ok(());
         }
         self.look_for_arrivals().await?;
@@ -143,15 +148,15 @@ impl<T: Send + 'static> Rebalancer<T> {
         self.publish();
 
         let me = self.member_handle.presence();
-        let open = self.vacancies.open(&me);
+        let open = self.claimer.open(&me);
         if open.is_empty() {
-            self.process.control.advance_to(Phase::Stopping);
+            self.context.control.stop_at_goal();
         }
         let members: Vec<_> = view.presences().filter(|peer| peer.shares_layout_with(&me)).chain([&me]).collect();
         let plan = Plan::new(&members, open.into_iter());
         let wants_share = plan.still_wants_share(&me);
         self.member_handle.publish(|presence| presence.wants_share = wants_share);
-        let mut wanted = self.vacancies.due(&plan.vacancies, &me.id);
+        let mut wanted = self.claimer.due(&plan.vacancies, &me.id);
         let now = time::now();
         wanted.extend(self.restarts.extract_if(.., |_, due| *due <= now).map(|(index, _)| index));
         plan.offers_of(&me.id).into_iter().for_each(|offer| self.hand_over(offer));
@@ -180,7 +185,7 @@ impl<T: Send + 'static> Rebalancer<T> {
     }
 
     async fn take(&mut self, wanted: BTreeSet<u32>, members: &[&Presence]) -> Result<()> {
-        let mut claims = pin!(self.vacancies.claim(wanted).await?);
+        let mut claims = pin!(self.claimer.claim(wanted).await?);
         let mut outcome = Ok(());
         while let Some(claimed) = claims.next().await {
             match claimed {

@@ -1,20 +1,24 @@
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::util::Result;
 use crate::util::duration::{self, require_period};
+use crate::util::lenient::Scalar;
 
 /// The `fleet` settings.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct FleetSettings {
     /// The time between a member's heartbeats. One that misses three is dead.
     #[serde(deserialize_with = "duration::deserialize")]
+    #[schemars(with = "Scalar")]
     pub heartbeat: Duration,
     /// The least time between two moves for load.
     #[serde(deserialize_with = "duration::deserialize")]
+    #[schemars(with = "Scalar")]
     pub rebalance_interval: Duration,
     /// A handover waits for the deliveries in flight however long they take, and warns after this time.
     #[serde(skip)]

@@ -1,21 +1,29 @@
-//! The one queue from all shard tasks of a process to its consumer.
+//! How pages leave a shard's task: through one queue for a keyed consumer, or through an inbox for each shard.
 
 use std::sync::Arc;
 
 use tokio::sync::{Mutex, mpsc};
 
-use crate::record::{Page, Record, ShardSession, Value};
+use crate::record::{Page, Record, Value};
 use crate::util::Watched;
 
 /// A shard reads on only while less than this waits in the feed. More would only fill memory and cool the caches.
 const READ_AHEAD_BYTES: usize = 1 << 20;
 
-/// What a shard's session brings, in order. A session that is revoked or stopped just breaks off.
-pub(crate) enum ShardNews<T> {
-    Opened(Arc<ShardSession>),
-    Page(FetchedPage<T>),
+/// What comes through a shard's inbox, in order. A session that is revoked or stopped just breaks off.
+#[derive(Debug)]
+pub(crate) enum ShardMessage {
+    Open,
+    Page {
+        page: Arc<Page>,
+        queued: Queued,
+    },
+    /// No page follows until all is settled.
+    Flush,
+    /// No page follows until memory is freed.
+    MemoryFull,
     /// No page follows.
-    Ended(Arc<ShardSession>),
+    End,
 }
 
 pub(crate) struct FetchedPage<T> {
@@ -35,34 +43,34 @@ impl<T> FetchedPage<T> {
     }
 }
 
-pub(crate) type FeedSender<T> = mpsc::UnboundedSender<ShardNews<T>>;
+pub(crate) type FeedSender<T> = mpsc::UnboundedSender<FetchedPage<T>>;
 
-pub(crate) struct Feed<T>(Mutex<mpsc::UnboundedReceiver<ShardNews<T>>>);
+pub(crate) struct Feed<T>(Mutex<Queue<T>>);
+
+struct Queue<T> {
+    receiver: mpsc::UnboundedReceiver<FetchedPage<T>>,
+    /// Received, and kept here in case its reader's wait is cancelled.
+    first: Option<FetchedPage<T>>,
+}
 
 impl<T> Feed<T> {
     pub fn new() -> (FeedSender<T>, Self) {
         let (sender, receiver) = mpsc::unbounded_channel();
-        (sender, Self(Mutex::new(receiver)))
+        (sender, Self(Mutex::new(Queue { receiver, first: None })))
     }
 
-    /// The next news of a session that is not cancelled. It is safe to cancel.
-    pub async fn next(&self) -> ShardNews<T> {
-        let mut receiver = self.0.lock().await;
-        while let Some(news) = receiver.recv().await {
-            let session = match &news {
-                ShardNews::Opened(session) | ShardNews::Ended(session) => session,
-                ShardNews::Page(fetched) => &fetched.page.session,
-            };
-            if !session.is_cancelled() {
-                return news;
-            }
-        }
-        std::future::pending().await
-    }
-
-    pub async fn next_records(&self) -> Vec<Record<T>> {
+    /// The next records of a session that is not cancelled, once they have come and `ready` is done. It is safe to cancel.
+    pub async fn next_when<F: Future<Output = ()>>(&self, ready: impl Fn() -> F) -> Vec<Record<T>> {
+        let mut queue = self.0.lock().await;
         loop {
-            if let ShardNews::Page(fetched) = self.next().await {
+            if queue.first.is_none() {
+                let Some(fetched) = queue.receiver.recv().await else { return std::future::pending().await };
+                queue.first = Some(fetched);
+            }
+            ready().await;
+            if let Some(fetched) = queue.first.take()
+                && !fetched.page.session.is_cancelled()
+            {
                 return fetched.into_records();
             }
         }

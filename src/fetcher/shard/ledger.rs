@@ -1,6 +1,6 @@
-//! One shard's account of its records. A record is *fetched*, then *taken*, then *settled*.
+//! One shard's account of its records. A record is *fetched*, then *accepted*, then *settled*.
 //!
-//! Once it is taken, the sink has it and its memory is free. Once it is settled, the position may pass it. A keyed sink
+//! Once it is accepted, the sink has it and its memory is free. Once it is settled, the position may pass it. A keyed sink
 //! settles records as it takes them, in any order. A shard sink takes them in order, and settles them then or later.
 //! Memory is freed by the page.
 
@@ -13,7 +13,7 @@ use crate::record::{Checkpoint, OffsetRanges, Page, Position, RawRecord};
 
 /// Where a shard stands once a record and all before it are settled. It holds no page.
 #[derive(Clone, Debug)]
-pub(crate) struct AckToken {
+pub struct AckToken {
     next_offset: u64,
     position: Position,
     whole: bool,
@@ -25,7 +25,7 @@ pub(crate) struct AckToken {
 }
 
 impl AckToken {
-    pub fn after(record: RawRecord<'_>) -> Self {
+    pub(crate) fn after(record: RawRecord<'_>) -> Self {
         let entry = record.entry();
         Self {
             next_offset: record.offset() + 1,
@@ -37,12 +37,12 @@ impl AckToken {
         }
     }
 
-    pub fn position(&self) -> &Position {
+    pub(crate) fn position(&self) -> &Position {
         &self.position
     }
 
-    /// For a record that was taken long ago, and is known only by its position between two exact marks.
-    pub fn estimated(position: Position, earlier: Option<&Self>, later: &Self) -> Self {
+    /// For a record that was accepted long ago, and is known only by its position between two exact tokens.
+    pub(crate) fn estimated(position: Position, earlier: Option<&Self>, later: &Self) -> Self {
         Self {
             next_offset: later.next_offset - 1,
             position,
@@ -53,7 +53,7 @@ impl AckToken {
         }
     }
 
-    fn apply(&self, checkpoint: &mut Checkpoint) {
+    pub(crate) fn apply(&self, checkpoint: &mut Checkpoint) {
         checkpoint.move_to(self.position.clone(), self.whole);
         checkpoint.next_offset = self.next_offset;
         checkpoint.through = self.through.or(checkpoint.through);
@@ -62,7 +62,7 @@ impl AckToken {
     }
 }
 
-/// A page with a record that is not taken yet.
+/// A page with a record that is not accepted yet.
 #[derive(Debug)]
 struct OpenPage<M> {
     page: Arc<Page>,
@@ -104,7 +104,7 @@ impl<M> OpenPage<M> {
     }
 }
 
-/// The pages that a shard sink has taken whole, and not yet settled.
+/// The pages that a shard sink has accepted whole, and not yet settled.
 #[derive(Debug)]
 struct Accepted {
     /// The offset after the last record that the sink must settle.
@@ -193,7 +193,7 @@ impl<M: Memory> Ledger<M> {
         late
     }
 
-    /// A shard sink has taken all before `next_offset`. Frees those pages, and counts late records as `settle` does.
+    /// A shard sink has accepted all before `next_offset`. Frees those pages, and counts late records as `settle` does.
     pub fn accept_until(&mut self, next_offset: u64, watermark: Option<i64>) -> u64 {
         let mut late = 0;
         while let Some(mut open) = self.pages.pop_front_if(|open| open.page.offsets().end <= next_offset) {
@@ -243,6 +243,11 @@ impl<M: Memory> Ledger<M> {
             self.advance(0);
         }
         late
+    }
+
+    /// What is settled now builds on this position in the destination.
+    pub fn note_committed(&mut self, digest: Arc<str>) {
+        self.base.committed = Some(digest);
     }
 
     /// Frees the page at `place` if all of it is settled.
@@ -321,7 +326,7 @@ impl<M: Memory> Ledger<M> {
         self.base.sequence.is_some()
     }
 
-    /// When the oldest record arrived that the sink has not taken.
+    /// When the oldest record arrived that the sink has not accepted.
     pub fn oldest_pending(&self) -> Option<i64> {
         self.pages.front().map(|open| open.page.record(open.first_unsettled).arrival())
     }
@@ -341,7 +346,7 @@ impl<M: Memory> Ledger<M> {
         self.base.watermark.max(self.last_settled_in_page().and_then(|record| record.entry().watermark))
     }
 
-    /// The watermark that holds once all that a shard sink has taken is settled.
+    /// The watermark that holds once all that a shard sink has accepted is settled.
     pub fn accepted_watermark(&self) -> Option<i64> {
         self.watermark().max(self.accepted.as_ref().and_then(|accepted| accepted.end.watermark))
     }

@@ -1,7 +1,10 @@
 //! One shard's task: pacing, recovery, loss, building pages, and the ledger.
 
+pub(crate) mod consumer;
+pub(crate) mod context;
 mod deaggregator;
 pub(crate) mod feed;
+pub(crate) mod handle;
 pub(crate) mod ledger;
 pub(crate) mod loss;
 pub(crate) mod pacing;

@@ -5,10 +5,11 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use tokio::sync::OwnedSemaphorePermit;
 
+use super::context::ShardContext;
 use super::deaggregator::{Deaggregator, Unpacked};
-use super::feed::{FeedSender, FetchedPage, ReadAhead, ShardNews};
+use super::feed::{FeedSender, FetchedPage, ReadAhead, ShardMessage};
 use super::payload_decoder::PayloadDecoder;
-use super::throttle::{ReadThrottle, ShardContext};
+use super::throttle::ReadThrottle;
 use super::timestamps::{Hooks, TimestampAssigner};
 use crate::fetcher::health::RecordAnomaly;
 use crate::fetcher::settings::OutOfRange;
@@ -54,9 +55,9 @@ impl<T: Send + 'static> PageBuilder<T> {
         checkpoint: &Checkpoint,
         from: ReadFrom,
     ) -> Self {
-        let settings = &context.process.settings;
+        let settings = &context.services.settings;
         let shard = &context.session.shard;
-        let keeps_keys_together = context.process.streams.listing(context.stream).keeps_keys_together;
+        let keeps_keys_together = context.services.streams.listing(context.stream).keeps_keys_together;
         let drops_foreign_keys = settings.source.out_of_range == OutOfRange::Drop && keeps_keys_together;
         let steps = &settings.source.decode;
         let required_range = shard.hash_range().filter(|_| drops_foreign_keys);
@@ -68,7 +69,7 @@ impl<T: Send + 'static> PageBuilder<T> {
                 deaggregates: settings.source.deaggregate,
                 required_range,
             },
-            decoder: (!steps.is_empty()).then(|| PayloadDecoder::new(steps, context.process.budget.turns.clone())),
+            decoder: (!steps.is_empty()).then(|| PayloadDecoder::new(steps, context.services.pool.turns.clone())),
             timestamp_assigner: TimestampAssigner::new(hooks, shard, settings, checkpoint.watermark),
             read_ahead: ReadAhead::default(),
             last_cost: ReadCost::default(),
@@ -121,8 +122,8 @@ impl<T: Send + 'static> PageBuilder<T> {
             Some(decoder) => decoder.take(&mut self.deaggregator, read, reservation.bytes()).await,
         };
         reservation.shrink(self.deaggregator.memory_cost.page(&unpacked.records));
-        let budget = &self.context.process.budget;
-        reservation.turn = unpacked.turn.clone().filter(|_| budget.used() > budget.total());
+        let pool = &self.context.services.pool;
+        reservation.turn = unpacked.turn.clone().filter(|_| pool.used() > pool.total());
         unpacked
     }
 
@@ -131,7 +132,7 @@ impl<T: Send + 'static> PageBuilder<T> {
         // The room for leftovers is small, and a shard that never got any would read the same records again and again.
         let reservation = throttle.spare_budget(rest.memory());
         let unpaid = rest.memory() - reservation.as_ref().map_or(0, Reservation::bytes);
-        let permit = self.context.process.budget.permit_leftover(unpaid);
+        let permit = self.context.services.pool.permit_leftover(unpaid);
         let mut kept = permit.map(|_permit| WaitingRead { rest, _reservation: reservation, _permit });
         let turn = throttle.wait_for_decoding(|| kept = None).await;
         let decoder = self.decoder.as_mut()?;
@@ -154,7 +155,7 @@ impl<T: Send + 'static> PageBuilder<T> {
         }
         let mut decoder = self.decoder.as_mut();
         let decoded_bytes = decoder.as_ref().map_or(0, |decoder| decoder.small_bytes());
-        let Some(permit) = self.context.process.budget.permit_leftover(rest.memory() + decoded_bytes) else {
+        let Some(permit) = self.context.services.pool.permit_leftover(rest.memory() + decoded_bytes) else {
             decoder.into_iter().for_each(PayloadDecoder::forget);
             return None;
         };
@@ -175,7 +176,7 @@ impl<T: Send + 'static> PageBuilder<T> {
         let mut page = Page { session: self.context.session.clone(), first_offset, records };
         let stamped = self.timestamp_assigner.stamp(&mut page, &restored);
 
-        let health = &self.context.process.health;
+        let health = &self.context.services.health;
         let key = &self.context.session.shard.key;
         health.report_anomaly(key, RecordAnomaly::MalformedAggregate, malformed);
         health.report_anomaly(key, RecordAnomaly::OutOfRange, out_of_range);
@@ -200,18 +201,14 @@ impl<T: Send + 'static> PageBuilder<T> {
             state.totals.records += stamped.values.len() as u64;
             state.totals.bytes += page.records.data_bytes() as u64;
             state.ledger.fetched(page.clone(), reservation);
-            if !stamped.values.is_empty() {
-                self.feed.send(ShardNews::Page(FetchedPage { page, values: stamped.values, _queued: queued })).ok();
+            if stamped.values.is_empty() {
+                return;
+            }
+            if state.has_inbox() {
+                state.send(ShardMessage::Page { page, queued });
+            } else {
+                self.feed.send(FetchedPage { page, values: stamped.values, _queued: queued }).ok();
             }
         });
     }
-}
-
-/// Notes that a shard has no more records, once. News is sent under the shard's lock, so no page can follow it.
-pub(crate) fn end_shard<T>(context: &ShardContext, feed: &FeedSender<T>) {
-    context.update(|state| {
-        if !std::mem::replace(&mut state.ledger.is_fetched_to_end, true) {
-            feed.send(ShardNews::Ended(context.session.clone())).ok();
-        }
-    });
 }

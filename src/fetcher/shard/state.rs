@@ -1,7 +1,9 @@
 //! All that is known of one shard while it is read: its ledger, and what status and event time need.
 
 use std::time::Duration;
+use tokio::sync::mpsc;
 
+use super::feed::ShardMessage;
 use super::ledger::Ledger;
 use super::loss::RetentionWatch;
 use crate::fetcher::subtask::watermarks::ShardTime;
@@ -26,18 +28,24 @@ struct BlockedRecord {
     message: String,
 }
 
-/// Trouble of a shard sink with this shard.
+/// A shard sink's problem with this shard.
 #[derive(Debug)]
 pub(crate) struct SinkError {
     pub message: String,
-    /// It is over once the sink has taken all before this offset. None if the sink itself will say so.
+    /// It is over once the sink has accepted all before this offset. None if the sink itself will say so.
     pub ends_at: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum SinkWait {
+    Acknowledgement,
+    Memory,
 }
 
 /// What a shard's coordinator must hear of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Milestone {
-    /// The sink has taken all that a bounded run waits for.
+    /// The sink has accepted all that a bounded run waits for.
     Goal,
     End,
 }
@@ -54,10 +62,12 @@ pub(crate) struct ShardState {
     pub is_fetched_to_goal: bool,
     /// `source.until`, once reading has stopped there.
     pub stopped_at: Option<i64>,
+    /// None with a keyed sink. Messages are sent under the shard's lock, so they keep the order of its changes.
+    inbox: Option<mpsc::UnboundedSender<ShardMessage>>,
     /// A shard sink has yet to close the shard. Until it has, the shard has not ended.
     pub is_open_in_sink: bool,
-    /// A bounded run waits until its records are settled, and not only taken, and snapshots tell how far that is.
-    pub is_held_to_settling: bool,
+    /// The sink settles when it is asked to. So a bounded run waits for that, and snapshots tell how far it has got.
+    pub can_flush: bool,
     /// The reads of this session have fetched all that arrived before this time.
     fetched_before: Option<i64>,
     /// When the last record arrived that this session has fetched.
@@ -94,7 +104,7 @@ impl ShardReport {
 }
 
 impl ShardState {
-    pub fn new(checkpoint: Checkpoint, has_shard_sink: bool) -> Self {
+    pub fn new(checkpoint: Checkpoint) -> Self {
         Self {
             retention: RetentionWatch::new(checkpoint.through),
             ledger: Ledger::new(checkpoint),
@@ -103,8 +113,9 @@ impl ShardState {
             read_lag: None,
             is_fetched_to_goal: false,
             stopped_at: None,
-            is_open_in_sink: has_shard_sink,
-            is_held_to_settling: false,
+            inbox: None,
+            is_open_in_sink: false,
+            can_flush: false,
             fetched_before: None,
             newest_arrival: None,
             totals: Totals::default(),
@@ -122,14 +133,46 @@ impl ShardState {
         if self.is_ended() {
             return Some(Milestone::End);
         }
-        let is_done = if self.is_held_to_settling { self.ledger.is_empty() } else { self.ledger.is_all_accepted() };
+        let is_done = if self.can_flush { self.ledger.is_empty() } else { self.ledger.is_all_accepted() };
         (self.is_fetched_to_goal && is_done).then_some(Milestone::Goal)
     }
 
-    /// Whether no record will come until those that the sink has taken are settled.
-    pub fn waits_for_settling(&self) -> bool {
-        let is_aligned = self.blocked_on.as_ref().is_some_and(|blocked_on| blocked_on.reason == Reason::Aligned);
-        (self.is_fetched_to_goal || is_aligned) && self.ledger.is_all_accepted()
+    /// What reading waits for, where a sink that settles late can help.
+    pub fn wait_for_sink(&self) -> Option<SinkWait> {
+        if !self.can_flush || self.ledger.is_empty() {
+            return None;
+        }
+        match self.blocked_on.as_ref().map(|activity| activity.reason) {
+            _ if self.is_fetched_to_goal => Some(SinkWait::Acknowledgement),
+            Some(Reason::Aligned) => Some(SinkWait::Acknowledgement),
+            Some(Reason::BudgetFull) => Some(SinkWait::Memory),
+            _ => None,
+        }
+    }
+
+    /// From now on the shard's pages go to a shard sink, which must also close it.
+    pub fn open_inbox(&mut self) -> mpsc::UnboundedReceiver<ShardMessage> {
+        let (sender, receiver) = mpsc::unbounded_channel();
+        self.inbox = Some(sender);
+        self.is_open_in_sink = true;
+        receiver
+    }
+
+    pub fn has_inbox(&self) -> bool {
+        self.inbox.is_some()
+    }
+
+    pub fn send(&self, message: ShardMessage) {
+        if let Some(inbox) = &self.inbox {
+            inbox.send(message).ok();
+        }
+    }
+
+    /// The shard has no more records.
+    pub fn note_fetched_to_end(&mut self) {
+        if !std::mem::replace(&mut self.ledger.is_fetched_to_end, true) {
+            self.send(ShardMessage::End);
+        }
     }
 
     pub fn checkpoint(&self) -> Checkpoint {
@@ -145,8 +188,10 @@ impl ShardState {
     }
 
     pub fn completion(&self, idle_after: Option<Duration>) -> Option<Completion> {
-        let settled_before =
-            self.ledger.oldest_unsettled().or(self.fetched_before).filter(|_| self.is_held_to_settling)?;
+        if !self.can_flush {
+            return None;
+        }
+        let settled_before = self.ledger.oldest_unsettled().or(self.fetched_before)?;
         // A bounded run does not stay to see a shard become idle, so arrival times must tell.
         let quiet_for = self.newest_arrival.map_or(Duration::MAX, |newest| time::between(newest, settled_before));
         let is_idle_at_goal =
@@ -180,8 +225,7 @@ impl ShardState {
 
     pub fn alignment(&self, idle_after: Option<Duration>) -> Progress {
         // A sink that cannot be asked to settle, such as a KCL processor, may need more records before it does.
-        let watermark =
-            if self.is_held_to_settling { self.ledger.watermark() } else { self.ledger.accepted_watermark() };
+        let watermark = if self.can_flush { self.ledger.watermark() } else { self.ledger.accepted_watermark() };
         match self.milestone() {
             Some(_) => Progress::Idle,
             None => self.time.alignment(&self.ledger, watermark, self.blocked_on.is_none(), idle_after),

@@ -5,8 +5,9 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use dashmap::DashMap;
 
+use super::feed::ShardMessage;
 use super::ledger::Ledger;
-use super::state::ShardState;
+use super::state::{ShardState, SinkWait};
 use crate::fetcher::subtask::handle::{Message, SubtaskHandle};
 use crate::memory::{MemoryCost, Reservation};
 use crate::record::{Record, ShardSession};
@@ -14,6 +15,7 @@ use crate::util::time::LogicalTime;
 
 #[derive(Debug)]
 struct Row {
+    session: Arc<ShardSession>,
     state: ShardState,
     owner: Arc<SubtaskHandle>,
 }
@@ -28,8 +30,8 @@ pub(crate) struct ShardTable {
 }
 
 impl ShardTable {
-    pub(crate) fn insert(&self, session: &ShardSession, state: ShardState, owner: Arc<SubtaskHandle>) {
-        self.rows.insert(session.opened, Row { state, owner });
+    pub(crate) fn insert(&self, session: &Arc<ShardSession>, state: ShardState, owner: Arc<SubtaskHandle>) {
+        self.rows.insert(session.opened, Row { session: session.clone(), state, owner });
     }
 
     pub(crate) fn remove(&self, session: &ShardSession) -> Option<ShardState> {
@@ -48,13 +50,22 @@ impl ShardTable {
         self.update_row(session, |row| change(&mut row.state))
     }
 
-    /// Tells the shard's coordinator if the change reaches a milestone.
+    /// Tells the shard's coordinator if the change reaches a milestone, and its sink if reading now waits for it.
     fn update_row<R>(&self, session: &ShardSession, change: impl FnOnce(&mut Row) -> R) -> Option<R> {
         let mut row = self.rows.get_mut(&session.opened)?;
-        let before = row.state.milestone();
+        let milestone_before = row.state.milestone();
+        let wait_before = row.state.wait_for_sink();
         let result = change(&mut row);
-        if let Some(reached) = row.state.milestone().filter(|reached| Some(*reached) != before) {
-            row.owner.send(Message::Reached(session.shard.key.clone(), reached));
+        if let Some(milestone) = row.state.milestone()
+            && Some(milestone) != milestone_before
+        {
+            row.owner.send(Message::Reached(row.session.clone(), milestone));
+        }
+        match row.state.wait_for_sink() {
+            wait if wait == wait_before => {}
+            Some(SinkWait::Acknowledgement) => row.state.send(ShardMessage::Flush),
+            Some(SinkWait::Memory) => row.state.send(ShardMessage::MemoryFull),
+            None => {}
         }
         Some(result)
     }

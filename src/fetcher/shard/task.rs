@@ -6,14 +6,16 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
+use super::context::ShardContext;
 use super::feed::FeedSender;
 use super::loss::Loss;
 use super::pacing::Pacer;
-use super::page_builder::{PageBuilder, end_shard};
+use super::page_builder::PageBuilder;
 use super::recovery::{FirstRecord, Recovery, Remedy};
-use super::throttle::{ReadThrottle, ShardContext};
+use super::state::ShardState;
+use super::throttle::ReadThrottle;
 use super::timestamps::Hooks;
-use crate::fetcher::goal::cutter::{ARRIVAL_DISORDER_MS, Cut, UntilCutter};
+use crate::fetcher::goal::{ARRIVAL_DISORDER_MS, Cut, Next, ReadSummary, UntilCutter};
 use crate::fetcher::subtask::ownership::Opening;
 use crate::memory::Reservation;
 use crate::record::{Reason, RecordBuffer, Shard};
@@ -31,7 +33,6 @@ const UNCONFIRMED_ENDS_TO_REPORT: u32 = 3;
 
 pub(crate) struct ShardTask<T> {
     context: ShardContext,
-    feed: FeedSender<T>,
     throttle: ReadThrottle,
     page_builder: PageBuilder<T>,
     pacer: Pacer,
@@ -41,33 +42,18 @@ pub(crate) struct ShardTask<T> {
     unconfirmed_ends: u32,
 }
 
-/// What a read says beside its records.
-struct ReadSummary {
-    /// When its last record arrived.
-    newest: Option<i64>,
-    /// Without records: none that is unread arrived before this time.
-    empty_until: i64,
-    is_caught_up: bool,
-    is_end: bool,
-    /// Children may hold what an empty read does not show.
-    may_be_closed: bool,
-    /// The shard has nothing more from before `source.until`.
-    is_past_until: bool,
-}
-
 impl<T: Send + 'static> ShardTask<T> {
     pub fn new(context: ShardContext, opening: &Opening, feed: FeedSender<T>, hooks: Arc<Hooks<T>>) -> Self {
         let (recovery, from) = Recovery::resume(&opening.checkpoint, opening.start);
-        let source = &context.process.settings.source;
+        let source = &context.services.settings.source;
         Self {
             pacer: Pacer::new(source.poll_interval, source.max_records),
             throttle: ReadThrottle::new(context.clone()),
-            page_builder: PageBuilder::new(context.clone(), feed.clone(), hooks, &opening.checkpoint, from),
+            page_builder: PageBuilder::new(context.clone(), feed, hooks, &opening.checkpoint, from),
             recovery,
-            cutter: context.process.settings.until.map(UntilCutter::new),
+            cutter: context.services.goal.until.map(UntilCutter::new),
             unconfirmed_ends: 0,
             context,
-            feed,
         }
     }
 
@@ -80,11 +66,11 @@ impl<T: Send + 'static> ShardTask<T> {
             let reservation = self.wait_for_turn().await;
             self.check_retention().await?;
             let started = if due.elapsed() < self.pacer.slack() { due } else { Instant::now() };
-            let asked_at = self.context.process.streams.clock.now();
+            let asked_at = self.context.services.streams.clock.now();
             let limit =
                 self.pacer.limit(time::now()).min(reservation.affordable(self.page_builder.last_cost.per_record));
             // Records can be added until a shard closes, so only a listing from before the read can confirm its end.
-            let listed_before = self.context.process.streams.listing(self.context.stream);
+            let listed_before = self.context.services.streams.listing(self.context.stream);
             let ahead = self.cutter.as_ref().and_then(UntilCutter::look_ahead_from);
             match self.throttle.reader.read(ahead.as_ref().unwrap_or(&self.page_builder.deaggregator.from), limit).await
             {
@@ -127,14 +113,14 @@ impl<T: Send + 'static> ShardTask<T> {
 
     /// After a reply that looks like the shard's end. The next read ends the shard if the listing shows it as closed.
     async fn wait_for_listing(&mut self) {
-        let ShardContext { process, session, stream, .. } = &self.context;
+        let ShardContext { services, session, stream, .. } = &self.context;
         if self.unconfirmed_ends >= UNCONFIRMED_ENDS_TO_REPORT {
             let error = ReadError::transient("replies give no way to read on, although the shard is listed as open");
-            process.health.read_failed(&session.shard.key, &error);
+            services.health.read_failed(&session.shard.key, &error);
             self.context.set_blocked(Reason::ReadFailing, format_args!("reads failing: {error}"));
             sleep(backoff::usual(self.unconfirmed_ends)).await;
         }
-        timeout(LISTING_TIMEOUT, process.streams.refresh(*stream)).await.ok();
+        timeout(LISTING_TIMEOUT, services.streams.refresh(*stream)).await.ok();
     }
 
     async fn wait_for_turn(&mut self) -> Reservation {
@@ -149,11 +135,11 @@ impl<T: Send + 'static> ShardTask<T> {
     }
 
     fn retention(&self) -> Option<Duration> {
-        self.context.process.streams.listing(self.context.stream).retention
+        self.context.services.streams.listing(self.context.stream).retention
     }
 
     async fn check_retention(&mut self) -> Result<()> {
-        let streams = &self.context.process.streams;
+        let streams = &self.context.services.streams;
         let now = streams.clock.now();
         let retention = self.retention();
         if self.context.update(|state| state.retention.note_attempt(now, retention)) == Some(true) {
@@ -168,9 +154,9 @@ impl<T: Send + 'static> ShardTask<T> {
     }
 
     fn report_loss(&self, evidence: String) -> Result<()> {
-        let process = &self.context.process;
+        let services = &self.context.services;
         let loss = Loss { shard: self.context.session.shard.key.clone(), evidence };
-        process.health.report_loss(&loss, process.settings.source.on_data_loss)
+        services.health.report_loss(&loss, services.settings.source.on_data_loss)
     }
 
     /// Breaks once the shard needs no more reads.
@@ -179,7 +165,7 @@ impl<T: Send + 'static> ShardTask<T> {
         self.pacer.succeeded(records.len(), records.data_bytes(), time::now());
         self.check_first_record(&records)?;
         let empty_lag = (records.is_empty() && !is_crossing_gap).then_some(lag);
-        let until = self.context.process.settings.until;
+        let until = self.context.services.goal.until;
         let may_be_closed = is_end || may_be_end || self.context.session.shard.is_closed();
         let is_at_tip = records.is_empty() && lag.is_zero() && !may_be_closed;
         let is_tip_past_until = is_at_tip && until.is_some_and(|until| asked_at - ARRIVAL_SLACK_MS > until);
@@ -243,49 +229,51 @@ impl<T: Send + 'static> ShardTask<T> {
 
     /// Moves the shard's time on after a read that was handed on whole.
     fn note_progress(&self, read: &ReadSummary) -> ControlFlow<()> {
-        let ShardContext { process, session, stream, .. } = &self.context;
-        let now = process.streams.clock.now();
-        let listed = process.streams.listing(*stream);
-        // A closed shard is read to its end, since its children wait for that.
-        let goal = process.settings.caught_up_at.filter(|_| !session.shard.is_closed() && !read.is_end);
+        let ShardContext { services, session, stream, .. } = &self.context;
+        let now = services.streams.clock.now();
+        let listed = services.streams.listing(*stream);
         // That a closed shard is empty says nothing of its children, for which it stands until it has ended.
         let is_closed = read.may_be_closed || listed.topology.has_children(session.shard.id());
         let proves_emptiness = (read.newest.is_none() && !is_closed) || read.is_past_until;
-        let is_at_goal = self.context.update(|state| {
+        let next = self.context.update(|state| {
             let through = state.retention.note_read(read.newest, read.empty_until, now, listed.retention);
             // Children inherit this time, and their records may have arrived before the read that ends the shard.
             if read.newest.is_none() && !read.is_end {
                 state.ledger.note_quiet(through);
             }
             state.note_fetched(read.newest, proves_emptiness.then_some(read.empty_until));
-            if let Some(until) = process.settings.until.filter(|_| read.is_past_until) {
+            if read.is_past_until {
+                state.stopped_at = services.goal.until;
                 // Markers allow for arrival times that are out of order, and the look ahead has done so already.
-                state.note_fetched(None, Some(until.saturating_add(ARRIVAL_DISORDER_MS)));
+                state.note_fetched(None, state.stopped_at.map(|until| until.saturating_add(ARRIVAL_DISORDER_MS)));
             }
-            let is_quiet = read.newest.is_none() && read.is_caught_up;
-            state.stopped_at = process.settings.until.filter(|_| read.is_past_until);
-            state.is_fetched_to_goal = read.is_past_until || goal.is_some_and(|goal| is_quiet || through > goal);
-            state.is_fetched_to_goal
+            let next = services.goal.on_read(read, through, session.shard.is_closed());
+            state.is_fetched_to_goal = next == Next::ReachedGoal;
+            next
         });
-        if read.is_end {
-            end_shard(&self.context, &self.feed);
-            if !listed.topology.has_children(session.shard.id()) {
-                process.streams.relist(*stream);
+        match next {
+            Some(Next::ReadOn) => return ControlFlow::Continue(()),
+            Some(Next::ShardEnded) => {
+                self.context.update(ShardState::note_fetched_to_end);
+                if !listed.topology.has_children(session.shard.id()) {
+                    services.streams.relist(*stream);
+                }
             }
+            Some(Next::ReachedGoal) | None => {}
         }
-        if read.is_end || is_at_goal != Some(false) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        ControlFlow::Break(())
     }
 
     /// An error if the failure cannot heal. Breaks if it ends the shard.
     async fn recover(&mut self, error: &ReadError) -> Result<ControlFlow<()>> {
-        let ShardContext { process, session, stream, .. } = &self.context;
+        let ShardContext { services, session, stream, .. } = &self.context;
         let key = &session.shard.key;
         match self.recovery.failed(error.kind, &self.page_builder.deaggregator.from) {
             Remedy::RetryQuietly => return Ok(ControlFlow::Continue(())),
             Remedy::SlowDown => {
                 self.pacer.throttled();
                 self.context.update(|state| state.totals.throttles += 1);
-                process.health.throttled(key, error);
+                services.health.throttled(key, error);
                 self.context
                     .set_blocked(Reason::Throttled, "throttled: other consumers share the shard's quota, or KMS's");
                 return Ok(ControlFlow::Continue(()));
@@ -297,18 +285,18 @@ impl<T: Send + 'static> ShardTask<T> {
                     self.report_loss(Loss::vanished(key).evidence)?;
                 }
                 tracing::info!("{key} is listed but has expired, so it counts as ended");
-                end_shard(&self.context, &self.feed);
+                self.context.update(ShardState::note_fetched_to_end);
                 return Ok(ControlFlow::Break(()));
             }
             Remedy::Retry | Remedy::EndIfClosed => {}
-            Remedy::Relist => process.streams.relist(*stream),
+            Remedy::Relist => services.streams.relist(*stream),
             Remedy::Rewind => self.page_builder.deaggregator.from = ReadFrom::Start,
             Remedy::ReportLoss => {
                 self.report_loss(error.to_string())?;
                 self.page_builder.deaggregator.from = ReadFrom::Start;
             }
         }
-        process.health.read_failed(key, error);
+        services.health.read_failed(key, error);
         self.context.set_blocked(Reason::ReadFailing, format_args!("reads failing: {error}"));
         Ok(ControlFlow::Continue(()))
     }
@@ -316,8 +304,8 @@ impl<T: Send + 'static> ShardTask<T> {
 
 /// Waits for a new listing, which also shows that the stream itself still exists.
 async fn is_listed_as_closed(context: &ShardContext) -> bool {
-    context.process.streams.refresh(context.stream).await;
-    shows_closed(&context.process.streams.listing(context.stream), &context.session.shard)
+    context.services.streams.refresh(context.stream).await;
+    shows_closed(&context.services.streams.listing(context.stream), &context.session.shard)
 }
 
 fn shows_closed(listed: &Listed, shard: &Shard) -> bool {

@@ -5,13 +5,10 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 
+use super::context::ShardContext;
 use super::feed::ReadAhead;
-use super::state::ShardState;
-use crate::fetcher::discovery::StreamId;
-use crate::fetcher::process::Process;
-use crate::fetcher::subtask::handle::SubtaskHandle;
 use crate::memory::{Account, DecodePermit, Reservation};
-use crate::record::{Activity, Reason, ShardSession};
+use crate::record::Reason;
 use crate::source::ShardReader;
 
 /// A shard that is held for longer lets go of its subscription and of what it could not fit.
@@ -21,33 +18,15 @@ const ALIGNMENT_RECHECK: Duration = Duration::from_millis(250);
 
 const LEASE_EXPIRED: &str = "paused: the member's heartbeat was not stored in time";
 
-/// One shard's place in the process.
-#[derive(Clone)]
-pub(crate) struct ShardContext {
-    pub process: Arc<Process>,
-    pub subtask: Arc<SubtaskHandle>,
-    pub stream: StreamId,
-    pub session: Arc<ShardSession>,
-}
-
 impl ShardContext {
-    /// None once the shard's session is over.
-    pub fn update<R>(&self, change: impl FnOnce(&mut ShardState) -> R) -> Option<R> {
-        self.process.shards.update(&self.session, change)
-    }
-
-    pub fn set_blocked(&self, reason: Reason, message: impl std::fmt::Display) {
-        self.update(|state| state.blocked_on = Some(Activity::new(reason, message)));
-    }
-
     fn open_reader(&self) -> Box<dyn ShardReader> {
-        self.process.streams.publisher(self.stream).open(&self.session.shard)
+        self.services.streams.publisher(self.stream).open(&self.session.shard)
     }
 
     async fn admitted(&self, fetched: Option<i64>, lookahead: Duration) {
-        let idle_after = self.process.settings.watermarks.idle_after;
+        let idle_after = self.services.settings.watermarks.idle_after;
         loop {
-            let own = self.process.shards.read(&self.session, |state| state.alignment(idle_after)).unwrap_or_default();
+            let own = self.services.table.read(&self.session, |state| state.alignment(idle_after)).unwrap_or_default();
             let admitted = self.subtask.alignment.until(|all| all.admits(own, fetched, lookahead).then_some(()));
             if timeout(ALIGNMENT_RECHECK, admitted).await.is_ok() {
                 return;
@@ -65,7 +44,7 @@ pub(crate) struct ReadThrottle {
 
 impl ReadThrottle {
     pub fn new(context: ShardContext) -> Self {
-        Self { reader: context.open_reader(), account: context.process.budget.open(), context }
+        Self { reader: context.open_reader(), account: context.services.pool.open(), context }
     }
 
     /// Waits for `wait`. If that takes any time the status says why, and if it takes long `release` is called.
@@ -104,15 +83,15 @@ impl ReadThrottle {
 
     /// A member that may have lost the shard must not take its quota, or evict its successor's subscription.
     pub async fn wait_for_lease(&mut self) {
-        if self.context.process.control.is_lease_expired() {
-            let control = self.context.process.control.clone();
+        if self.context.services.control.is_lease_expired() {
+            let control = self.context.services.control.clone();
             self.wait_blocked(Reason::StoreFailing, LEASE_EXPIRED, control.lease_renewed(), || ()).await;
         }
     }
 
     /// `fetched` is the watermark of the last record that was fetched.
     pub async fn wait_for_alignment(&mut self, fetched: Option<i64>) {
-        if let Some(lookahead) = self.context.process.settings.watermarks.max_lookahead {
+        if let Some(lookahead) = self.context.services.settings.watermarks.max_lookahead {
             let context = self.context.clone();
             let message = "aligned: waiting for slower shards (watermarks.max_lookahead)";
             self.wait_blocked(Reason::Aligned, message, context.admitted(fetched, lookahead), || ()).await;
@@ -121,7 +100,7 @@ impl ReadThrottle {
 
     pub async fn wait_for_decoding(&mut self, release: impl FnOnce()) -> DecodePermit {
         let message = "budget full: another shard's large record is still on its way to the sink (source.max_buffer)";
-        let turns = self.context.process.budget.turns.clone();
+        let turns = self.context.services.pool.turns.clone();
         let turn = self.wait_blocked(Reason::BudgetFull, message, turns.acquire_owned(), release).await;
         Arc::new(turn.expect("the turns are never closed"))
     }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use crate::codec::event_time::TimePointer;
 use crate::fetcher::hooks::{Deserializer, WatermarkAssigner};
-use crate::fetcher::process::FetcherSettings;
+use crate::fetcher::settings::FetcherSettings;
 use crate::record::{Page, RawRecord, Shard, Value};
 use crate::source::decode::{Filter, Subject};
 use crate::util::time;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::fetcher::goal::cutter::ARRIVAL_DISORDER_MS;
+use crate::fetcher::goal::ARRIVAL_DISORDER_MS;
 use crate::record::{Completion, ShardEntry, ShardKey};
 use crate::source::Listed;
 use crate::state::JobState;

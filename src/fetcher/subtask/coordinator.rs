@@ -4,6 +4,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::{BoxFuture, OptionFuture};
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
@@ -11,23 +12,26 @@ use super::cycle::Write;
 use super::handle::{Message, replaced_by_reset};
 use super::ownership::{Action, Ownership, View};
 use super::peer_poller::PeerPoller;
-use super::readers::{Readers, StopCause};
+use super::readers::Readers;
 use super::snapshotter::Snapshotter;
 use super::watermark_emitter::WatermarkEmitter;
-use crate::fetcher::control::Phase;
-use crate::fetcher::process::Process;
+use crate::fetcher::control::{Control, Phase};
+use crate::fetcher::discovery::Streams;
+use crate::fetcher::goal::Goal;
+use crate::fetcher::health::Health;
+use crate::fetcher::settings::FetcherSettings;
+use crate::fetcher::shard::consumer::{REVOCATION_GRACE, StopCause};
 use crate::fetcher::shard::loss::Loss;
 use crate::fetcher::shard::state::{Milestone, ShardReport, ShardState, Totals};
 use crate::record::{Activity, Checkpoint, Progress, Reason, ShardEntry, ShardKey};
 use crate::source::Listed;
+use crate::state::StateStore;
 use crate::util::time::{LogicalTime, reached};
 use crate::util::{Error, ErrorKind, Result};
 
 /// The least time that the last snapshot gets, also where deliveries have used up `drain_timeout`.
 const LAST_SNAPSHOT: Duration = Duration::from_secs(10);
 const LAST_SNAPSHOT_RETRY: Duration = Duration::from_millis(500);
-/// A revoked shard's sink can settle nothing more, so it gets this long to finish its calls, and as long to close.
-const REVOCATION: Duration = Duration::from_secs(2);
 
 /// Why a subtask stops reading.
 #[derive(Clone, Copy)]
@@ -54,7 +58,14 @@ enum Wake {
 }
 
 pub(crate) struct Coordinator<T> {
-    pub process: Arc<Process>,
+    pub settings: Arc<FetcherSettings>,
+    pub goal: Goal,
+    pub streams: Arc<Streams>,
+    pub store: StateStore,
+    pub control: Control,
+    pub health: Arc<Health>,
+    /// The subtask is one of several in a member of a fleet.
+    pub is_in_fleet: bool,
     pub messages: mpsc::UnboundedReceiver<Message>,
     pub ownership: Ownership,
     /// The last listing of each stream that `ownership` was given.
@@ -79,14 +90,17 @@ impl<T: Send + 'static> Coordinator<T> {
         let outcome = self.read_and_close(release).await;
         if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Replaced) {
             self.readers.revoke();
-            timeout(REVOCATION, self.process.control.purge()).await.ok();
-            timeout(REVOCATION, self.readers.close(StopCause::Revocation).await).await.ok();
+            if self.readers.has_consumer() {
+                self.readers.close(StopCause::Revocation).await.await.ok();
+            } else {
+                timeout(REVOCATION_GRACE, self.control.purge()).await.ok();
+            }
         }
         outcome
     }
 
     async fn read_and_close(&mut self, release: impl Future<Output = Duration>) -> Result<()> {
-        let control = self.process.control.clone();
+        let control = self.control.clone();
         let reviewed = self.review();
         self.go_on_after(reviewed)?;
         let stop = async {
@@ -99,13 +113,13 @@ impl<T: Send + 'static> Coordinator<T> {
         let stop = self.work_until(stop).await?;
         self.stop_reading();
         if stop.is_none() {
-            self.reached = self.process.settings.goal();
+            self.reached = self.goal.time();
         }
         // A sink may take long to close, and without snapshots meanwhile a peer would take this subtask for dead.
         let finishing = self.finish_deliveries(stop).await;
         if let Some(Err(error)) = self.work_until(finishing).await? {
             self.reached = None;
-            self.abandoned_at = Some(self.process.streams.clock.now());
+            self.abandoned_at = Some(self.streams.clock.now());
             // The next member reads those records again, which is no reason for this one to stop.
             if error.kind() == ErrorKind::DrainTimeout && matches!(stop, Some(Stop::Released { .. })) {
                 tracing::warn!("{error}");
@@ -115,7 +129,7 @@ impl<T: Send + 'static> Coordinator<T> {
         }
         self.watermark_emitter.advance_watermark(&self.readers, &self.ownership);
         // After a handover the process goes on, so it waits for the store rather than have the next member repeat.
-        let goes_on = matches!(stop, Some(Stop::Released { .. })) || self.process.member.get().is_some();
+        let goes_on = matches!(stop, Some(Stop::Released { .. })) || self.is_in_fleet;
         let time_limit = async {
             sleep(LAST_SNAPSHOT).await;
             if goes_on || stop.is_some() {
@@ -130,45 +144,32 @@ impl<T: Send + 'static> Coordinator<T> {
     }
 
     /// Gives the work of waiting for the calls in flight, and of closing each shard in a shard sink. None is the goal.
-    async fn finish_deliveries(&mut self, stop: Option<Stop>) -> impl Future<Output = Result<()>> + use<T> {
-        let control = self.process.control.clone();
-        let has_shard_sink = self.process.shard_sink.get().is_some();
-        let handover_timeout = match stop {
-            Some(Stop::Released { drain_timeout }) => Some(drain_timeout),
-            Some(Stop::ProcessStops) | None => None,
-        };
-        // At the goal all is taken, but a shard sink may have settled its last records inside a call that still runs.
-        let must_purge = handover_timeout.is_some() || has_shard_sink;
-        if must_purge {
+    async fn finish_deliveries(&mut self, stop: Option<Stop>) -> BoxFuture<'static, Result<()>> {
+        let is_handover = matches!(stop, Some(Stop::Released { .. }));
+        let control = self.control.clone();
+        if is_handover || self.readers.has_consumer() {
             self.readers.cancel();
         }
-        let purge = must_purge.then(|| control.purge());
-        let reason = if handover_timeout.is_some() { StopCause::Handover } else { StopCause::Stop };
-        let closing = self.readers.close(reason).await;
-        let calls_end = async move {
-            let purged = async {
-                match (purge, stop) {
-                    (_, Some(Stop::ProcessStops)) => std::future::pending().await,
-                    (Some(purge), _) => drop(purge.await),
-                    (None, _) => {}
-                }
-            };
-            tokio::select! {
-                biased;
-                () = purged => {}
-                () = control.reached(Phase::Closing) => {}
+        let closing = self.readers.close(if is_handover { StopCause::Handover } else { StopCause::Stop }).await;
+        let work: BoxFuture<'static, Result<()>> = match stop {
+            _ if self.readers.has_consumer() => Box::pin(closing),
+            // At the goal a keyed sink has settled everything.
+            None => Box::pin(async { Ok(()) }),
+            Some(_) => {
+                let purged = is_handover.then(|| control.purge());
+                Box::pin(async move {
+                    tokio::select! {
+                        biased;
+                        Some(_) = OptionFuture::from(purged) => {}
+                        () = control.reached(Phase::Closing) => {}
+                    }
+                    Ok(())
+                })
             }
         };
-        async move {
-            let mut work = pin!(async { tokio::join!(closing, calls_end).0 });
-            let Some(time_limit) = handover_timeout else { return work.await };
-            if let Ok(outcome) = timeout(time_limit, &mut work).await {
-                return outcome;
-            }
-            tracing::warn!(
-                "a handover has waited for drain_timeout, and waits on until the sink has finished its calls"
-            );
-            work.await
+        match stop {
+            Some(Stop::Released { drain_timeout }) => Box::pin(warn_if_slow(work, drain_timeout)),
+            Some(Stop::ProcessStops) | None => work,
         }
     }
 
@@ -192,7 +193,7 @@ impl<T: Send + 'static> Coordinator<T> {
         match outcome {
             Err(error) if error.kind() != ErrorKind::Replaced => {
                 self.stop_reading();
-                self.process.control.fail(error);
+                self.control.fail(error);
                 Ok(())
             }
             outcome => outcome,
@@ -208,7 +209,7 @@ impl<T: Send + 'static> Coordinator<T> {
         let is_done = |_: &ShardKey, state: &ShardState| state.milestone().is_some();
         let has_stopped = |key: &ShardKey| self.readers.read(key, |state| state.stopped_at.is_some()) == Some(true);
         self.is_reading
-            && self.process.settings.goal().is_some()
+            && self.goal.time().is_some()
             && self.readers.map(is_done).all(|done| done)
             && self.ownership.has_opened_all(has_stopped)
     }
@@ -223,7 +224,7 @@ impl<T: Send + 'static> Coordinator<T> {
             error = self.readers.next_error() => Wake::TaskFailed(error),
             ends = self.snapshotter.finished() => Wake::Written(ends),
             view = self.peer_poller.finished(), if self.is_reading => Wake::Loaded(view),
-            listed = self.process.streams.next_listing(&mut self.listings), if self.is_reading => Wake::Listed(listed),
+            listed = self.streams.next_listing(&mut self.listings), if self.is_reading => Wake::Listed(listed),
             Some(message) = self.messages.recv() => Wake::Message(message),
             () = reached(hold_at) => Wake::HoldDue,
             () = reached(write_at) => Wake::WriteDue,
@@ -239,8 +240,7 @@ impl<T: Send + 'static> Coordinator<T> {
             Wake::Written(ends) => self.take_stored_ends(&ends?.unwrap_or_default())?,
             Wake::Loaded(view) => {
                 if let Some(view) = view? {
-                    self.ownership.take_view(view);
-                    self.review()?;
+                    self.take_view(view)?;
                 }
             }
             Wake::Listed(listed) => {
@@ -264,20 +264,22 @@ impl<T: Send + 'static> Coordinator<T> {
     fn answer(&mut self, message: Message) -> Result<()> {
         match message {
             Message::Reset => return Err(replaced_by_reset()),
-            Message::Report(reply) => drop(reply.send(self.reports())),
-            Message::Snapshot(reply) => self.snapshotter.ask_for_snapshot(reply),
-            Message::Reached(key, Milestone::End) => {
-                self.readers
-                    .read(&key, ShardState::checkpoint)
-                    .into_iter()
-                    .for_each(|end| self.snapshotter.note_end(end));
+            Message::Report(reply) => {
+                reply.send(self.reports()).ok();
             }
-            Message::Rewind(session, message) if self.is_reading => self.readers.rewind(&session, message),
+            Message::Snapshot(reply) => self.snapshotter.ask_for_snapshot(reply),
+            Message::Rewind(session, cause) if self.is_reading => self.readers.rewind(&session, cause),
             Message::Rewind(..) => {}
+            Message::Reached(session, _) if !self.readers.is_current(&session) => {}
+            Message::Reached(session, Milestone::End) => {
+                if let Some(end) = self.readers.read(&session.shard.key, ShardState::checkpoint) {
+                    self.snapshotter.note_end(end);
+                }
+            }
             // Other subtasks may wait to hear that a shard stops at `source.until`, and we for a listing from after it.
-            Message::Reached(key, Milestone::Goal) if self.process.settings.until.is_some() => {
+            Message::Reached(session, Milestone::Goal) if self.goal.until.is_some() => {
                 self.snapshotter.hurry();
-                self.process.streams.relist(self.process.streams.id_of(&key.stream));
+                self.streams.relist(self.streams.id_of(session.shard.stream()));
             }
             // It only wakes the loop, which asks `has_reached_goal`.
             Message::Reached(_, Milestone::Goal) => {}
@@ -285,8 +287,21 @@ impl<T: Send + 'static> Coordinator<T> {
         Ok(())
     }
 
+    fn take_view(&mut self, view: View) -> Result<()> {
+        if let Some(destination) = &view.destination
+            && destination.restores != self.readers.restores
+        {
+            self.readers.restores = destination.restores;
+            self.readers.discard_all();
+            self.snapshotter.forget_ends();
+            self.ownership.forget_progress();
+        }
+        self.ownership.take_view(view);
+        self.review()
+    }
+
     fn review(&mut self) -> Result<()> {
-        let actions = self.ownership.review(self.process.streams.clock.for_rules());
+        let actions = self.ownership.review(self.streams.clock.for_rules());
         self.carry_out(actions)
     }
 
@@ -295,7 +310,7 @@ impl<T: Send + 'static> Coordinator<T> {
             tracing::info!("{key} has ended");
             self.readers.remove(&key);
         }
-        let actions = self.ownership.take_stored_ends(ends, self.process.streams.clock.for_rules());
+        let actions = self.ownership.take_stored_ends(ends, self.streams.clock.for_rules());
         self.carry_out(actions)
     }
 
@@ -307,7 +322,7 @@ impl<T: Send + 'static> Coordinator<T> {
                 Action::Open(opening) => openings.push(*opening),
                 Action::Vanished(key) => outcome = outcome.and_then(|()| self.give_up(&key)),
                 Action::Report(loss) => outcome = outcome.and_then(|()| self.report(&loss)),
-                Action::Relist { stream } => self.process.streams.relist(self.process.streams.id_of(&stream)),
+                Action::Relist { stream } => self.streams.relist(self.streams.id_of(&stream)),
                 Action::Log(message) => tracing::info!("{message}"),
             }
         }
@@ -325,7 +340,7 @@ impl<T: Send + 'static> Coordinator<T> {
     }
 
     fn report(&self, loss: &Loss) -> Result<()> {
-        self.process.health.report_loss(loss, self.process.settings.source.on_data_loss)
+        self.health.report_loss(loss, self.settings.source.on_data_loss)
     }
 
     /// What holds every shard, whatever else may.
@@ -336,14 +351,14 @@ impl<T: Send + 'static> Coordinator<T> {
                 "paused: no snapshot was stored within snapshots.max_age",
             ));
         }
-        self.process.control.is_paused().then(|| Activity::new(Reason::Paused, "paused"))
+        self.control.is_paused().then(|| Activity::new(Reason::Paused, "paused"))
     }
 
     /// Every owned shard, in the order of their keys.
     fn reports(&self) -> Vec<ShardReport> {
-        let now = self.process.streams.clock.now();
+        let now = self.streams.clock.now();
         let overriding = self.overriding_activity();
-        let idle_after = self.process.settings.watermarks.idle_after;
+        let idle_after = self.settings.watermarks.idle_after;
         let retention_of = |stream: &str| self.ownership.retention_of(stream);
         let read = self.readers.map(|key, state| ShardReport {
             completion: state.completion(idle_after),
@@ -352,7 +367,12 @@ impl<T: Send + 'static> Coordinator<T> {
         let unread = self.ownership.unread().map(|unread| ShardReport {
             retention: retention_of(unread.checkpoint.stream()),
             checkpoint: unread.checkpoint,
-            activity: unread.activity,
+            activity: match &self.peer_poller.failure {
+                Some(error) if self.peer_poller.destination.is_some() && !unread.is_done => {
+                    Activity::new(Reason::SinkFailing, format_args!("cannot start: {error}"))
+                }
+                _ => unread.activity,
+            },
             lag: None,
             totals: Totals::default(),
             is_done: unread.is_done,
@@ -367,11 +387,11 @@ impl<T: Send + 'static> Coordinator<T> {
     fn start_snapshot(&mut self, is_last: bool) {
         let entry = |report: ShardReport| ShardEntry { owned: Some(report.holding()), checkpoint: report.checkpoint };
         let owned = self.reports().into_iter().map(entry).collect();
-        let (mut snapshot, cleanup) = self.ownership.snapshot(owned, self.process.streams.clock.now());
+        let (mut snapshot, cleanup) = self.ownership.snapshot(owned, self.streams.clock.now());
         snapshot.stopped = is_last;
-        snapshot.problems.extend(self.process.health.filter_problem());
-        snapshot.problems.extend(self.process.store.delete_problem());
-        snapshot.reached = self.reached.filter(|_| is_last);
+        snapshot.problems.extend(self.health.filter_problem());
+        snapshot.problems.extend(self.store.delete_problem());
+        snapshot.reached = if is_last { self.reached } else { None };
         snapshot.abandoned_at = snapshot.abandoned_at.max(self.abandoned_at);
         snapshot.watermark = self.watermark_emitter.timeline.watermark;
         snapshot.idle = self.watermark_emitter.timeline.is_idle;
@@ -394,9 +414,17 @@ impl<T: Send + 'static> Coordinator<T> {
     }
 
     fn last_snapshot_missing(&self) -> Error {
-        let cause =
-            self.process.health.last_error.get().map_or_else(String::new, |last| format!(" ({})", last.message));
-        let problem = format!("the last snapshot could not be stored in {}{cause}", self.process.store);
+        let cause = self.health.last_error.get().map_or_else(String::new, |last| format!(" ({})", last.message));
+        let problem = format!("the last snapshot could not be stored in {}{cause}", self.store);
         Error::new(ErrorKind::Store, format_args!("{problem}; the next start repeats what came after the one before"))
     }
+}
+
+/// A handover has no deadline, since the next member would run beside a call that is still in flight.
+async fn warn_if_slow(mut handover: BoxFuture<'static, Result<()>>, drain_timeout: Duration) -> Result<()> {
+    if let Ok(outcome) = timeout(drain_timeout, &mut handover).await {
+        return outcome;
+    }
+    tracing::warn!("a handover has waited for drain_timeout, and waits on until the sink has finished its calls");
+    handover.await
 }

@@ -1,7 +1,8 @@
 //! What others see of one running subtask, and what they can ask of its coordinator.
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
 use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use parking_lot::Mutex;
@@ -9,7 +10,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::watermarks::Alignment;
 use crate::fetcher::shard::state::{Milestone, ShardReport};
-use crate::record::{ShardKey, ShardSession, Snapshot, Subtask};
+use crate::record::{ShardSession, Snapshot, Subtask};
 use crate::util::{Error, ErrorKind, Result, Watched, time};
 
 /// A shard takes 1,000 records or 1 MB a second, so a record weighs as much as this many bytes.
@@ -21,10 +22,10 @@ pub(crate) type SnapshotReply = oneshot::Sender<Result<Arc<Snapshot>>>;
 pub(crate) enum Message {
     Snapshot(SnapshotReply),
     Report(oneshot::Sender<Vec<ShardReport>>),
-    Reached(ShardKey, Milestone),
+    Reached(Arc<ShardSession>, Milestone),
     /// The store has a newer generation.
     Reset,
-    /// The sink has lost what it had taken and not settled, for this reason.
+    /// The sink has lost what it had accepted and not settled, for this reason.
     Rewind(Arc<ShardSession>, String),
 }
 
@@ -77,6 +78,15 @@ impl SubtaskHandle {
     pub async fn reports(&self) -> Result<Vec<ShardReport>> {
         self.ask(Message::Report).await
     }
+}
+
+/// The subtasks of a process.
+#[derive(Debug, Default)]
+pub(crate) struct SubtaskRegistry {
+    /// The process's id in a fleet. Unset with a fixed index.
+    pub member: OnceLock<String>,
+    /// By index.
+    pub running: Mutex<BTreeMap<u32, Arc<SubtaskHandle>>>,
 }
 
 pub(crate) fn replaced_by_reset() -> Error {

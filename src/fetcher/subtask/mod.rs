@@ -6,6 +6,7 @@ mod carried;
 pub(crate) mod completion;
 pub(crate) mod coordinator;
 pub(crate) mod cycle;
+pub(crate) mod destination;
 pub(crate) mod handle;
 mod handover;
 pub(crate) mod lineage;

@@ -10,6 +10,7 @@ use super::carried::{CarriedCheckpoints, Cleanup};
 use super::cycle::{StoreHealth, ViewNeed};
 use super::handover::{Liveness, Peers};
 use super::lineage::{Ancestry, Lineage, Positions};
+use crate::fetcher::goal::Goal;
 use crate::fetcher::shard::loss::{Loss, OnDataLoss};
 use crate::record::{Activity, Checkpoint, Progress, Reason, Shard, ShardEntry, ShardKey, Snapshot, StreamStart};
 use crate::source::{Listed, Topology};
@@ -25,10 +26,7 @@ pub(crate) struct Policy {
     pub assigner: Arc<dyn ShardAssigner>,
     pub lineage: Lineage,
     pub on_data_loss: OnDataLoss,
-    /// The run ends once it has caught up, so shards that appear later are not read.
-    pub is_bounded: bool,
-    /// The run ends once all that arrived before this time is read.
-    pub until: Option<i64>,
+    pub goal: Goal,
 }
 
 /// The time, by each clock that the rules use.
@@ -44,6 +42,15 @@ pub(crate) struct View {
     pub state: JobState,
     pub asked: Now,
     pub store_health: StoreHealth,
+    /// Set if the positions in `state` are those of a sink that keeps them itself.
+    pub destination: Option<DestinationView>,
+}
+
+pub(crate) struct DestinationView {
+    /// How often its positions have gone back since the process started.
+    pub restores: u64,
+    /// The shards that it has a position for, and no end.
+    pub unended: BTreeSet<ShardKey>,
 }
 
 #[derive(Debug)]
@@ -88,7 +95,8 @@ struct Waiting {
     known_since: i64,
 }
 
-/// Invariant: an owned shard is in one of `waiting`, `reading` and `ended`, and only moves in that order. It is opened
+/// Invariant: an owned shard is in one of `waiting`, `reading` and `ended`, and only moves in that order unless the
+/// destination is restored. It is opened
 /// at the furthest stored position, once the store was read after it was found, no peer holds it, and its ancestors
 /// have ended.
 pub(crate) struct Ownership {
@@ -96,8 +104,8 @@ pub(crate) struct Ownership {
     streams: BTreeMap<Arc<str>, KnownStream>,
     /// The furthest stored entry of each shard of the job.
     stored: Positions,
-    /// Shards that an import has left unended, until subtask 0 has taken them on.
-    imported: BTreeSet<ShardKey>,
+    /// Shards that are unended in the destination, or in an import that subtask 0 has not taken on yet.
+    unended_outside: BTreeSet<ShardKey>,
     viewed: LogicalTime,
     waiting: BTreeMap<ShardKey, Waiting>,
     reading: BTreeSet<ShardKey>,
@@ -108,6 +116,8 @@ pub(crate) struct Ownership {
     carried_checkpoints: CarriedCheckpoints,
     absences: Absences,
     suspects_loss: bool,
+    /// Nothing is decided before a view has the destination's positions.
+    pub awaits_destination: bool,
     view_need: Option<ViewNeed>,
     waits_told: BTreeSet<String>,
 }
@@ -129,7 +139,8 @@ impl Ownership {
         let mut ownership = Self {
             streams: listings.iter().zip(starts).map(known).collect(),
             stored: Positions::new(),
-            imported: BTreeSet::new(),
+            unended_outside: BTreeSet::new(),
+            awaits_destination: false,
             viewed: LogicalTime::default(),
             waiting: BTreeMap::new(),
             reading: BTreeSet::new(),
@@ -175,12 +186,25 @@ impl Ownership {
         self.peers.observe(&view.state, view.asked.service, view.store_health);
         self.carried_checkpoints.shed(&self.peers);
         self.carried_checkpoints.adopt(&self.peers, &view.state);
-        self.imported = view.state.imported().iter().filter(|entry| !entry.ended).map(Checkpoint::key).collect();
+        self.unended_outside = view.state.imported().iter().filter(|entry| !entry.ended).map(Checkpoint::key).collect();
         self.viewed = view.asked.logical;
         let before = std::mem::replace(&mut self.stored, view.state.positions);
         // The load may be older than our own last write.
         let own_ends = self.ended.keys().filter_map(|key| before.get(key));
-        own_ends.chain(self.carried_checkpoints.carried.values()).for_each(|entry| merge_into(&mut self.stored, entry));
+        for end in own_ends {
+            merge_into(&mut self.stored, end);
+        }
+        for (key, entry) in &self.carried_checkpoints.carried {
+            // What we carry may build on a position that the destination no longer has.
+            let committed = self.stored.get(key).and_then(|stored| stored.committed.as_ref());
+            if view.destination.is_none() || entry.committed.as_ref() == committed {
+                merge_into(&mut self.stored, entry);
+            }
+        }
+        if let Some(destination) = view.destination {
+            self.unended_outside.extend(destination.unended);
+            self.awaits_destination = false;
+        }
         // A replaced process may have ended a shard that we read again. Its children must wait for our repeats too.
         for key in &self.reading {
             if let Some(entry) = self.stored.get_mut(key) {
@@ -189,9 +213,21 @@ impl Ownership {
         }
     }
 
+    /// Makes every owned shard wait again, as at a start, since the destination has gone back. A view must follow.
+    pub fn forget_progress(&mut self) {
+        for key in std::mem::take(&mut self.reading).into_iter().chain(std::mem::take(&mut self.ended).into_keys()) {
+            let known_since = self.streams[&key.stream].start.decided;
+            self.waiting.insert(key, Waiting { found: LogicalTime::default(), is_initial: true, known_since });
+        }
+    }
+
     /// Works everything out anew from the last listings and view.
     pub fn review(&mut self, now: Now) -> Vec<Action> {
         let mut actions = Vec::new();
+        if self.awaits_destination {
+            self.view_need = Some(ViewNeed::Fresh);
+            return actions;
+        }
         self.pass_shards_before_start();
         let is_ended = |key: &ShardKey| self.stored.get(key).is_some_and(|stored| stored.ended);
         self.ended.extend(self.waiting.extract_if(.., |key, _| is_ended(key)).map(|(key, _)| (key, None)));
@@ -204,7 +240,7 @@ impl Ownership {
         self.tell_waits(&mut actions);
         // A shard that appears or vanishes later waits for a fresh view. Kept by each of a member's subtasks, the
         // peers' snapshots would grow with the square of their number.
-        if self.view_need.is_none() && self.waiting.is_empty() && self.policy.until.is_none() {
+        if self.view_need.is_none() && self.waiting.is_empty() && self.policy.goal.until.is_none() {
             self.peers.forget();
         }
         actions
@@ -270,7 +306,7 @@ impl Ownership {
         let (Some(waiting), Some(shard)) = (self.waiting.get(key), self.listed(key)) else { return };
         let follows_parents = self.policy.lineage == Lineage::ParentsFirst;
         let is_free = waiting.found < self.viewed
-            && (waiting.is_initial || !self.policy.is_bounded)
+            && (waiting.is_initial || self.policy.goal.caught_up_at.is_none())
             && !self.suspects_loss
             && self.peers.holder_of(shard).is_none()
             && (!follows_parents || self.ancestry.may_start(shard, &self.stored));
@@ -322,7 +358,7 @@ impl Ownership {
                 is_ended: self.stored.get(&key).is_some_and(|stored| stored.ended),
                 is_read_here: self.reading.contains(&key),
                 is_waiting_here: self.waiting.contains_key(&key),
-                is_unended_elsewhere: elsewhere.contains_key(&key) || self.imported.contains(&key),
+                is_unended_elsewhere: elsewhere.contains_key(&key) || self.unended_outside.contains(&key),
                 reader: elsewhere.get(&key).copied().flatten(),
             };
             self.apply_absence(key, absent.action(), now, actions);
@@ -437,7 +473,8 @@ impl Ownership {
     ///
     /// `has_stopped` says of one of our shards whether its reading has stopped at `until`.
     pub fn has_opened_all(&self, has_stopped: impl Fn(&ShardKey) -> bool) -> bool {
-        let Policy { is_bounded, until, .. } = self.policy;
+        let Goal { caught_up_at, until } = self.policy.goal;
+        let is_bounded = caught_up_at.is_some();
         let is_listing_late = until.is_some_and(|until| self.streams.values().all(|known| known.listed.time >= until));
         if self.suspects_loss || !(is_bounded || is_listing_late) {
             return false;

@@ -9,10 +9,13 @@ use super::carried::Cleanup;
 use super::cycle::{SnapshotCycle, StoreHealth, Write};
 use super::handle::{SnapshotReply, SubtaskHandle};
 use super::single_flight::SingleFlight;
-use crate::fetcher::control::Hold;
-use crate::fetcher::process::Process;
+use crate::fetcher::clock::Clock;
+use crate::fetcher::control::{Control, Hold};
+use crate::fetcher::health::Health;
+use crate::fetcher::settings::SnapshotSettings;
+use crate::fetcher::shard::consumer::ShardConsumer;
 use crate::record::{Checkpoint, Event, ShardKey, Snapshot};
-use crate::state::{EndNotice, NoticeId, Writer};
+use crate::state::{EndNotice, NoticeId, StateStore, Writer};
 use crate::util::{ErrorKind, Result, backoff, time};
 
 /// What goes with the write in flight.
@@ -26,7 +29,9 @@ struct Writing {
 
 /// Invariant: positions are taken first, then the sink makes what it has settled durable, and only then are they stored.
 pub(crate) struct Snapshotter {
-    process: Arc<Process>,
+    target: Arc<SnapshotTarget>,
+    control: Control,
+    health: Arc<Health>,
     subtask: Arc<SubtaskHandle>,
     cycle: SnapshotCycle,
     /// A notice gives no snapshot.
@@ -42,8 +47,14 @@ pub(crate) struct Snapshotter {
 }
 
 impl Snapshotter {
-    pub fn new(process: Arc<Process>, subtask: Arc<SubtaskHandle>, writer: Writer) -> Self {
-        let settings = &process.settings.snapshots;
+    pub fn new(
+        target: SnapshotTarget,
+        writer: Writer,
+        settings: &SnapshotSettings,
+        subtask: Arc<SubtaskHandle>,
+        control: Control,
+        health: Arc<Health>,
+    ) -> Self {
         Self {
             cycle: SnapshotCycle::new(settings.interval, settings.max_age, time::now()),
             in_flight: SingleFlight::new(writer),
@@ -53,7 +64,9 @@ impl Snapshotter {
             waiters: Vec::new(),
             hold: None,
             is_broken: false,
-            process,
+            target: Arc::new(target),
+            control,
+            health,
             subtask,
         }
     }
@@ -61,6 +74,14 @@ impl Snapshotter {
     pub fn note_end(&mut self, end: Checkpoint) {
         self.unstored_ends.insert(end.key(), end);
         self.cycle.note_end();
+    }
+
+    /// The shards that had ended are to be read again, so no write may report their end any more.
+    pub fn forget_ends(&mut self) {
+        self.unstored_ends.clear();
+        if let Some(writing) = &mut self.writing {
+            writing.ends.clear();
+        }
     }
 
     pub fn ask_for_snapshot(&mut self, waiter: SnapshotReply) {
@@ -99,7 +120,7 @@ impl Snapshotter {
 
     pub fn hold_delivery(&mut self) {
         tracing::error!("no snapshot was stored within snapshots.max_age, so delivery pauses until one is");
-        self.hold = Some(self.process.control.hold());
+        self.hold = Some(self.control.hold());
     }
 
     /// Says which write is due. The caller then starts it.
@@ -111,9 +132,9 @@ impl Snapshotter {
         cleanup.notices.append(&mut self.notices);
         let waiters = std::mem::take(&mut self.waiters);
         self.writing = Some(Writing { ends: self.ends(), notices: cleanup.notices.clone(), waiters });
-        let process = self.process.clone();
+        let target = self.target.clone();
         self.in_flight.start(|mut writer| async move {
-            let saved = save(&process, &mut writer, snapshot, cleanup).await;
+            let saved = target.save(&mut writer, snapshot, cleanup).await;
             (writer, saved.map(Some))
         });
     }
@@ -123,8 +144,8 @@ impl Snapshotter {
         let notice = EndNotice { generation: self.subtask.generation, shards: self.ends() };
         self.notices.insert(id);
         self.writing = Some(Writing { ends: self.ends(), ..Writing::default() });
-        let process = self.process.clone();
-        self.in_flight.start(|writer| async move { (writer, announce(&process, id, &notice).await.map(|()| None)) });
+        let target = self.target.clone();
+        self.in_flight.start(|writer| async move { (writer, target.announce(id, &notice).await.map(|()| None)) });
     }
 
     fn ends(&self) -> Vec<Checkpoint> {
@@ -146,7 +167,7 @@ impl Snapshotter {
                     self.is_broken = true;
                     return Err(error);
                 }
-                self.process.health.write_failed(&error);
+                self.health.write_failed(&error);
                 self.cycle.failed(time::now(), backoff::usual);
                 return Ok(None);
             }
@@ -167,30 +188,39 @@ impl Snapshotter {
             tracing::info!("a snapshot is stored again, so delivery goes on");
         }
         waiters.into_iter().for_each(|waiter| drop(waiter.send(Ok(snapshot.clone()))));
-        self.process.control.emit(Event::Snapshot(snapshot));
+        self.control.emit(Event::Snapshot(snapshot));
     }
 }
 
-async fn make_durable(process: &Process) -> Result<()> {
-    match process.shard_sink.get() {
-        Some(outlet) => outlet.make_durable().await,
-        None => Ok(()),
-    }
+/// What a write touches.
+pub(crate) struct SnapshotTarget {
+    pub store: StateStore,
+    pub clock: Clock,
+    pub consumer: Option<Arc<dyn ShardConsumer>>,
 }
 
-async fn announce(process: &Process, id: NoticeId, notice: &EndNotice) -> Result<()> {
-    make_durable(process).await?;
-    process.store.announce_ends(id, notice).await
-}
-
-async fn save(process: &Process, writer: &mut Writer, snapshot: Snapshot, cleanup: Cleanup) -> Result<Snapshot> {
-    make_durable(process).await?;
-    let saved = writer.save(snapshot).await?;
-    for last in cleanup.retired {
-        if let Err(error) = process.store.retire(&last, process.streams.clock.now()).await {
-            tracing::debug!("subtask {} stays in the state for now: {error}", last.subtask.index);
+impl SnapshotTarget {
+    async fn sync_sink(&self) -> Result<()> {
+        match &self.consumer {
+            Some(consumer) => consumer.sync().await,
+            None => Ok(()),
         }
     }
-    process.store.delete_notices(cleanup.notices.into_iter().collect()).await;
-    Ok(saved)
+
+    async fn announce(&self, id: NoticeId, notice: &EndNotice) -> Result<()> {
+        self.sync_sink().await?;
+        self.store.announce_ends(id, notice).await
+    }
+
+    async fn save(&self, writer: &mut Writer, snapshot: Snapshot, cleanup: Cleanup) -> Result<Snapshot> {
+        self.sync_sink().await?;
+        let saved = writer.save(snapshot).await?;
+        for last in cleanup.retired {
+            if let Err(error) = self.store.retire(&last, self.clock.now()).await {
+                tracing::debug!("subtask {} stays in the state for now: {error}", last.subtask.index);
+            }
+        }
+        self.store.delete_notices(cleanup.notices.into_iter().collect()).await;
+        Ok(saved)
+    }
 }

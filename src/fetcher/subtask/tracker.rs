@@ -8,8 +8,8 @@ use tokio::sync::Mutex;
 use tokio::time::{sleep, timeout};
 
 use super::handle::SubtaskHandle;
+use crate::fetcher::clock::Clock;
 use crate::fetcher::hooks::WatermarkTracker;
-use crate::fetcher::process::Process;
 use crate::record::{Progress, Subtask};
 use crate::state::Loader;
 use crate::util::{Result, WarningLimit};
@@ -28,7 +28,7 @@ pub(crate) fn share(tracker: Box<dyn WatermarkTracker>) -> SharedTracker {
 /// Publishes nothing itself: each snapshot carries the subtask's progress.
 struct StoreTracker {
     loader: Loader,
-    process: Arc<Process>,
+    clock: Clock,
 }
 
 #[async_trait]
@@ -37,22 +37,19 @@ impl WatermarkTracker for StoreTracker {
         if subtask.parallelism == 1 {
             return Ok(Progress::Idle);
         }
-        let now = self.process.streams.clock.now();
+        let now = self.clock.now();
         let state = self.loader.look().await?;
         let peers = state.latest.values().filter(|peer| peer.subtask.index != subtask.index && peer.is_live_at(now));
         Ok(peers.map(|peer| peer.alignment).min().unwrap_or(Progress::Idle))
     }
 }
 
-/// Keeps the subtask's idea of its slowest peer fresh, through `given` or else through the store. It never ends.
-pub(crate) async fn track(
-    given: Option<SharedTracker>,
-    process: Arc<Process>,
-    handle: Arc<SubtaskHandle>,
-) -> Result<()> {
-    let settings = &process.settings;
-    let period = if given.is_some() { settings.watermarks.interval } else { settings.snapshots.interval / 2 };
-    let tracker = given.unwrap_or_else(|| share(Box::new(StoreTracker { loader: process.loader.sibling(), process })));
+pub(crate) fn through_store(loader: Loader, clock: Clock) -> SharedTracker {
+    share(Box::new(StoreTracker { loader, clock }))
+}
+
+/// Asks `tracker` for the slowest peer once in each `period`. It never ends.
+pub(crate) async fn track(tracker: SharedTracker, period: Duration, handle: Arc<SubtaskHandle>) -> Result<()> {
     let warnings = WarningLimit::default();
     let mut failures = 0;
     loop {

@@ -7,7 +7,8 @@ use super::handle::SubtaskHandle;
 use super::ownership::Ownership;
 use super::readers::Readers;
 use super::watermarks::Timeline;
-use crate::fetcher::process::Process;
+use crate::fetcher::control::Control;
+use crate::fetcher::settings::FetcherSettings;
 use crate::record::Progress;
 use crate::util::time;
 
@@ -16,7 +17,8 @@ const ALIGNMENT_TICK: Duration = Duration::from_millis(20);
 const LISTINGS_FOR_CHILDREN: u32 = 3;
 
 pub(crate) struct WatermarkEmitter {
-    process: Arc<Process>,
+    settings: Arc<FetcherSettings>,
+    control: Control,
     subtask: Arc<SubtaskHandle>,
     pub timeline: Timeline,
     pub watermark_at: Instant,
@@ -25,21 +27,22 @@ pub(crate) struct WatermarkEmitter {
 }
 
 impl WatermarkEmitter {
-    pub fn new(process: Arc<Process>, subtask: Arc<SubtaskHandle>) -> Self {
-        let settings = &process.settings.watermarks;
+    pub fn new(settings: Arc<FetcherSettings>, control: Control, subtask: Arc<SubtaskHandle>) -> Self {
+        let watermarks = &settings.watermarks;
         let stored = *subtask.watermark.lock();
         Self {
             timeline: Timeline::new(subtask.subtask, stored),
-            watermark_at: time::later(time::now(), settings.interval),
-            alignment_at: settings.max_lookahead.map(|_| time::now()),
-            process,
+            watermark_at: time::later(time::now(), watermarks.interval),
+            alignment_at: watermarks.max_lookahead.map(|_| time::now()),
+            settings,
+            control,
             subtask,
         }
     }
 
     pub fn advance_watermark<T>(&mut self, readers: &Readers<T>, ownership: &Ownership) {
         let now = time::now();
-        let settings = &self.process.settings;
+        let settings = &self.settings;
         let grace = settings.source.discovery_interval.saturating_mul(LISTINGS_FOR_CHILDREN);
         let live = |key: &_| readers.read(key, |state| state.ledger.watermark()).flatten();
         let unread = ownership.unread_progress(live, |ended_at| now - ended_at <= grace);
@@ -49,14 +52,14 @@ impl WatermarkEmitter {
         });
         if let Some(event) = self.timeline.advance(read.fold(unread, Progress::min)) {
             *self.subtask.watermark.lock() = self.timeline.watermark;
-            self.process.control.emit(event);
+            self.control.emit(event);
         }
         self.watermark_at = time::later(now, settings.watermarks.interval);
     }
 
     /// What this subtask holds the shards of the whole job to.
     pub fn alignment<T>(&self, readers: &Readers<T>) -> Progress {
-        let idle_after = self.process.settings.watermarks.idle_after;
+        let idle_after = self.settings.watermarks.idle_after;
         readers.map(|_, state| state.alignment(idle_after)).min().unwrap_or(Progress::Idle)
     }
 

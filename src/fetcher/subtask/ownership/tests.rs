@@ -49,7 +49,7 @@ impl World {
     fn view(&self, store_health: StoreHealth) -> View {
         let mut state = self.store.clone();
         self.store.entries().for_each(|entry| merge_into(&mut state.positions, entry));
-        View { state, asked: self.now(), store_health }
+        View { state, asked: self.now(), store_health, destination: None }
     }
 
     fn start(&mut self, index: u32, parallelism: u32) -> Member {
@@ -64,11 +64,10 @@ impl World {
         };
         self.store.latest.insert(index, Arc::new(claim.clone()));
         let policy = Policy {
-            until: None,
             assigner: Arc::new(Assigner::Hash),
             lineage: Lineage::ParentsFirst,
             on_data_loss: self.on_data_loss,
-            is_bounded: false,
+            goal: Goal::default(),
         };
         let listings = [self.listing()];
         let starts = vec![StreamStart::oldest("orders", 0, None)];
