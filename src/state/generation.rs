@@ -4,10 +4,9 @@ use std::collections::BTreeSet;
 
 use super::job_state::Generation;
 use super::names::{GENERATIONS, numbered};
-use super::retry::{COMMAND_TIMEOUT, retry_for};
 use super::{Members, StateStore, Writer};
 use crate::record::{Checkpoint, Snapshot, StreamStart};
-use crate::util::{Error, ErrorKind, Result};
+use crate::util::{COMMAND_TIMEOUT, Error, ErrorKind, Result, retry_for};
 
 impl StateStore {
     /// Gives `streams` the positions in `shards`, leaves other streams their positions and generations, and stops all

@@ -2,9 +2,8 @@
 
 use super::format::Stored;
 use super::job_identity::{DestinationId, EarlierRecords, JobIdentity, RunIdentity};
-use super::retry::{COMMAND_TIMEOUT, retry_for};
 use super::store::StateStore;
-use crate::util::Result;
+use crate::util::{COMMAND_TIMEOUT, Result, retry_for};
 
 const FOLDER: &str = "job";
 

@@ -81,10 +81,10 @@ impl fmt::Display for StreamIdentity {
 
 /// Records that a job had settled before it came to its destination. That destination lacks them.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct EarlierRecords {
-    pub generation: u64,
+pub struct EarlierRecords {
+    pub(crate) generation: u64,
     /// About when the last of them arrived.
-    pub until: i64,
+    pub(crate) until: i64,
 }
 
 impl EarlierRecords {
@@ -100,7 +100,7 @@ impl EarlierRecords {
     }
 
     /// A reset wipes the positions, and with them the only sign of how far the job had got.
-    pub fn before_reset(state: &JobState) -> Option<Self> {
+    pub(crate) fn before_reset(state: &JobState) -> Option<Self> {
         let until = state.origin.streams.iter().map(|start| start.decided).max()?;
         Some(Self { generation: state.generation().checked_sub(1)?, until })
     }

@@ -89,6 +89,26 @@ impl JobState {
         lowest.unwrap_or_else(|| members.iter().filter_map(|member| member.watermark).max())
     }
 
+    /// The generation that the records of `stream` carry. A reset of other streams leaves it as it was.
+    pub fn generation_of(&self, stream: &str) -> u64 {
+        self.origin.of_stream(stream)
+    }
+
+    /// Why a process may still write to the job's sink, if one may.
+    pub fn possible_writer(&self) -> Option<String> {
+        let parallelism = self.newest().map_or(0, |newest| newest.subtask.parallelism);
+        let mut current = self.snapshots().filter(|last| last.subtask.index < parallelism || !last.shards.is_empty());
+        if let Some(last) = current.find(|last| !last.stopped) {
+            return Some(format!("subtask {} runs or was killed", last.subtask.index));
+        }
+        // A write can be frozen for any time. It is harmless only once the job has stored its records too.
+        let abandoned_at = self.snapshots().filter_map(|last| last.abandoned_at).max()?;
+        let owned =
+            self.snapshots().flat_map(|last| last.shards()).filter_map(|shard| self.positions.get(&shard.key()));
+        let behind = { owned }.find(|shard| !shard.ended && shard.through < Some(abandoned_at))?;
+        Some(format!("a process that was replaced may still write records of {} that are unsettled", behind.key()))
+    }
+
     pub(crate) fn newest(&self) -> Option<&Snapshot> {
         self.snapshots().max_by_key(|snapshot| snapshot.time)
     }

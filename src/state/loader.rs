@@ -35,6 +35,10 @@ pub(crate) struct Loader {
 }
 
 impl Loader {
+    pub fn store(&self) -> &StateStore {
+        &self.store
+    }
+
     pub fn new(store: &StateStore) -> Self {
         Self { store: store.clone(), snapshots: Arc::default(), known: JobState::default() }
     }

@@ -1,7 +1,5 @@
 //! The names of the objects in a store.
 
-use sha2::{Digest, Sha256};
-
 use super::job_state::NoticeId;
 use super::series::Naming;
 
@@ -30,11 +28,6 @@ pub(super) const NUMBERED: Naming = Naming {
 /// As [`NUMBERED`], under [`SUBTASKS`]. Notices have random numbers, and each of them counts.
 pub(super) const SNAPSHOTS: Naming =
     Naming { split: |name| (NUMBERED.split)(name).filter(|(folder, _)| !folder.ends_with("/ends")), ..NUMBERED };
-
-/// Turns users' text into a name that is safe on any file system.
-pub(crate) fn digest(text: &str) -> String {
-    hex::encode(&Sha256::digest(text)[..16])
-}
 
 pub(super) fn snapshot_folder(index: u32) -> String {
     format!("{SUBTASKS}/{index}")

@@ -20,7 +20,7 @@ use super::series::ListPage;
 use super::store::{ObjectStart, PartialReads, in_time};
 use super::{StateStore, Storage};
 use crate::source::credentials::CredentialsCache;
-use crate::util::{Error, Result};
+use crate::util::{Error, Result, resolve_path};
 
 /// As many names as S3 gives in one answer.
 const PAGE_NAMES: usize = 1000;
@@ -60,17 +60,6 @@ impl StateStore {
     /// State that ends with the process. Clones share it.
     pub fn memory() -> Self {
         Objects { store: Arc::new(InMemory::new()), home: Home::Memory }.into_store("memory")
-    }
-}
-
-/// The canonical form of a path whose last parts may not exist yet.
-pub(crate) fn resolve_path(path: &std::path::Path) -> io::Result<PathBuf> {
-    let path = std::path::absolute(path)?;
-    match (path.canonicalize(), path.parent(), path.file_name()) {
-        (Err(cause), Some(parent), Some(name)) if cause.kind() == io::ErrorKind::NotFound => {
-            Ok(resolve_path(parent)?.join(name))
-        }
-        (outcome, ..) => outcome,
     }
 }
 

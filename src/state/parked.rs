@@ -21,9 +21,9 @@ use serde::{Deserialize, Serialize};
 use super::StateStore;
 use super::format::Stored;
 use super::job_state::JobState;
-use super::names::{NUMBERED, digest, numbered, split_numbered};
+use super::names::{NUMBERED, numbered, split_numbered};
 use crate::record::{Page, Position, RawRecord, Record, RecordBuffer, Shard, ShardKey, ShardSession};
-use crate::util::{Result, time};
+use crate::util::{Result, digest, time};
 
 const FOLDER: &str = "sideline";
 /// A head that is further behind is found by a listing.

@@ -13,8 +13,8 @@ pub(crate) struct ListPage<T> {
 }
 
 /// How the names of one kind of series are made.
-#[derive(Clone, Copy)]
-pub(crate) struct Naming {
+#[derive(Clone, Copy, Debug)]
+pub struct Naming {
     /// What all names of the series begin with, and this one's number. None for a name that must not be skipped.
     pub split: fn(&str) -> Option<(&str, u128)>,
     /// What the name with this number begins with.

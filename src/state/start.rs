@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 
 use super::StateStore;
 use super::job_state::Generation;
-use super::names::digest;
 use crate::record::StreamStart;
-use crate::util::Result;
+use crate::util::{Result, digest};
 
 impl StateStore {
     /// Stores `proposal` unless the stream has a start already, and gives the one that holds.
