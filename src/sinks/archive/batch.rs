@@ -1,4 +1,4 @@
-//! One shard's open files, one for each partition. They are stored together, so that one mark settles them all.
+//! One shard's open files, one for each partition. They are stored together, so that one token settles them all.
 
 use std::collections::BTreeMap;
 use std::time::Instant;
@@ -9,41 +9,41 @@ use super::body::{Body, Size, Template};
 use super::chain::{Head, stamp};
 use super::partition::Partitioning;
 use super::times::time_of;
+use crate::Position;
 use crate::codec::lines::RecordWriter;
-use crate::fetcher::{AckToken, Slice};
-use crate::record::Position;
+use crate::sink::{AckToken, Slice};
 use crate::util::time;
 
 /// What an open file counts beside its content. It is more than it takes, and so bounds the files that a stop must store.
 pub(super) const FILE_OVERHEAD: usize = 16 << 10;
 const MINUTE_MS: i64 = 60_000;
 
-/// The places in a slice's page of the records of each folder, in their order. A folder may be followed by the start of
+/// The offsets of a slice's records of each folder, in their order. A folder may be followed by the start of
 /// its files' names.
-pub(super) type Routes = BTreeMap<String, Vec<usize>>;
+pub(super) type Routes = BTreeMap<String, Vec<u64>>;
 
-/// Routes the records from place `first` on, until they have `most_folders`. Also gives the place of the next record.
+/// Routes the records from the offset `first` on, until they have `most_folders`. Also gives the offset of the next record.
 pub(super) fn route(
     slice: &Slice,
-    first: usize,
+    first: u64,
     partitioning: &Partitioning,
     most_folders: usize,
-) -> (Routes, Option<usize>) {
+) -> (Routes, Option<u64>) {
     let has_fields = partitioning.has_fields();
     let mut routes = Routes::new();
-    let mut records = slice.records().skip_while(|record| record.index < first).peekable();
+    let mut records = slice.records().skip_while(|record| record.offset() < first).peekable();
     while routes.len() < most_folders
         && let Some(record) = records.next()
     {
         let time = time_of(record);
-        let places = routes.entry(partitioning.folder(time, record.data())).or_default();
-        places.push(record.index);
+        let offsets = routes.entry(partitioning.folder(time, record.data())).or_default();
+        offsets.push(record.offset());
         let minute = time.div_euclid(MINUTE_MS);
         while let Some(next) = records.next_if(|next| !has_fields && time_of(*next).div_euclid(MINUTE_MS) == minute) {
-            places.push(next.index);
+            offsets.push(next.offset());
         }
     }
-    (routes, records.next().map(|record| record.index))
+    (routes, records.next().map(|record| record.offset()))
 }
 
 struct OpenFile {
@@ -117,18 +117,18 @@ impl Batch {
     pub fn add(&mut self, slice: &Slice, routes: &Routes, complete_until: i64) -> anyhow::Result<Added> {
         let json = RecordWriter::for_shard(slice.shard());
         let mut added = Added::default();
-        for (folder, places) in routes {
+        for (folder, offsets) in routes {
             let file = self.files.get_mut(folder).expect("the file was begun");
             let covered = file.end.as_ref().or(file.head.end.as_ref());
-            let new = &places[places.partition_point(|place| {
-                let record = slice.page().record(*place);
+            let new = &offsets[offsets.partition_point(|offset| {
+                let record = slice.record_at(*offset);
                 covered.is_some_and(|end| end.compare(record.sequence(), record.subsequence()).is_ge())
             })..];
-            let Some(last) = new.last().map(|place| slice.page().record(*place)) else { continue };
+            let Some(last) = new.last().map(|offset| slice.record_at(*offset)) else { continue };
 
             let before = file.body.size();
-            for place in new {
-                added.null_values += file.body.add(slice.page().record(*place), &json)?;
+            for offset in new {
+                added.null_values += file.body.add(slice.record_at(*offset), &json)?;
             }
             file.end = Some(last.position());
             file.timestamp = time_of(last);

@@ -4,11 +4,15 @@ use bytes::Bytes;
 
 use super::lines::{FRAME_BYTES, LineFile};
 #[cfg(feature = "parquet")]
-use super::parquet::{ParquetFile, ROW_GROUP_BYTES, Table};
+use super::parquet::ParquetFile;
+#[cfg(feature = "parquet")]
+use super::parquet::ROW_GROUP_BYTES;
+#[cfg(feature = "parquet")]
+use super::parquet::Table;
 use super::settings::{ArchiveSettings, Encoding};
+use crate::RawRecord;
 use crate::codec::event_time::TimeReader;
 use crate::codec::lines::RecordWriter;
-use crate::record::RawRecord;
 
 /// Only decoding gives a record above this size. It gets special care, since a few copies of it pass the memory bound.
 pub(super) const HUGE_RECORD: usize = 16 << 20;

@@ -6,9 +6,8 @@ use bytes::Bytes;
 
 use super::names::{CHAINS, FileName, LAST_PADDED_NUMBER};
 use super::settings::{Compression, Encoding, Format};
-use super::shelf::{FileStore, StoredFile};
-use crate::record::Position;
-use crate::util::{Error, ErrorKind, Result};
+use crate::sink::files::{FileStore, StoredFile};
+use crate::{Error, ErrorKind, Position, Result};
 
 const STAMP_START: &str = "shardmux-end:";
 /// Only a few bytes for each column follow the stamp in a Parquet footer.

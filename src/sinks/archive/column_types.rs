@@ -8,9 +8,8 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::columns::Column;
-use super::names::OWN_FOLDER;
-use super::shelf::FileStore;
-use crate::util::{Error, ErrorKind, Result};
+use crate::sink::files::{FileStore, OWN_FOLDER};
+use crate::{Error, ErrorKind, Result};
 
 const FORMAT: u32 = 3;
 const LARGEST_RECORD: u64 = 4 << 20;

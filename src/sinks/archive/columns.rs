@@ -11,7 +11,8 @@ use serde::{Deserialize, Deserializer};
 use super::body::HUGE_RECORD;
 use crate::codec::event_time::TimeReader;
 use crate::codec::pointer::{Pointer, text_of};
-use crate::util::lenient::{self, choice};
+use crate::util::lenient;
+use crate::util::lenient::choice;
 
 const MOST_COLUMNS: usize = 1000;
 /// The years 1 to 9999, in epoch milliseconds. Their first and last days often stand for "never" and "for ever".

@@ -9,16 +9,16 @@ use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 
+use super::ArchiveSettings;
 use super::chain::read_end;
-use super::names::{FileName, Letters, MOVED, OWN_FOLDER, shard_stem};
+use super::names::{FileName, Letters, MOVED, shard_stem};
 use super::settings::Encoding;
-use super::shelf::{PARALLEL_REQUESTS, StoredFile};
-use super::{ArchiveSettings, FileStore, JobSettings};
-use crate::fetcher::retry_briefly;
-use crate::record::{Checkpoint, ShardKey};
-use crate::state::{EarlierRecords, JobState, StateStore};
+use super::state::job_id;
+use crate::sink::files::{FileStore, OWN_FOLDER, PARALLEL_REQUESTS, StoredFile};
+use crate::sink::{EarlierRecords, SinkContext};
 use crate::util::lenient::read_table;
-use crate::util::{Error, ErrorKind, Result, time};
+use crate::util::{retry_briefly, time};
+use crate::{Checkpoint, Error, ErrorKind, JobState, Result, StateStore};
 
 /// The archive came with format 2 of the state. Format 3 finds some records' partitions differently, and has more fields.
 const HIGHEST_FORMAT: u32 = 3;
@@ -35,7 +35,7 @@ const WAY_TO_CHANGE: &str = "run the job with the old settings and --until-caugh
 pub(super) struct Rules(BTreeMap<String, String>);
 
 impl Rules {
-    pub fn of(settings: &ArchiveSettings, job: &JobSettings<'_>) -> Self {
+    pub fn of(settings: &ArchiveSettings, job: &SinkContext<'_>) -> Self {
         let Encoding { format, compression } = settings.encoding();
         let mut rules = vec![
             ("sink.partition", settings.partition.to_string()),
@@ -43,7 +43,7 @@ impl Rules {
             ("sink.compression", compression.to_string()),
             (DECODE, job.source.decode_names().to_string()),
         ];
-        if settings.partition.has_time() && job.watermarks.timestamp.starts_with('/') {
+        if settings.partition.has_time() && job.watermarks.has_event_time() {
             rules.push(("watermarks.timestamp", job.watermarks.timestamp.clone()));
             rules.push(("watermarks.time_zone", job.watermarks.time_zone.clone().unwrap_or_default()));
         }
@@ -134,7 +134,7 @@ impl Layout {
         let mut wanted = Self {
             format: HIGHEST_FORMAT,
             number: 1,
-            job: store.job_id().await?,
+            job: job_id(store).await?,
             settings: rules.clone(),
             tag: String::new(),
             earlier_records: None,
@@ -165,8 +165,8 @@ impl Layout {
     }
 
     /// How the names of one shard's files begin.
-    pub fn stem_of(&self, shard: &ShardKey, generation: u64) -> String {
-        let stem = shard_stem(shard, generation, self.number);
+    pub fn stem_of(&self, stream: &str, shard: &str, generation: u64) -> String {
+        let stem = shard_stem(stream, shard, generation, self.number);
         if self.tag.is_empty() { stem } else { format!("{stem}.{}", self.tag) }
     }
 
@@ -231,22 +231,20 @@ impl Layout {
     }
 
     async fn blocker_of(&self, rules: &Rules, file_store: &FileStore, state: &JobState) -> Result<Option<String>> {
-        let parallelism = state.newest().map_or(0, |newest| newest.subtask.parallelism);
-        let mut current = state.snapshots().filter(|last| last.subtask.index < parallelism || !last.shards.is_empty());
-        if let Some(last) = current.find(|last| !last.stopped) {
-            return Ok(Some(format!("subtask {} runs or was killed", last.subtask.index)));
+        if let Some(writer) = state.possible_writer() {
+            return Ok(Some(writer));
         }
-        if let Some(shard) = find_shard_behind_abandoned_write(state) {
+        let unended = || state.shards().filter(|shard| !shard.is_ended());
+        let is_decoded_anew = rules.get(DECODE) != self.settings.get(DECODE);
+        if let Some(shard) = unended().find(|shard| is_decoded_anew && shard.is_within_record()) {
             return Ok(Some(format!(
-                "a process that was replaced may still write records of {shard} that are unsettled"
+                "{}/{} has stopped within a record",
+                shard.stream().escape_debug(),
+                shard.shard().escape_debug()
             )));
         }
-        let unended = || state.shards().filter(|shard| !shard.ended);
-        let is_decoded_anew = rules.get(DECODE) != self.settings.get(DECODE);
-        if let Some(shard) = unended().find(|shard| is_decoded_anew && shard.sequence.is_some() && !shard.whole) {
-            return Ok(Some(format!("{} has stopped within a record", shard.key())));
-        }
-        let stem = |shard: &Checkpoint| self.stem_of(&shard.key(), state.origin.of_stream(shard.stream()));
+        let stem =
+            |shard: &Checkpoint| self.stem_of(shard.stream(), shard.shard(), state.generation_of(shard.stream()));
         let by_stem = unended().map(|shard| (stem(shard), shard)).collect();
         let ahead = find_file_past_position(file_store, &by_stem, self.settings.encoding()?).await?;
         Ok(ahead.map(|path| format!("{path} lies past the stored position")))
@@ -256,14 +254,6 @@ impl Layout {
 async fn has_content(file_store: &FileStore) -> Result<bool> {
     let found = file_store.list("").await?;
     Ok(!found.files.is_empty() || found.folders.iter().any(|folder| folder != OWN_FOLDER))
-}
-
-/// A write can be frozen for any time. Once the job has stored its records too, its name is taken and it must fail.
-fn find_shard_behind_abandoned_write(state: &JobState) -> Option<ShardKey> {
-    let abandoned_at = state.snapshots().filter_map(|last| last.abandoned_at).max()?;
-    let owned = state.snapshots().flat_map(|last| last.shards()).filter_map(|shard| state.positions.get(&shard.key()));
-    let mut behind = owned.filter(|shard| !shard.ended && shard.through < Some(abandoned_at));
-    behind.next().map(Checkpoint::key)
 }
 
 /// A run that follows a kill can stop cleanly before it has passed the killed one's files, so the files must be asked.
@@ -303,5 +293,7 @@ fn recent_heads<'a>(
     named.dedup_by_key(|(name, _)| name.chain_prefix);
     let shard_of = |stem: &str| by_stem.get(stem).or_else(|| by_stem.get(stem.strip_prefix(MOVED)?));
     let with_shard = named.into_iter().filter_map(|(name, file)| Some((file.clone(), *shard_of(name.stem)?)));
-    with_shard.filter(|(file, shard)| Some(file.modified.saturating_add(CLOCK_SLACK_MS)) >= shard.through).collect()
+    with_shard
+        .filter(|(file, shard)| Some(file.modified.saturating_add(CLOCK_SLACK_MS)) >= shard.settled_before())
+        .collect()
 }

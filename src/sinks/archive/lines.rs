@@ -8,8 +8,8 @@ use bytes::Bytes;
 use super::blocks::Blocks;
 use super::body::{Body, HUGE_RECORD, Size};
 use super::settings::{Compression, Format};
+use crate::RawRecord;
 use crate::codec::lines::{RecordWriter, escape_bytes};
-use crate::record::RawRecord;
 
 /// The line that passes it mostly still fits a buffer of 256 KiB.
 pub(super) const FRAME_BYTES: usize = 224 << 10;

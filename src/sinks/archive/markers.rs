@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -10,12 +10,12 @@ use tokio::time::sleep;
 
 use super::names::MARKER;
 use super::period::Calendar;
-use super::shelf::PARALLEL_REQUESTS;
 use super::sink::Archive;
-use crate::fetcher::{ARRIVAL_DISORDER_MS, FetcherHandle, Phase, on_time_settled_before, retry_briefly};
-use crate::source::Listed;
-use crate::state::{EarlierRecords, JobState, Loader};
-use crate::util::{Error, Result, WarningLimit, time};
+use super::state::{marked_until, note_marked_until};
+use crate::sink::files::{OWN_FOLDER, PARALLEL_REQUESTS};
+use crate::sink::{Completeness, JobProgress};
+use crate::util::{WarningLimit, retry_briefly};
+use crate::{Error, Result};
 
 const SHORTEST_GAP: Duration = Duration::from_millis(500);
 
@@ -28,8 +28,7 @@ struct Folder {
 
 pub(super) struct SuccessMarker {
     archive: Arc<Archive>,
-    fetcher: FetcherHandle,
-    loader: Loader,
+    job: JobProgress,
     /// None until a first pass has succeeded.
     done: Option<Done>,
     warnings: WarningLimit,
@@ -43,28 +42,19 @@ struct Done {
 }
 
 impl SuccessMarker {
-    pub fn new(archive: Arc<Archive>, fetcher: FetcherHandle) -> Self {
-        let loader = fetcher.process.loader.sibling();
-        Self { archive, fetcher, loader, done: None, warnings: WarningLimit::default() }
+    pub fn new(archive: Arc<Archive>, job: JobProgress) -> Self {
+        Self { archive, job, done: None, warnings: WarningLimit::default() }
     }
 
-    /// It looks at the store only from the end of a period until that period is marked.
+    /// It looks at the store only from the end of a period until that period is marked. It never ends.
     pub async fn run(mut self) {
-        let process = self.fetcher.process.clone();
-        let watch = async {
-            loop {
-                let done = self.done.filter(|done| done.generation == process.generation.load(Relaxed));
-                let open = done.and_then(|done| self.archive.settings.partition.period_of(done.until));
-                if open.is_none_or(|open| open.end <= process.streams.clock.now()) {
-                    self.mark_or_warn().await;
-                }
-                sleep(process.settings.snapshots.interval.max(SHORTEST_GAP)).await;
+        loop {
+            let done = self.done.filter(|done| done.generation == self.job.generation());
+            let open = done.and_then(|done| self.archive.settings.partition.period_of(done.until));
+            if open.is_none_or(|open| open.end <= self.job.now()) {
+                self.mark_or_warn().await;
             }
-        };
-        tokio::select! {
-            biased;
-            () = process.control.reached(Phase::Stopping) => {}
-            () = watch => {}
+            sleep(self.job.snapshot_interval().max(SHORTEST_GAP)).await;
         }
     }
 
@@ -74,54 +64,20 @@ impl SuccessMarker {
         }
     }
 
-    /// The latest time at which a record may lie that the archive lacks, since it went to another sink.
-    fn last_missing(&self, earlier: EarlierRecords, state: &JobState) -> i64 {
-        let process = &self.fetcher.process;
-        let of_stream = |listed: &Listed| {
-            let is_imported = state.origin.shards.iter().any(|shard| *shard.stream() == *listed.stream);
-            let is_reset = state.origin.of_stream(&listed.stream) > earlier.generation && !is_imported;
-            match state.origin.streams.iter().find(|start| *start.stream == *listed.stream).filter(|_| is_reset) {
-                // A reset stores all from its start on.
-                Some(reset) => {
-                    let oldest = listed.retention.map_or(i64::MIN, |kept| reset.decided - time::millis(kept));
-                    earlier.until.min(reset.start.unwrap_or(oldest))
-                }
-                None => earlier.until,
-            }
-        };
-        let arrival = process.streams.listings().iter().map(|listed| of_stream(listed)).max().unwrap_or(earlier.until);
-        let watermarks = &process.settings.watermarks;
-        let lead = if watermarks.timestamp.starts_with('/') { time::millis(watermarks.max_future) } else { 0 };
-        arrival.saturating_add(ARRIVAL_DISORDER_MS).saturating_add(lead)
-    }
-
-    /// The start of the first period that can be complete.
-    async fn marked_from(&self, state: &JobState) -> Result<i64> {
-        let since_switch = self.archive.store.job_identity().await?.earlier_records;
-        let earlier = since_switch.into_iter().chain(self.archive.layout.earlier_records);
-        let last_missing = earlier.map(|earlier| self.last_missing(earlier, state)).max();
-        Ok(last_missing
-            .and_then(|time| self.archive.settings.partition.period_of(time))
-            .map_or(i64::MIN, |last| last.end))
-    }
-
     pub async fn mark(&mut self) -> Result<()> {
         let Some(levels_of_time) = self.archive.settings.partition.levels_of_time() else { return Ok(()) };
         let archive = &*self.archive;
-        let process = &self.fetcher.process;
-        let state = self.loader.look().await?;
-        let scope = format!("{} {} {}", archive.settings.path, archive.layout.number, state.generation());
-        let watermarks = &process.settings.watermarks;
-        let out_of_orderness = watermarks.timestamp.starts_with('/').then_some(watermarks.out_of_orderness);
-        let settled = on_time_settled_before(&state, &process.streams.listings(), out_of_orderness);
-        let until =
-            settled.and_then(|time| archive.settings.partition.period_of(time)).map_or(i64::MIN, |open| open.start);
+        let Completeness { generation, settled_before, last_missing, .. } =
+            self.job.completeness(archive.layout.earlier_records).await?;
+        let scope = format!("{} {} {generation}", archive.settings.path, archive.layout.number);
+        let period_of = |time| archive.settings.partition.period_of(time);
+        let until = settled_before.and_then(period_of).map_or(i64::MIN, |open| open.start);
         // A process that runs looks for itself, since a peer may have marked a period before our late file was there.
-        let marked = match self.done.filter(|done| done.generation == state.generation()) {
+        let marked = match self.done.filter(|done| done.generation == generation) {
             Some(done) => done.until,
-            None => process.store.marked_until(&scope).await?.unwrap_or(i64::MIN),
+            None => marked_until(&archive.store, &scope).await?.unwrap_or(i64::MIN),
         };
-        let marked_from = self.marked_from(&state).await?;
+        let marked_from = last_missing.and_then(period_of).map_or(i64::MIN, |last| last.end);
         // From now on writers mark their own late folders, and the earlier ones are in the listing.
         archive.marked_from.store(marked_from, SeqCst);
         archive.complete_until.store(until.max(marked), SeqCst);
@@ -132,9 +88,9 @@ impl SuccessMarker {
                 folders = subfolders(archive, folders, level, unmarked.clone()).await?;
             }
             mark_trees(archive, folders, levels_of_time).await?;
-            process.store.note_marked_until(&scope, until).await?;
+            note_marked_until(&archive.store, &scope, until).await?;
         }
-        self.done = Some(Done { generation: state.generation(), until: until.max(marked) });
+        self.done = Some(Done { generation, until: until.max(marked) });
         Ok(())
     }
 }
@@ -153,7 +109,7 @@ async fn subfolders(archive: &Archive, parents: Vec<Folder>, level: usize, windo
     };
     let mut found = Vec::new();
     while let Some((parent, paths)) = listings.try_next().await? {
-        for path in paths.into_iter().filter(|path| path != super::names::OWN_FOLDER) {
+        for path in paths.into_iter().filter(|path| path != OWN_FOLDER) {
             let name = path[parent.path.len()..].trim_end_matches('/');
             let calendar = archive.settings.partition.read_folder(level, name, parent.calendar).filter(is_within);
             found.extend(calendar.map(|calendar| Folder { path, calendar }));

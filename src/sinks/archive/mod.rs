@@ -13,10 +13,12 @@
 mod batch;
 mod blocks;
 mod body;
+mod buffer_pool;
 mod chain;
 mod column_types;
 mod columns;
-pub(crate) mod encoders;
+mod encoders;
+mod factory;
 mod layout;
 mod lines;
 mod markers;
@@ -28,17 +30,13 @@ mod parquet;
 mod parquet_huge;
 mod partition;
 mod period;
-mod room;
-pub(crate) mod settings;
-pub(crate) mod shelf;
-pub(crate) mod sink;
+mod settings;
+mod sink;
+mod state;
 mod times;
 mod writer;
 
-pub(crate) use encoders::encoders;
 pub(crate) use settings::ArchiveSettings;
-pub(crate) use shelf::FileStore;
-pub(crate) use sink::{ArchiveSink, JobSettings};
 
 #[cfg(test)]
 mod tests;

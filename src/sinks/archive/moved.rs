@@ -16,17 +16,16 @@ use serde::{Deserialize, Serialize};
 
 use super::batch::Routes;
 use super::chain::find_head;
-use super::names::{MOVED, OWN_FOLDER, chain_prefix};
+use super::names::{MOVED, chain_prefix};
 use super::partition::Partitioning;
 use super::settings::Encoding;
-use super::shelf::FileStore;
 use super::times::READABLE;
 use crate::codec::event_time::TimePointer;
 use crate::codec::pointer::text_of;
-use crate::fetcher::Slice;
-use crate::record::{Position, RawRecord};
-use crate::state::digest;
-use crate::util::{Error, ErrorKind, Result, time};
+use crate::sink::Slice;
+use crate::sink::files::{FileStore, OWN_FOLDER};
+use crate::util::{digest, time};
+use crate::{Error, ErrorKind, Position, RawRecord, Result};
 
 const FORMAT: u32 = 3;
 const LARGEST_NOTE: u64 = 4 << 10;
@@ -101,14 +100,14 @@ impl FormerChains {
         routes: Routes,
     ) -> Result<Routes> {
         let mut rerouted = Routes::new();
-        for (folder, places) in routes {
-            for place in places {
-                let record = slice.page().record(place);
+        for (folder, offsets) in routes {
+            for offset in offsets {
+                let record = slice.record_at(offset);
                 let former = rules.folder_of(record);
                 if former == folder {
-                    rerouted.entry(former).or_default().push(place);
+                    rerouted.entry(former).or_default().push(offset);
                 } else if self.end_of(file_store, former).await? < Some(record.position()) {
-                    rerouted.entry(format!("{folder}{MOVED}")).or_default().push(place);
+                    rerouted.entry(format!("{folder}{MOVED}")).or_default().push(offset);
                 }
             }
         }

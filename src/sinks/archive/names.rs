@@ -3,10 +3,9 @@
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode_byte, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 
-use crate::record::ShardKey;
-use crate::state::{Naming, digest};
+use crate::sink::files::Naming;
+use crate::util::digest;
 
-pub(super) const OWN_FOLDER: &str = "_shardmux/";
 /// What the names of [moved](super::moved) records' files begin with.
 pub(super) const MOVED: &str = "moved-";
 pub(super) const MARKER: &str = "_SUCCESS";
@@ -57,9 +56,9 @@ pub(super) fn put_escaped(out: &mut String, text: &str, limit: usize, letters: L
 }
 
 /// How the names of one shard's files begin: `STREAM-SHARD-gGENERATION-vLAYOUT`.
-pub(super) fn shard_stem(shard: &ShardKey, generation: u64, layout: u64) -> String {
+pub(super) fn shard_stem(stream: &str, shard: &str, generation: u64, layout: u64) -> String {
     let mut stem = String::new();
-    for label in [&shard.stream, &shard.shard] {
+    for label in [stream, shard] {
         put_escaped(&mut stem, label, LONGEST_LABEL, Letters::Escaped);
         stem.push('-');
     }

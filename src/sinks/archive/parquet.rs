@@ -17,11 +17,11 @@ use super::column_types::Types;
 use super::columns::{Cell, Column, ColumnType, OWN_COLUMNS};
 use super::parquet_huge::{Chunk, encode_chunk};
 use super::settings::Compression;
-use super::shelf::{FileStore, StoredFile};
 use super::times::time_of;
+use crate::RawRecord;
 use crate::codec::event_time::TimeReader;
 use crate::codec::lines::RecordWriter;
-use crate::record::RawRecord;
+use crate::sink::files::{FileStore, StoredFile};
 
 pub(super) const ROW_GROUP_BYTES: usize = 4 << 20;
 /// About what the writer keeps of each column of each row group, for the footer.

@@ -1,11 +1,14 @@
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::columns::{self, Column, OWN_COLUMNS};
+use super::columns;
+use super::columns::{Column, OWN_COLUMNS};
 use super::partition::Partitioning;
-use crate::util::lenient::{self, choice};
-use crate::util::{Error, Result, duration};
+use crate::util::lenient::{Scalar, choice};
+use crate::util::{duration, lenient};
+use crate::{Error, Result};
 
 /// S3 takes at most 5 GiB in one request.
 const LARGEST_ROLL_SIZE: usize = 4 << 30;
@@ -49,18 +52,22 @@ impl Encoding {
     }
 }
 
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(default)]
 pub(crate) struct ArchiveSettings {
     pub path: String,
     format: Format,
     compression: Compression,
+    #[schemars(with = "String")]
     pub(super) partition: Partitioning,
     #[serde(deserialize_with = "lenient::bytes")]
+    #[schemars(with = "Scalar")]
     pub(super) roll_size: usize,
     #[serde(deserialize_with = "duration::deserialize")]
+    #[schemars(with = "Scalar")]
     pub(super) roll_interval: Duration,
     #[serde(deserialize_with = "columns::deserialize")]
+    #[schemars(with = "Vec<serde_json::Value>")]
     pub(super) columns: Vec<Column>,
 }
 
@@ -79,7 +86,7 @@ impl Default for ArchiveSettings {
 }
 
 impl ArchiveSettings {
-    pub fn checked(self) -> Result<Self> {
+    pub(super) fn check_values(&self) -> Result<()> {
         duration::require_period("sink.roll_interval", self.roll_interval)?;
         if self.path.is_empty() {
             return Err(Error::setting("sink.path", "is needed for an archive; give a folder or s3://bucket/prefix"));
@@ -99,7 +106,9 @@ impl ArchiveSettings {
         }
         let columns = || OWN_COLUMNS.into_iter().chain(self.columns.iter().map(|column| column.name.as_str()));
         let is_column = |name: &&str| columns().any(|column| column.to_lowercase() == name.to_lowercase());
-        if let Some(name) = self.partition.hive_keys().find(is_column).filter(|_| self.format == Format::Parquet) {
+        if self.format == Format::Parquet
+            && let Some(name) = self.partition.hive_keys().find(is_column)
+        {
             return Err(Error::setting(
                 "sink.partition",
                 format_args!("{name}= would hide the column of that name; rename one, or leave the column out"),
@@ -108,7 +117,7 @@ impl ArchiveSettings {
         if self.format == Format::Parquet && !cfg!(feature = "parquet") {
             return Err(Error::setting("sink.format", "needs a binary that is built with the feature `parquet`"));
         }
-        Ok(self)
+        Ok(())
     }
 
     pub(super) fn encoding(&self) -> Encoding {

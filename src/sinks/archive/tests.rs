@@ -3,15 +3,16 @@ use std::collections::BTreeSet;
 use percent_encoding::percent_decode_str;
 use serde_json::json;
 
-use super::columns::{self, Cell};
+use super::buffer_pool::{Accounts, Advice};
+use super::columns;
+use super::columns::Cell;
 use super::names::{FileName, chain_prefix, file_path, shard_stem};
 use super::partition::Partitioning;
 use super::period::Calendar;
-use super::room::{Accounts, Advice};
 use crate::codec::event_time::TimeReader;
-use crate::record::Shard;
 use crate::testing::{for_seeds, fuzz, mutate};
-use crate::util::time::{self, LogicalTime};
+use crate::util::time;
+use crate::util::time::LogicalTime;
 
 fn awkward_text(random: &mut fastrand::Rng) -> String {
     let letters: Vec<_> = "./_%=\\ \n\0{}~aAя🙂".chars().collect();
@@ -98,7 +99,7 @@ fn fuzzed_partitions_never_panic_or_leave_the_archive() {
 #[test]
 fn a_files_name_gives_back_its_shard_chain_and_number() {
     for_seeds(200, |random| {
-        let stem = shard_stem(&Shard::new(&awkward_text(random), "shardId-000000000001").key, 3, 2);
+        let stem = shard_stem(&awkward_text(random), "shardId-000000000001", 3, 2);
         let prefix = chain_prefix("dt=2026-12-26/", &stem);
         let number = random.u64(1..10_000_000);
         let path = file_path(&prefix, number, ".jsonl.zst");

@@ -13,11 +13,11 @@ use super::batch::{Batch, Routes, SealedFile};
 use super::chain::{Head, find_head};
 use super::markers::mark_late_partition;
 use super::names::{chain_prefix, file_path};
-use super::shelf::PARALLEL_REQUESTS;
 use super::sink::Archive;
-use crate::fetcher::{OpenShard, Slice};
-use crate::util::time::{self, LogicalTime};
-use crate::util::{Error, ErrorKind, Result};
+use crate::sink::files::PARALLEL_REQUESTS;
+use crate::sink::{SessionId, ShardHandle, Slice};
+use crate::util::time;
+use crate::{Error, ErrorKind, Result};
 
 /// Work on fewer bytes is not worth a thread of its own.
 const SMALL_WORK: usize = 64 << 10;
@@ -45,7 +45,7 @@ struct KnownHead {
 /// sealed file never changes, so a request that lands late stores what its retry would have.
 pub(super) struct Writer {
     archive: Arc<Archive>,
-    shard: OpenShard,
+    shard: ShardHandle,
     stem: String,
     batch: Batch,
     sealed: Vec<SealedFile>,
@@ -61,10 +61,10 @@ pub(super) struct Writer {
 }
 
 impl Writer {
-    pub fn open(archive: Arc<Archive>, shard: OpenShard, rescheduled: Arc<Notify>) -> SharedWriter {
-        let stem = archive.layout.stem_of(&shard.session.shard.key, shard.session.generation);
+    pub fn open(archive: Arc<Archive>, shard: ShardHandle, rescheduled: Arc<Notify>) -> SharedWriter {
+        let stem = archive.layout.stem_of(shard.shard().stream(), shard.shard().id(), shard.generation());
         Arc::new_cyclic(|weak| {
-            archive.room.update_quietly(|accounts| accounts.open(shard.session.opened, weak.clone()));
+            archive.buffers.update_quietly(|accounts| accounts.open(shard.session_id(), weak.clone()));
             Mutex::new(Self {
                 archive,
                 shard,
@@ -80,13 +80,13 @@ impl Writer {
         })
     }
 
-    fn id(&self) -> LogicalTime {
-        self.shard.session.opened
+    fn id(&self) -> SessionId {
+        self.shard.session_id()
     }
 
     fn note_memory(&self) {
         let memory = self.batch.memory() + self.sealed.iter().map(SealedFile::bytes).sum::<usize>();
-        self.archive.room.update(|accounts| accounts.set(self.id(), memory));
+        self.archive.buffers.update(|accounts| accounts.set(self.id(), memory));
     }
 
     /// When the files are to be stored, if there are any.
@@ -106,11 +106,6 @@ impl Writer {
         self.sealed.clear();
         self.sealed_at = None;
         self.note_memory();
-    }
-
-    /// Whether it was ended with records that the next session must read again.
-    pub fn is_over(&self) -> bool {
-        self.is_over
     }
 
     async fn begin_files(&mut self, routes: &Routes) -> Result<()> {
@@ -184,7 +179,7 @@ impl Writer {
 
 impl Drop for Writer {
     fn drop(&mut self) {
-        self.archive.room.update(|accounts| accounts.close(self.id()));
+        self.archive.buffers.update(|accounts| accounts.close(self.id()));
     }
 }
 
@@ -214,8 +209,8 @@ async fn store_file(archive: &Archive, stem: &str, file: &SealedFile) -> Result<
     let prefix = chain_prefix(&file.folder, stem);
     let path = file_path(&prefix, file.number, encoding.extension());
     let outcome = if archive.file_store.create(&path, &file.chunks).await? {
-        archive.counts.files.fetch_add(1, Relaxed);
-        archive.counts.bytes.fetch_add(file.bytes() as u64, Relaxed);
+        archive.counts.files.add(1);
+        archive.counts.bytes.add(file.bytes() as u64);
         Outcome::Stored
     } else {
         // It may be our own file, whose answer was lost.
@@ -345,11 +340,9 @@ impl WriterGuard {
             return Err(last_error);
         }
         writer.sealed_at = None;
-        writer.batch.end.take().iter().for_each(|end| writer.shard.ack_through(end));
+        if let Some(end) = writer.batch.end.take() {
+            writer.shard.ack_through(&end);
+        }
         Ok(self)
-    }
-
-    pub fn writer(&mut self) -> &mut Writer {
-        &mut self.0
     }
 }

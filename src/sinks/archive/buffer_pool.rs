@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::body::HUGE_RECORD;
+use crate::sink::SessionId;
 use crate::util::Watched;
-use crate::util::time::LogicalTime;
 
 #[derive(Debug)]
 struct Account<H> {
@@ -17,20 +17,20 @@ struct Account<H> {
 
 /// What a shard must do before it may add records.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Advice<H> {
+pub(super) enum Advice<Id, H> {
     GoOn,
-    FreeMemory(LogicalTime, H),
+    FreeMemory(Id, H),
 }
 
 /// Invariant: nothing is admitted while `used` is above `limit`. So it passes the limit by at most one slice.
 #[derive(Debug)]
-pub(super) struct Accounts<H> {
+pub(super) struct Accounts<Id, H> {
     limit: usize,
     used: usize,
-    by_id: BTreeMap<LogicalTime, Account<H>>,
+    by_id: BTreeMap<Id, Account<H>>,
 }
 
-impl<H: Clone> Accounts<H> {
+impl<Id: Copy + Ord, H: Clone> Accounts<Id, H> {
     pub fn new(limit: usize) -> Self {
         Self { limit, used: 0, by_id: BTreeMap::new() }
     }
@@ -39,30 +39,30 @@ impl<H: Clone> Accounts<H> {
         self.used
     }
 
-    pub fn open(&mut self, id: LogicalTime, holder: H) {
+    pub fn open(&mut self, id: Id, holder: H) {
         self.by_id.insert(id, Account { holder, bytes: 0, is_leaving: false });
     }
 
-    pub fn close(&mut self, id: LogicalTime) {
+    pub fn close(&mut self, id: Id) {
         self.used -= self.by_id.remove(&id).map_or(0, |account| account.bytes);
     }
 
-    pub fn set(&mut self, id: LogicalTime, bytes: usize) {
+    pub fn set(&mut self, id: Id, bytes: usize) {
         if let Some(account) = self.by_id.get_mut(&id) {
             self.used = self.used - std::mem::replace(&mut account.bytes, bytes) + bytes;
         }
     }
 
-    pub fn set_leaving(&mut self, id: LogicalTime, is_leaving: bool) {
+    pub fn set_leaving(&mut self, id: Id, is_leaving: bool) {
         if let Some(account) = self.by_id.get_mut(&id) {
             account.is_leaving = is_leaving;
         }
     }
 
-    /// Reserves `bytes`, or names a shard to relieve first. None means to wait for those that are being relieved.
+    /// Reserves `bytes`, or names a shard that must free memory first. None means to wait for those that are doing so.
     ///
-    /// Relief begins at three quarters of the limit, so that the other shards go on meanwhile.
-    pub fn admit(&mut self, bytes: usize) -> Option<Advice<H>> {
+    /// Freeing begins at three quarters of the limit, so that the other shards go on meanwhile.
+    pub fn admit(&mut self, bytes: usize) -> Option<Advice<Id, H>> {
         // Encoding a huge record takes most of the room by itself.
         let limit = if bytes > HUGE_RECORD { self.limit / 8 } else { self.limit };
         let is_short = |bytes: usize| bytes > limit / 4 * 3;
@@ -86,19 +86,19 @@ impl<H: Clone> Accounts<H> {
     }
 }
 
-pub(super) type BufferPool<H> = Arc<Watched<Accounts<H>>>;
+pub(super) type BufferPool<H> = Arc<Watched<Accounts<SessionId, H>>>;
 
 /// Undoes a step of [`Accounts::admit`] when it is dropped, also if a call is cancelled.
 pub(super) enum BufferPermit<H: Clone> {
     Reserved(BufferPool<H>, usize),
-    Freeing(BufferPool<H>, LogicalTime),
+    Freeing(BufferPool<H>, SessionId),
 }
 
 impl<H: Clone> Drop for BufferPermit<H> {
     fn drop(&mut self) {
         match self {
-            Self::Reserved(room, bytes) => room.update(|accounts| accounts.release(*bytes)),
-            Self::Freeing(room, id) => room.update(|accounts| accounts.set_leaving(*id, false)),
+            Self::Reserved(pool, bytes) => pool.update(|accounts| accounts.release(*bytes)),
+            Self::Freeing(pool, id) => pool.update(|accounts| accounts.set_leaving(*id, false)),
         }
     }
 }
