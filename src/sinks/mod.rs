@@ -1,22 +1,28 @@
-//! The binary's sinks. Each has a folder or a file, with its own settings.
+//! The built-in sinks. Each has a folder or a file, with its own settings, and uses only what the crate exports.
 
 mod archive;
 mod children;
-mod destination;
 mod excerpt;
 mod http;
 mod kcl;
 mod lambda;
 mod lines;
 mod null;
-mod settings;
-mod signer;
 
-pub(crate) use archive::{ArchiveSettings, ArchiveSink, FileStore, JobSettings, encoders};
+pub(crate) use archive::ArchiveSettings;
 pub(crate) use children::run_reaper_if_asked;
-pub(crate) use destination::Destination;
-pub(crate) use http::{Endpoint, HttpSink};
-pub(crate) use kcl::KclSink;
-pub(crate) use lambda::{EventSource, LambdaSink};
-pub(crate) use lines::{Output, ReplayedLines};
-pub(crate) use settings::SinkSettings;
+pub(crate) use http::Endpoint;
+pub(crate) use lines::Output;
+
+use crate::sink::SinkType;
+
+/// A `sink` table without a `type` means the first of these that it implies.
+pub(crate) const BUILT_IN: &[SinkType] = &[
+    SinkType::of::<lines::StdoutSettings>(),
+    SinkType::of::<null::NullSink>(),
+    SinkType::of::<http::HttpSettings>(),
+    SinkType::of::<archive::ArchiveSettings>(),
+    SinkType::of::<lines::FileSettings>(),
+    SinkType::of::<lambda::LambdaSettings>(),
+    SinkType::of::<kcl::KclSettings>(),
+];

@@ -1,23 +1,50 @@
-//! Settles every record unsent.
+//! Settles every record unsent. It is the smallest whole sink, with its settings.
 
-use crate::dmux::Failure;
-use crate::fetcher::{OpenShard, ShardSink, Slice};
+use async_trait::async_trait;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Value, json};
 
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct NullSink;
+use crate::Result;
+use crate::sink::{
+    AnySink, Failure, ShardHandle, ShardSink, ShardSinkOptions, SinkContext, SinkFactory, SinkSettings, Slice,
+};
 
-impl ShardSink for NullSink {
-    type Shard = OpenShard;
+#[derive(Deserialize, JsonSchema)]
+pub(crate) struct NullSink {}
 
-    fn slice_bytes(&self) -> usize {
-        usize::MAX
+impl SinkSettings for NullSink {
+    const TYPE: &'static str = "null";
+    const FLAG_FORMS: &'static [&'static str] = &["null"];
+
+    fn table_for_flag(flag: &str) -> Option<Value> {
+        (flag == Self::TYPE).then(|| json!({}))
+    }
+}
+
+#[async_trait]
+impl SinkFactory for NullSink {
+    async fn build(&self, _context: &SinkContext<'_>) -> Result<AnySink> {
+        Ok(AnySink::per_shard(Self {}))
     }
 
-    async fn open(&mut self, shard: OpenShard) -> Result<OpenShard, Failure> {
+    async fn check(&self, _context: &SinkContext<'_>) -> Result<String> {
+        Ok(Self::TYPE.into())
+    }
+}
+
+impl ShardSink for NullSink {
+    type Shard = ShardHandle;
+
+    fn options(&self) -> ShardSinkOptions {
+        ShardSinkOptions { slice_bytes: usize::MAX, can_flush: false, ..ShardSinkOptions::default() }
+    }
+
+    async fn open(&self, shard: ShardHandle) -> Result<ShardHandle, Failure> {
         Ok(shard)
     }
 
-    async fn take(&mut self, shard: &mut OpenShard, slice: &Slice) -> Result<(), Failure> {
+    async fn write(&self, shard: &mut ShardHandle, slice: &Slice) -> Result<(), Failure> {
         shard.ack_through(&slice.end());
         Ok(())
     }

@@ -10,9 +10,9 @@ pub(super) use output::{Lines, log_line};
 pub(super) use program::Program;
 pub(crate) use reaper::run_reaper_if_asked;
 
-use crate::dmux::Failure;
+use crate::sink::Failure;
 
 /// The child is sound, and the stage tries again if the records are still ours.
 pub(super) fn started_too_late() -> Failure {
-    Failure::outage("records that another member may have taken while the child started")
+    Failure::outage("records that may no longer be sent, now that the child has started")
 }

@@ -2,17 +2,19 @@
 
 use std::process::Stdio;
 
+use schemars::JsonSchema;
 use serde::de::{Deserialize, Deserializer, Error as _};
 use serde_json::Value;
 use tokio::process::Command;
 
 use super::reaper::Reaper;
-use crate::state::{Address, digest};
+use crate::sink::Location;
 use crate::util::lenient::Scalar;
-use crate::util::{Error, Result};
+use crate::{Error, Result};
 
 /// Not `Debug`, since an argument may be a secret.
-#[derive(Clone)]
+#[derive(Clone, JsonSchema)]
+#[schemars(with = "Vec<String>", description = "A program and its arguments.")]
 pub(crate) struct Program {
     name: String,
     arguments: Vec<String>,
@@ -45,10 +47,10 @@ impl Program {
     }
 
     /// The arguments may hold secrets, so only the program's name is shown.
-    pub fn address(&self) -> Address {
-        Address {
+    pub fn location(&self) -> Location {
+        Location::Address {
             shown: self.name.clone(),
-            digest: digest(&serde_json::json!([self.name, self.arguments]).to_string()),
+            whole: serde_json::json!([self.name, self.arguments]).to_string(),
         }
     }
 

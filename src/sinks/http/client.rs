@@ -16,10 +16,12 @@ use super::connector::{Proxy, shake_hands};
 use super::pool::{PoolSettings, RenewedPool};
 use super::token::TokenFile;
 use super::{Endpoint, HttpSettings};
-use crate::dmux::{DmuxSettings, Failure};
+use crate::dmux::DmuxSettings;
+use crate::sink::Failure;
+use crate::sink::aws::Signer;
 use crate::sinks::excerpt::excerpt;
-use crate::sinks::signer::Signer;
-use crate::util::{Error, ErrorKind, Result, chain, duration, time};
+use crate::util::{chain, duration, time};
+use crate::{Error, ErrorKind, Result};
 
 /// A reply's body is read this far, so that its connection can be used again.
 const LARGEST_REPLY: usize = 64 << 10;
@@ -85,11 +87,7 @@ impl Client {
     pub async fn check(&self, key: &str, endpoint: &Endpoint) -> Result<()> {
         let failed = |problem: String| Error::new(ErrorKind::Sink, problem);
         if let Authorization::Signature(signer) = &self.authorization {
-            signer
-                .credentials
-                .keys()
-                .await
-                .map_err(|cause| failed(format!("sink.sigv4: no AWS credentials ({})", chain(&cause))))?;
+            signer.find_credentials().await.map_err(|failure| failed(format!("sink.sigv4: {failure}")))?;
         }
         let connected = shake_hands(self.pool.current().connector.clone(), endpoint, CHECK_TIMEOUT).await;
         connected.map_err(|cause| {
@@ -128,7 +126,7 @@ impl Client {
             return Ok(());
         }
         if let (Authorization::Signature(signer), 401 | 403) = (&self.authorization, status) {
-            signer.credentials.invalidate();
+            signer.invalidate_credentials();
         }
         let secrets =
             self.secrets.iter().map(Vec::as_slice).chain(changing_secrets.iter().flatten().flat_map(secrets_in));

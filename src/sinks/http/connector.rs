@@ -20,7 +20,8 @@ use tokio::time::timeout;
 use tower_service::Service;
 
 use super::Endpoint;
-use crate::util::{Error, Result, chain};
+use crate::util::chain;
+use crate::{Error, Result};
 
 /// With TLS 1.3 a server refuses a client's certificate only after the client has finished its handshake.
 const LATE_REFUSAL: Duration = Duration::from_millis(500);

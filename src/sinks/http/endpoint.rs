@@ -4,7 +4,7 @@ use http::header::AUTHORIZATION;
 use http::{HeaderName, HeaderValue, Uri};
 use percent_encoding::percent_decode_str;
 
-use crate::util::{Error, Result};
+use crate::{Error, Result};
 
 /// A shorter segment is hidden only with the whole path, since a word like `orders` belongs in a service's complaint.
 const SHORTEST_TOKEN_IN_PATH: usize = 16;

@@ -4,6 +4,7 @@ mod body;
 mod client;
 pub(crate) mod connector;
 pub(crate) mod endpoint;
+mod factory;
 mod pool;
 mod request;
 mod settings;
@@ -13,4 +14,3 @@ mod token;
 
 pub(crate) use endpoint::Endpoint;
 pub(crate) use settings::HttpSettings;
-pub(crate) use sink::HttpSink;

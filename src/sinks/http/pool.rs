@@ -10,7 +10,8 @@ use parking_lot::RwLock;
 use super::body::RequestBody;
 use super::connector::{Connector, Proxy, connector};
 use super::settings::TlsSettings;
-use crate::util::{Result, WarningLimit};
+use crate::Result;
+use crate::util::WarningLimit;
 
 const READ_INTERVAL: Duration = Duration::from_secs(1);
 

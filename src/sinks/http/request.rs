@@ -7,8 +7,8 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::Endpoint;
 use super::body::Content;
-use crate::codec::{self, Payload, lines};
-use crate::record::{RawRecord, Record};
+use crate::codec::{Payload, lines};
+use crate::{RawRecord, Record, codec};
 
 /// A larger record goes alone, and in pieces.
 pub(super) const LARGEST_BODY: usize = 4 << 20;

@@ -3,12 +3,14 @@ use std::time::Duration;
 
 use http::header::{AUTHORIZATION, CONTENT_LENGTH, TRANSFER_ENCODING};
 use http::{HeaderMap, HeaderName, Method};
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::endpoint::{Endpoint, secret};
-use crate::util::lenient::{self, Scalar, choice};
-use crate::util::{Error, Result, backoff, duration};
+use crate::util::lenient::{Scalar, choice};
+use crate::util::{backoff, duration, lenient};
+use crate::{Error, Result};
 
 choice! {
     pub(crate) enum SinkFormat {
@@ -19,21 +21,25 @@ choice! {
 }
 
 /// Not `Debug`, since endpoints and headers hold secrets.
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(default)]
 pub(crate) struct HttpSettings {
     endpoint: Option<String>,
     events_endpoint: Option<String>,
     method: String,
     #[serde(deserialize_with = "duration::deserialize")]
+    #[schemars(with = "Scalar")]
     pub timeout: Duration,
     #[serde(deserialize_with = "duration::deserialize")]
+    #[schemars(with = "Scalar")]
     retry_interval: Duration,
     retry_backoff: RetryBackoff,
-    /// Read by hand, since serde's errors would quote a misplaced secret.
+    /// A list of tables with a `name` and a `value`.
+    // Read by hand, since serde's errors would quote a misplaced secret.
     headers: serde_json::Value,
     #[serde(rename = "non_retriable_http_status_codes", alias = "nonRetriableHttpStatusCodes")]
     #[serde(deserialize_with = "lenient::status_codes")]
+    #[schemars(with = "Vec<u16>")]
     pub non_retriable: Vec<u16>,
     pub format: SinkFormat,
     pub token_file: Option<PathBuf>,
@@ -43,7 +49,7 @@ pub(crate) struct HttpSettings {
 }
 
 /// PEM files.
-#[derive(Clone, Default, Deserialize)]
+#[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(default)]
 pub(crate) struct TlsSettings {
     pub ca: Option<PathBuf>,
@@ -72,18 +78,23 @@ impl Default for HttpSettings {
 }
 
 /// go-dmux's object. Waits always double and are jittered, so only its bounds are used.
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default)]
 struct RetryBackoff {
     #[serde(deserialize_with = "lenient::flag")]
+    #[schemars(with = "bool")]
     enabled: bool,
     #[serde(deserialize_with = "duration::deserialize")]
+    #[schemars(with = "Scalar")]
     initial_interval: Duration,
     #[serde(deserialize_with = "duration::deserialize")]
+    #[schemars(with = "Scalar")]
     max_interval: Duration,
     #[serde(rename = "multiplier")]
+    #[schemars(with = "f64")]
     _multiplier: IgnoredAny,
     #[serde(rename = "randomization_factor")]
+    #[schemars(with = "f64")]
     _randomization_factor: IgnoredAny,
 }
 
@@ -101,7 +112,7 @@ pub(crate) struct RetryWaits {
 }
 
 impl HttpSettings {
-    pub fn checked(self) -> Result<Self> {
+    pub fn check_values(&self) -> Result<()> {
         duration::require_period("sink.timeout", self.timeout)?;
         self.events_endpoint()?;
         self.endpoint()?;
@@ -109,8 +120,7 @@ impl HttpSettings {
         self.headers()?;
         self.proxy()?;
         self.check_authorization()?;
-        self.check_encryption()?;
-        Ok(self)
+        self.check_encryption()
     }
 
     /// Whoever sets `sink.tls` believes that records and tokens are encrypted.

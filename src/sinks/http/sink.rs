@@ -2,10 +2,8 @@
 
 use std::hash::BuildHasher;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use aws_config::SdkConfig;
 use foldhash::quality::FixedState;
 use http::header::{CONTENT_TYPE, USER_AGENT};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request};
@@ -16,10 +14,9 @@ use super::request::{Encoding, LARGEST_BODY};
 use super::settings::{RetryWaits, SinkFormat};
 use super::{Endpoint, HttpSettings};
 use crate::codec::lines::event_line;
-use crate::dmux::{DmuxSettings, Failure, Sink};
-use crate::memory::MemoryCost;
-use crate::record::{Event, Record};
-use crate::util::{Result, backoff};
+use crate::sink::{Failure, JobSignals, MemoryCost, Sink, SinkContext};
+use crate::util::backoff;
+use crate::{Event, Record, Result};
 
 const GENERATION: HeaderName = HeaderName::from_static("x-shardmux-generation");
 const SHARD_ID: HeaderName = HeaderName::from_static("x-kinesis-shard-id");
@@ -29,8 +26,8 @@ const SUBSEQUENCE: HeaderName = HeaderName::from_static("x-kinesis-subsequence-n
 #[derive(Clone)]
 pub(crate) struct HttpSink {
     target: Arc<Target>,
-    /// The job's generation, for events. A record brings its stream's.
-    pub generation: Arc<AtomicU64>,
+    /// It has the job's generation, for events. A record brings its stream's.
+    signals: JobSignals,
 }
 
 struct Target {
@@ -44,7 +41,9 @@ struct Target {
 }
 
 impl HttpSink {
-    pub fn new(settings: &HttpSettings, dmux: &DmuxSettings, aws: Option<&SdkConfig>) -> Result<Self> {
+    pub async fn new(settings: &HttpSettings, context: &SinkContext<'_>) -> Result<Self> {
+        let dmux = context.dmux;
+        let aws = if settings.sigv4.is_some() { Some(context.aws().await?) } else { None };
         let endpoint = settings.endpoint()?;
         let events_endpoint = settings.events_endpoint()?;
         let encoding = match (settings.format, dmux.version, dmux.batch_size) {
@@ -73,7 +72,7 @@ impl HttpSink {
             encoding,
             headers,
         };
-        Ok(Self { target: Arc::new(target), generation: Arc::default() })
+        Ok(Self { target: Arc::new(target), signals: context.signals.clone() })
     }
 
     /// Connects to each endpoint, and says what holds.
@@ -151,7 +150,7 @@ impl Sink<Record> for HttpSink {
             endpoint,
             endpoint.url(),
             Content::Whole(event_line(event).into()),
-            self.generation.load(Relaxed),
+            self.signals.generation(),
         )?;
         *request.method_mut() = Method::POST;
         request.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
@@ -166,10 +165,6 @@ impl Sink<Record> for HttpSink {
 
     fn batch_share(&self, record: &Record) -> f32 {
         self.target.encoding.share(&self.target.endpoint, record.raw())
-    }
-
-    fn judges_outages(&self) -> bool {
-        true
     }
 
     fn retry_delay(&self, failures: u32) -> Duration {

@@ -8,9 +8,9 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, RootCertStore};
 
 use super::settings::TlsSettings;
-use crate::source::aws::transport::tls_config;
+use crate::sink::aws::tls_config;
 use crate::util::text_file::read_text;
-use crate::util::{Error, Result};
+use crate::{Error, Result};
 
 const LARGEST_FILE: u64 = 4 << 20;
 

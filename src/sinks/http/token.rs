@@ -8,8 +8,9 @@ use http::HeaderValue;
 use parking_lot::RwLock;
 
 use super::endpoint::secret;
+use crate::util::WarningLimit;
 use crate::util::text_file::read_text;
-use crate::util::{Error, Result, WarningLimit};
+use crate::{Error, Result};
 
 /// The file is read, not watched, since a swapped link or a write in place may leave its size and time as they were.
 const READ_INTERVAL: Duration = Duration::from_millis(400);

@@ -8,10 +8,10 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
+use crate::Position;
 use crate::codec::lines::{put_number, put_text};
 use crate::codec::pointer::text_of;
-use crate::fetcher::Slice;
-use crate::record::Position;
+use crate::sink::Slice;
 use crate::util::time;
 
 /// A batch is written in pieces of about this size, so that it needs no second copy in memory.
@@ -178,4 +178,24 @@ pub(super) async fn write_records(
     }
     out.extend_from_slice(b"]}\n");
     pipe.write_all(&out).await
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) enum CheckpointTarget {
+    AllGiven,
+    ShardEnd,
+    At(Position),
+}
+
+impl CheckpointTarget {
+    pub fn parse(request: &CheckpointRequest) -> Result<Self, Refusal> {
+        let Some(digits) = &request.sequence_number else { return Ok(Self::AllGiven) };
+        if digits == "SHARD_END" {
+            return Ok(Self::ShardEnd);
+        }
+        let subsequence = request.sub_sequence_number.as_deref().unwrap_or("0").parse().ok();
+        let position =
+            digits.parse().ok().zip(subsequence).map(|(sequence, subsequence)| Position { sequence, subsequence });
+        position.map(Self::At).ok_or(Refusal::IllegalArgument)
+    }
 }

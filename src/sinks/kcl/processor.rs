@@ -8,14 +8,15 @@ use std::time::Duration;
 use tokio::process::{ChildStdin, ChildStdout};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
+use tracing::Instrument;
 
-use super::checkpoints::{CheckpointTarget, Checkpoints};
 use super::dialect::DialectGuess;
-use super::messages::{self, Action, CheckpointRequest, FromChild, Refusal};
-use crate::fetcher::{AckToken, OpenShard, Slice};
-use crate::record::CloseReason;
+use super::messages;
+use super::messages::{Action, CheckpointRequest, CheckpointTarget, FromChild, Refusal};
+use crate::sink::{CheckpointTracker, CloseReason, ShardHandle, Slice};
 use crate::sinks::children::{Child, Lines, Program, log_line};
-use crate::util::{Error, ErrorKind, duration, time};
+use crate::util::{duration, time};
+use crate::{Error, ErrorKind};
 
 /// How long a child may take to exit once its stdin is closed.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -49,11 +50,11 @@ pub(super) struct Options {
 }
 
 pub(super) struct Processor {
-    shard: OpenShard,
+    shard: ShardHandle,
     child: Child,
     stdin: ChildStdin,
     messages: mpsc::Receiver<FromChild>,
-    checkpoints: Checkpoints,
+    checkpoints: CheckpointTracker,
     options: Options,
     /// It has exited, or closed a pipe.
     has_ended: bool,
@@ -64,12 +65,12 @@ pub(super) struct Processor {
 }
 
 impl Processor {
-    pub fn start(program: &Program, shard: OpenShard, options: Options) -> io::Result<Self> {
-        let mut child = Child::start(program.command().stdin(Stdio::piped()), shard.session.shard.key.to_string())?;
+    pub fn start(program: &Program, shard: ShardHandle, options: Options) -> io::Result<Self> {
+        let mut child = Child::start(program.command().stdin(Stdio::piped()), shard.to_string())?;
         let (stdin, stdout) = child.process.stdin.take().zip(child.process.stdout.take()).expect("both are pipes");
         let (sender, messages) = mpsc::channel(WAITING_MESSAGES);
-        tokio::spawn(sort_output(stdout, sender, child.label.clone()));
-        let checkpoints = Checkpoints::new(shard.position());
+        tokio::spawn(sort_output(stdout, sender, child.label.clone()).in_current_span());
+        let checkpoints = CheckpointTracker::new(shard.position());
         Ok(Self {
             shard,
             child,
@@ -106,7 +107,7 @@ impl Processor {
     }
 
     async fn serve(&mut self, start: &str, requests: &mut mpsc::Receiver<Request>) -> Result<(), Fault> {
-        let initialize = messages::initialize(self.shard.session.shard.id(), self.shard.position().as_ref(), start);
+        let initialize = messages::initialize(self.shard.shard().id(), self.shard.position().as_ref(), start);
         self.request(Action::Initialize, Body::Message(initialize)).await?;
         loop {
             let empty_batch_at = self.options.empty_batch_interval.map(|interval| time::later(time::now(), interval));
@@ -132,26 +133,28 @@ impl Processor {
             match task {
                 Task::AwaitStart => {}
                 Task::Process(slice) => self.process(slice).await?,
-                Task::Close(why) => return self.close(why).await,
+                Task::Close(reason) => return self.close(reason).await,
             }
             self.done.take().map(|done| done.send(()));
         }
     }
 
     async fn process(&mut self, slice: Slice) -> Result<(), Fault> {
-        let Some(last) = slice.records().last() else { return Ok(()) };
-        self.checkpoints.note_batch(slice.page(), AckToken::after(last));
+        if slice.records().next().is_none() {
+            return Ok(());
+        }
+        self.checkpoints.note_batch(&slice);
         self.request(Action::ProcessRecords, Body::Records(&slice)).await
     }
 
-    async fn close(&mut self, why: CloseReason) -> Result<(), Fault> {
-        if why == CloseReason::Ended {
+    async fn close(&mut self, reason: CloseReason) -> Result<(), Fault> {
+        if reason == CloseReason::Ended {
             let answered = self.announce(Action::ShardEnded).await;
             let unfinished = "did not checkpoint in shardEnded, so the shard's children wait";
             return if self.has_finished_shard { Ok(()) } else { answered.and(Err(unfinished.into())) };
         }
         let actions = [Action::ShutdownRequested, Action::LeaseLost];
-        for action in &actions[usize::from(why == CloseReason::Revoked)..] {
+        for action in &actions[usize::from(reason == CloseReason::Revoked)..] {
             if let Err(fault) = self.announce(*action).await {
                 tracing::warn!("{}: the processor {fault} in {}", self.child.label, action.name());
                 break;
@@ -191,7 +194,7 @@ impl Processor {
             format!("the processor has not finished {} in {}", action.name(), duration::format(SILENCE_WARNING));
         let advice = "see that it flushes its stdout, or set sink.timeout to have it started again";
         let error = Error::new(ErrorKind::Sink, format_args!("{problem}; {advice}"));
-        tracing::warn!("{}: {error}", shard.session.shard.key);
+        tracing::warn!("{shard}: {error}");
         shard.set_error(Some(&error));
         let outcome = exchange.await;
         shard.set_error(None);
@@ -259,7 +262,9 @@ impl Processor {
             CheckpointTarget::ShardEnd | CheckpointTarget::AllGiven => None,
             CheckpointTarget::At(position) => Some(position),
         };
-        self.checkpoints.accept(asked)?.iter().for_each(|token| self.shard.ack_through(token));
+        if let Some(token) = self.checkpoints.accept(asked).map_err(|_| Refusal::IllegalArgument)? {
+            self.shard.ack_through(&token);
+        }
         self.has_finished_shard |= is_ending && self.checkpoints.is_complete();
         Ok(())
     }

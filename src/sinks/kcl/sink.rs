@@ -1,60 +1,98 @@
-//! The KCL sink. A batch is *taken* when the child answers it, and *settled* only by the child's checkpoints.
+//! The KCL sink. A batch is *accepted* when the child answers it, and *settled* only by the child's checkpoints.
 
 use std::time::Duration;
 
+use async_trait::async_trait;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::task::AbortOnDropHandle;
+use tracing::Instrument;
 
 use super::dialect::DialectGuess;
 use super::processor::{Options, Processor, Request, Task};
-use crate::dmux::Failure;
-use crate::fetcher::{OpenShard, ShardSink, Slice};
-use crate::record::{CloseReason, StartFrom};
+use crate::sink::{
+    AnySink, CloseReason, Failure, Location, ShardHandle, ShardSink, ShardSinkOptions, SinkContext, SinkFactory,
+    SinkProfile, SinkSettings, Slice,
+};
 use crate::sinks::children::{Program, started_too_late};
-use crate::util::{Error, Result, duration};
+use crate::util::duration;
+use crate::util::lenient::Scalar;
+use crate::{Error, Result, StartFrom};
 
 /// As much as one call of GetRecords gives.
 const BATCH_BYTES: usize = 10 << 20;
+/// Each shard has its own child, so in effect no shard waits for another.
+const CALLS_AT_ONCE: usize = 4096;
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default)]
 pub(crate) struct KclSettings {
     command: Option<Program>,
     #[serde(deserialize_with = "duration::deserialize_or_off")]
+    #[schemars(with = "Scalar")]
     timeout: Option<Duration>,
     #[serde(deserialize_with = "duration::deserialize_or_off")]
+    #[schemars(with = "Scalar")]
     empty_batch_interval: Option<Duration>,
 }
 
-impl KclSettings {
-    pub fn checked(self) -> Result<Self> {
+impl SinkSettings for KclSettings {
+    const TYPE: &'static str = "kcl";
+
+    fn validate(&self) -> Result<()> {
         if let Some(interval) = self.empty_batch_interval {
             duration::require_period("sink.empty_batch_interval", interval)?;
         }
-        self.timeout.map(|timeout| duration::require_period("sink.timeout", timeout)).transpose()?;
+        if let Some(timeout) = self.timeout {
+            duration::require_period("sink.timeout", timeout)?;
+        }
         self.program()?;
-        Ok(self)
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl SinkFactory for KclSettings {
+    async fn build(&self, context: &SinkContext<'_>) -> Result<AnySink> {
+        Ok(AnySink::per_shard(KclSink::new(self, context.source.from)?))
     }
 
-    pub(in crate::sinks) fn program(&self) -> Result<&Program> {
+    async fn check(&self, _context: &SinkContext<'_>) -> Result<String> {
+        self.program()?.try_start()
+    }
+
+    fn location(&self) -> Result<Location> {
+        Ok(self.program()?.location())
+    }
+
+    fn profile(&self) -> SinkProfile {
+        SinkProfile {
+            workers: Some(CALLS_AT_ONCE),
+            why_no_sideline: Some("a KCL processor takes its shard in order, and refuses no record"),
+            ..SinkProfile::default()
+        }
+    }
+}
+
+impl KclSettings {
+    fn program(&self) -> Result<&Program> {
         self.command.as_ref().ok_or_else(|| Error::setting("sink.command", "is needed for a KCL processor"))
     }
 }
 
-#[derive(Clone)]
-pub(crate) struct KclSink {
-    pub program: Program,
+struct KclSink {
+    program: Program,
     options: Options,
     from: StartFrom,
 }
 
 /// Dropping it kills the child.
-pub(crate) struct Running {
-    shard: OpenShard,
+struct Running {
+    shard: ShardHandle,
     requests: mpsc::Sender<Request>,
     has_started: bool,
-    /// An order was given, and has not been carried out.
+    /// A request was sent, and has not been carried out.
     is_busy: bool,
     _task: AbortOnDropHandle<()>,
 }
@@ -71,7 +109,7 @@ impl Running {
 }
 
 impl KclSink {
-    pub fn new(settings: &KclSettings, from: StartFrom) -> Result<Self> {
+    fn new(settings: &KclSettings, from: StartFrom) -> Result<Self> {
         let program = settings.program()?.clone();
         program.try_start()?;
         let KclSettings { timeout, empty_batch_interval, .. } = *settings;
@@ -82,19 +120,17 @@ impl KclSink {
 impl ShardSink for KclSink {
     type Shard = Running;
 
-    const HAS_INDEPENDENT_SHARDS: bool = true;
-    const ENDS_CALLS_ON_DROP: bool = true;
-
-    fn slice_bytes(&self) -> usize {
-        BATCH_BYTES
+    /// A processor checkpoints when it likes, and may need more records before it does.
+    fn options(&self) -> ShardSinkOptions {
+        ShardSinkOptions { slice_bytes: BATCH_BYTES, can_flush: false, ends_calls_on_drop: true }
     }
 
-    async fn open(&mut self, shard: OpenShard) -> Result<Running, Failure> {
+    async fn open(&self, shard: ShardHandle) -> Result<Running, Failure> {
         let start = match self.from {
             StartFrom::TrimHorizon => "TRIM_HORIZON",
-            _ if shard.session.shard.parents().next().is_some() => "TRIM_HORIZON",
+            _ if shard.shard().parents().next().is_some() => "TRIM_HORIZON",
             StartFrom::Latest => "LATEST",
-            StartFrom::At(_) | StartFrom::Ago(_) => "AT_TIMESTAMP",
+            _ => "AT_TIMESTAMP",
         };
         let processor = Processor::start(&self.program, shard.clone(), self.options.clone());
         let processor =
@@ -105,11 +141,11 @@ impl ShardSink for KclSink {
             requests,
             has_started: false,
             is_busy: false,
-            _task: AbortOnDropHandle::new(tokio::spawn(processor.run(start, received))),
+            _task: AbortOnDropHandle::new(tokio::spawn(processor.run(start, received).in_current_span())),
         })
     }
 
-    async fn take(&mut self, processor: &mut Running, slice: &Slice) -> Result<(), Failure> {
+    async fn write(&self, processor: &mut Running, slice: &Slice) -> Result<(), Failure> {
         if !processor.has_started {
             processor.send(Task::AwaitStart).await?;
             processor.has_started = true;
@@ -120,13 +156,13 @@ impl ShardSink for KclSink {
         processor.send(Task::Process(slice.clone())).await
     }
 
-    async fn close(&mut self, processor: &mut Running, why: CloseReason) -> Result<(), Failure> {
-        if why == CloseReason::Ended {
-            return processor.send(Task::Close(why)).await;
+    async fn close(&self, processor: &mut Running, reason: CloseReason) -> Result<(), Failure> {
+        if reason == CloseReason::Ended {
+            return processor.send(Task::Close(reason)).await;
         }
         // One that was cut off in a batch has had its time. Its last checkpoint stands, whatever comes of this.
         if !processor.is_busy {
-            processor.send(Task::Close(why)).await.ok();
+            processor.send(Task::Close(reason)).await.ok();
         }
         Ok(())
     }

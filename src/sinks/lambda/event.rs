@@ -6,8 +6,8 @@ use std::io::Write;
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 
+use crate::RawRecord;
 use crate::codec::lines::{LONGEST_ESCAPE, put_text};
-use crate::record::RawRecord;
 
 /// What a record takes beside its key, data, two sequence numbers and the fields of its source.
 const FRAME_BYTES: usize = 240;
@@ -87,7 +87,10 @@ mod tests {
     use std::sync::Arc;
 
     use super::*;
-    use crate::record::{Page, RecordBuffer, Shard, ShardSession};
+    use crate::Shard;
+    use crate::record::Page;
+    use crate::record::RecordBuffer;
+    use crate::record::ShardSession;
     use crate::util::time::LogicalTime;
 
     fn written(arn: &str, key: &str, data: &[u8]) -> Value {

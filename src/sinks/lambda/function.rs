@@ -13,13 +13,12 @@ use hyper_util::rt::{TokioExecutor, TokioTimer};
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::reply::{LARGEST_PAYLOAD, describe_error, function_error};
-use crate::dmux::Failure;
+use crate::sink::Failure;
+use crate::sink::aws::{Signer, configured_endpoint, domain_of, tls_config};
 use crate::sinks::http::connector::{Connector, Proxy, connector, shake_hands};
 use crate::sinks::http::endpoint::Endpoint;
-use crate::sinks::signer::Signer;
-use crate::source::aws::transport::tls_config;
-use crate::source::credentials::{configured_endpoint, domain_of};
-use crate::util::{Error, ErrorKind, Result, WarningLimit, chain, duration, time};
+use crate::util::{WarningLimit, chain, duration, time};
+use crate::{Error, ErrorKind, Result};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// Lambda's limit of 15 minutes, and time for the function to start.
@@ -126,7 +125,7 @@ impl Function {
             };
         }
         if status == 403 {
-            self.signer.credentials.invalidate();
+            self.signer.invalidate_credentials();
             // The body of a refused signature quotes the request, with its session token.
             return Err(Failure::outage("status 403; check the credentials, and allow lambda:InvokeFunction"));
         }

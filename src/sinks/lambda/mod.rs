@@ -8,6 +8,4 @@ mod runtime_api;
 mod settings;
 pub(crate) mod sink;
 
-pub(crate) use event::EventSource;
 pub(crate) use settings::LambdaSettings;
-pub(crate) use sink::LambdaSink;

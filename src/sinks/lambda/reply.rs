@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use serde::Deserialize;
 
-use crate::dmux::Failure;
+use crate::sink::Failure;
 use crate::sinks::excerpt::excerpt;
 
 /// Lambda's limit for an event and for a reply.
@@ -109,7 +109,8 @@ mod tests {
 
     #[test]
     fn an_error_in_loading_the_function_is_not_simply_the_records_fault() {
-        use crate::dmux::FailureKind::{Ambiguous, Retry};
+        use crate::dmux::FailureKind::Ambiguous;
+        use crate::dmux::FailureKind::Retry;
 
         for (fields, expected) in [
             (r#""errorType": "Runtime.ImportModuleError""#, Ambiguous),

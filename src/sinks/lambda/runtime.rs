@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 use super::reply::{describe_error, function_error};
 use super::runtime_api::{Answer, Call, Invocation, RuntimeApi};
-use crate::dmux::Failure;
+use crate::sink::Failure;
 use crate::sinks::children::{Child, Program, started_too_late};
 use crate::util::{backoff, duration, time};
 

@@ -5,18 +5,17 @@ use std::hash::BuildHasher;
 use std::sync::Arc;
 use std::time::Duration;
 
-use aws_config::SdkConfig;
 use bytes::Bytes;
 use foldhash::quality::FixedState;
 
+use super::LambdaSettings;
+use super::event::EventSource;
 use super::function::Function;
 use super::reply::{LARGEST_PAYLOAD, judge};
 use super::runtime::{Launch, Outgoing, Runtime};
-use super::{EventSource, LambdaSettings};
-use crate::dmux::{Failure, Sink};
-use crate::fetcher::Control;
-use crate::record::Record;
-use crate::util::{Error, Result, backoff};
+use crate::sink::{Failure, JobSignals, Sink, SinkContext};
+use crate::util::backoff;
+use crate::{Error, Record, Result};
 
 /// A batch stops short of 6 MB, however that is counted.
 const FULL_EVENT: usize = 5_990_000;
@@ -39,8 +38,7 @@ pub(crate) struct LambdaSink {
     runtime: Runtime,
     /// For a replay, whose keys are not in the order of their shard.
     pub keeps_keys_apart: bool,
-    /// Of the process whose records it gets. A replay leaves the default.
-    pub control: Control,
+    signals: JobSignals,
 }
 
 impl Clone for LambdaSink {
@@ -49,18 +47,18 @@ impl Clone for LambdaSink {
             target: self.target.clone(),
             runtime: Runtime::default(),
             keeps_keys_apart: self.keeps_keys_apart,
-            control: self.control.clone(),
+            signals: self.signals.clone(),
         }
     }
 }
 
 impl LambdaSink {
-    pub fn new(
-        settings: &LambdaSettings,
-        sources: BTreeMap<String, EventSource>,
-        aws: &SdkConfig,
-        profile: Option<String>,
-    ) -> Result<Self> {
+    pub async fn new(settings: &LambdaSettings, context: &SinkContext<'_>) -> Result<Self> {
+        let role = context.source.role_arn.as_deref();
+        let arns = context.stream_arns().await?;
+        let sources = arns.into_iter().map(|(stream, arn)| (stream, EventSource::new(&arn, role))).collect();
+        let aws = context.aws().await?;
+        let profile = context.aws_profile().map(Into::into);
         let timeout = settings.timeout;
         let handler = match (&settings.command, &settings.function) {
             (Some(program), _) => {
@@ -76,7 +74,7 @@ impl LambdaSink {
             target: Arc::new(Target { handler, sources, first_wait }),
             runtime: Runtime::default(),
             keeps_keys_apart: false,
-            control: Control::default(),
+            signals: context.signals.clone(),
         })
     }
 
@@ -123,7 +121,7 @@ impl Sink<Record> for LambdaSink {
         let event = self.target.event(records)?;
         let returned = match &self.target.handler {
             Handler::Children(launch) => {
-                let may_go = || records.iter().all(|record| self.control.may_deliver(&record.page.session));
+                let may_go = || records.iter().all(|record| self.signals.may_deliver(record));
                 self.runtime.invoke(launch, Outgoing { body: event, may_go: &may_go }).await?
             }
             Handler::Function(function) => function.invoke(event).await?,
@@ -136,15 +134,12 @@ impl Sink<Record> for LambdaSink {
     }
 
     fn batch_group(&self, record: &Record) -> u64 {
-        FixedState::default().hash_one((record.raw().shard(), record.key().filter(|_| self.keeps_keys_apart)))
+        let key = if self.keeps_keys_apart { record.key() } else { None };
+        FixedState::default().hash_one((record.raw().shard(), key))
     }
 
     fn batch_share(&self, record: &Record) -> f32 {
         self.target.source_of(record).map_or(1.0, |source| source.most_bytes(record.raw()) as f32 / FULL_EVENT as f32)
-    }
-
-    fn judges_outages(&self) -> bool {
-        true
     }
 
     fn retry_delay(&self, failures: u32) -> Duration {

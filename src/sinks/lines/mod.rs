@@ -8,5 +8,4 @@ mod torn;
 mod unread;
 
 pub(crate) use output::Output;
-pub(crate) use settings::FileSettings;
-pub(crate) use sink::{LineSink, ReplayedLines};
+pub(crate) use settings::{FileSettings, StdoutSettings};

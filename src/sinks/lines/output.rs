@@ -19,8 +19,7 @@ use rustix::io::ioctl_fionread;
 use super::reader::Look;
 use super::torn::{repair, unended_line};
 use crate::codec::lines::{ESCAPED_AT_ONCE, RecordWriter};
-use crate::record::RawRecord;
-use crate::util::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, RawRecord, Result};
 
 /// Small enough for the buffer to stay in the processor's cache.
 pub(super) const WRITE_BYTES: usize = 128 << 10;

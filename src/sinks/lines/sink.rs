@@ -6,16 +6,15 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::time::timeout;
 
 use super::Output;
 use super::output::WRITE_BYTES;
 use super::unread::Unread;
 use crate::codec::lines::{ESCAPED_AT_ONCE, RecordWriter, event_line};
-use crate::dmux::{Failure, Sink};
-use crate::fetcher::{OpenShard, ShardSink, Slice};
-use crate::record::{CloseReason, Event, Record};
-use crate::util::{Error, ErrorKind, Result};
+use crate::sink::{CloseReason, Failure, JobProgress, ShardHandle, ShardSink, ShardSinkOptions, Sink, Slice};
+use crate::{Error, ErrorKind, Event, Record, Result};
 
 /// A buffer that one huge record has stretched is not kept.
 const LARGEST_KEPT_BUFFER: usize = 1 << 20;
@@ -27,24 +26,18 @@ pub(crate) struct LineSink {
     output: Arc<Output>,
     /// Only for a pipe or a socket.
     unread: Option<Arc<Unread>>,
-
-    buffer: Vec<u8>,
-}
-
-impl Clone for LineSink {
-    fn clone(&self) -> Self {
-        Self { output: self.output.clone(), unread: self.unread.clone(), buffer: Vec::new() }
-    }
+    /// At most one for each worker. One for each shard would take too much memory.
+    spare_buffers: Mutex<Vec<Vec<u8>>>,
 }
 
 impl LineSink {
     pub fn new(output: Arc<Output>) -> Self {
         let unread = Unread::watch(&output);
-        Self { output, unread, buffer: Vec::new() }
+        Self { output, unread, spare_buffers: Mutex::default() }
     }
 
-    async fn write(&mut self, slice: &Slice) -> Result<(), Failure> {
-        let mut buffer = std::mem::take(&mut self.buffer);
+    async fn write_lines(&self, slice: &Slice) -> Result<(), Failure> {
+        let mut buffer = self.spare_buffers.lock().pop().unwrap_or_default();
         let is_small = self.output.is_pipe() && slice.records().all(|record| record.data().len() <= ESCAPED_AT_ONCE);
         let mut buffer = if is_small {
             let writer = RecordWriter::for_shard(slice.shard());
@@ -63,7 +56,7 @@ impl LineSink {
         };
         buffer.clear();
         if buffer.capacity() <= LARGEST_KEPT_BUFFER {
-            self.buffer = buffer;
+            self.spare_buffers.lock().push(buffer);
         }
         Ok(())
     }
@@ -84,18 +77,20 @@ fn unwritable(output: &Output, cause: &io::Error) -> Failure {
 }
 
 impl ShardSink for LineSink {
-    type Shard = OpenShard;
+    type Shard = ShardHandle;
 
-    fn slice_bytes(&self) -> usize {
-        if self.output.has_reader() { WRITE_BYTES } else { FILE_SLICE_BYTES }
+    /// Only the reader of a pipe can settle its lines.
+    fn options(&self) -> ShardSinkOptions {
+        let slice_bytes = if self.output.has_reader() { WRITE_BYTES } else { FILE_SLICE_BYTES };
+        ShardSinkOptions { slice_bytes, can_flush: false, ..ShardSinkOptions::default() }
     }
 
-    async fn open(&mut self, shard: OpenShard) -> Result<OpenShard, Failure> {
+    async fn open(&self, shard: ShardHandle) -> Result<ShardHandle, Failure> {
         Ok(shard)
     }
 
-    async fn take(&mut self, shard: &mut OpenShard, slice: &Slice) -> Result<(), Failure> {
-        self.write(slice).await?;
+    async fn write(&self, shard: &mut ShardHandle, slice: &Slice) -> Result<(), Failure> {
+        self.write_lines(slice).await?;
         match &self.unread {
             Some(unread) => unread.add(Some((shard, slice.end()))),
             None => shard.ack_through(&slice.end()),
@@ -103,9 +98,9 @@ impl ShardSink for LineSink {
         Ok(())
     }
 
-    async fn close(&mut self, _shard: &mut OpenShard, why: CloseReason) -> Result<(), Failure> {
+    async fn close(&self, _shard: &mut ShardHandle, reason: CloseReason) -> Result<(), Failure> {
         let Some(unread) = &self.unread else { return Ok(()) };
-        match why {
+        match reason {
             CloseReason::Ended => unread.hurry(),
             CloseReason::Stopped => {
                 // A reader that has gone leaves its lines unsettled, and the run says so at its end.
@@ -116,13 +111,24 @@ impl ShardSink for LineSink {
         Ok(())
     }
 
-    async fn event(&mut self, event: &Event) -> Result<(), Failure> {
+    async fn event(&self, event: &Event) -> Result<(), Failure> {
         let line = event_line(event);
         blocking(&self.output, move |output| output.write(&line)).await
     }
 
-    async fn make_durable(&self) -> Result<()> {
+    async fn sync(&self) -> Result<()> {
         blocking(&self.output, Output::sync).await.map_err(|failure| Error::new(ErrorKind::Sink, failure))
+    }
+
+    async fn finish(&self, _job: JobProgress, outcome: Result<()>) -> Result<()> {
+        match outcome {
+            Err(error) if error.kind() != ErrorKind::Sink => Err(error),
+            _ if self.output.is_closed() => Err(Error::new(
+                ErrorKind::SinkClosed,
+                "the reader of the pipe has gone; the next run repeats the lines that it may not have processed",
+            )),
+            outcome => outcome,
+        }
     }
 }
 

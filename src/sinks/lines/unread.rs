@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep};
 use super::output::Output;
 use super::reader::ReaderProgress;
 use crate::codec::lines::SYNC_LINE;
-use crate::fetcher::{AckToken, OpenShard};
+use crate::sink::{AckToken, ShardHandle};
 use crate::util::Watched;
 
 /// A pipe tells nobody when it is read, so it is asked this often while lines wait.
@@ -22,7 +22,7 @@ const SYNC_DELAY: Duration = Duration::from_millis(100);
 
 #[derive(Debug)]
 struct Written {
-    shard: OpenShard,
+    shard: ShardHandle,
     token: AckToken,
     /// The output's bytes, up to the end of these lines.
     end: u64,
@@ -73,7 +73,7 @@ impl Unread {
     }
 
     /// Takes lines that were just written, and the token that they settle if they are a shard's.
-    pub fn add(&self, settles: Option<(&OpenShard, AckToken)>) {
+    pub fn add(&self, settles: Option<(&ShardHandle, AckToken)>) {
         let mut pending = self.pending.lock();
         let end = self.output.bytes_written();
         pending.end = end;
