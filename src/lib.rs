@@ -47,19 +47,19 @@ pub mod dmux;
 pub mod emulator;
 mod fetcher;
 mod fleet;
-#[cfg(feature = "cli")]
-#[doc(hidden)]
-pub mod job;
+#[cfg(feature = "job")]
+mod job;
 mod memory;
 mod record;
 mod sideline;
-#[cfg(feature = "cli")]
+pub mod sink;
+#[cfg(feature = "job")]
 mod sinks;
 mod source;
 mod state;
 #[cfg(test)]
 mod testing;
-mod util;
+pub mod util;
 
 pub use anyhow;
 pub use async_trait::async_trait;
@@ -69,7 +69,15 @@ pub use fetcher::{
     ShardAssigner, SnapshotSettings, SourceSettings, WatermarkAssigner, WatermarkSettings, WatermarkTracker,
 };
 pub use fleet::FleetSettings;
-pub use record::{Checkpoint, Event, Progress, RawRecord, Record, SequenceNumber, Shard, Snapshot, StartFrom, Subtask};
+#[cfg(feature = "job")]
+#[doc(hidden)]
+pub use job::test_support;
+#[cfg(feature = "job")]
+pub use job::{Ending, Job, JobBuilder};
+pub use record::{
+    Checkpoint, Event, Position, Progress, RawRecord, Record, SequenceNumber, Shard, Snapshot, StartFrom, Subtask,
+};
+pub use schemars;
 pub use sideline::{ParkedRecord, Selection, StoreSideline};
 pub use source::decode::DecodeStep;
 pub use source::{Listing, ReadError, ReadFrom, Reading, RecordPublisher, ShardReader};

@@ -161,6 +161,8 @@ pub(crate) enum Command {
         /// The shell to write them for
         shell: clap_complete::Shell,
     },
+    /// Print the JSON Schema of the settings file, for editors
+    SettingsSchema,
 }
 
 #[derive(Debug, Args)]

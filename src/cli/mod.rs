@@ -1,14 +1,15 @@
 //! The binary's commands. They are not part of the library's interface.
 
-pub(crate) mod arguments;
+mod arguments;
 mod commands;
+mod flags;
 mod log_queue;
 mod logging;
 mod memory;
 mod signals;
 mod status_table;
 mod tables;
-pub(crate) mod terminal;
+mod terminal;
 
 use std::process::ExitCode;
 

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use super::tables::{Row, headline, or_dash, paragraph, sequence_cell, span_cell, table, time_cell};
-use super::terminal::counted;
 use crate::job::status::model::{JobStatus, MemberStatus, ShardStatus, SubtaskStatus};
 use crate::record::Reason;
 use crate::state::StateStore;
+use crate::util::text::counted;
 use crate::util::time;
 
 pub(crate) fn render(store: &StateStore, status: &JobStatus) -> String {

@@ -69,9 +69,14 @@ impl Emulator {
 
     /// This endpoint in `us-east-1`, with dummy credentials.
     pub fn sdk_config(&self) -> SdkConfig {
+        Self::sdk_config_for(self.url())
+    }
+
+    /// The same for an emulator in another process, by its [`url`](Self::url).
+    pub fn sdk_config_for(url: &str) -> SdkConfig {
         let credentials = SharedCredentialsProvider::new(Credentials::new("test", "test", None, None, "emulator"));
         let config = SdkConfig::builder().behavior_version(BehaviorVersion::latest()).region(Region::new("us-east-1"));
-        config.endpoint_url(&self.url).credentials_provider(credentials).build()
+        config.endpoint_url(url).credentials_provider(credentials).build()
     }
 
     fn change<R>(&self, change: impl FnOnce(&mut World) -> Result<R, wire::Refusal>) -> R {

@@ -1,47 +1,72 @@
-//! What a command works with: its settings, the AWS configuration, the store and the streams.
+//! What a job or a command works with: its settings and sink, the AWS configuration, the store and the streams.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use async_trait::async_trait;
 use aws_config::{Region, SdkConfig};
 use tokio::sync::OnceCell;
 
+use super::builder::JobBuilder;
 use super::handles;
-use super::settings::{Flags, Settings};
-use crate::cli::arguments::Common;
-use crate::cli::terminal::counted;
-use crate::fetcher::{SourceSettings, first_listings, retry_briefly};
-use crate::sideline::StoreSideline;
-use crate::sinks::{
-    ArchiveSettings, ArchiveSink, Destination, Endpoint, EventSource, FileStore, HttpSink, JobSettings, KclSink,
-    LambdaSink, Output, SinkSettings, encoders,
-};
+use super::launch::refuse_parked_keys;
+use super::settings::{ChosenSink, Settings};
+use crate::fetcher::{SourceSettings, first_listings};
+use crate::sink::{AwsAccess, JobSignals, Metrics, SinkContext};
+use crate::sinks::Endpoint;
 use crate::source::aws::StreamName;
 use crate::source::credentials::Chain;
 use crate::source::{Listing, RecordPublisher};
-use crate::state::StateStore;
-use crate::util::{Error, Result};
+use crate::state::{RunIdentity, StateStore, StreamIdentity};
+use crate::util::Result;
+
+/// What the flags or a program have said about AWS.
+#[derive(Default)]
+pub(crate) struct AwsChoice {
+    pub region: Option<String>,
+    pub profile: Option<String>,
+    pub endpoint_url: Option<String>,
+    /// It stands in for the standard chain.
+    pub config: Option<SdkConfig>,
+}
 
 pub(crate) struct Context {
     pub settings: Settings,
-    common: Common,
+    pub sink: ChosenSink,
+    aws_choice: AwsChoice,
     aws: OnceCell<SdkConfig>,
+    own_store: Option<StateStore>,
 }
 
 impl Context {
-    pub fn new(common: Common, flags: Flags) -> Result<Self> {
-        let mut settings = Settings::load(common.config.as_deref(), flags.with("state", &common.state))?;
-        if let Some(shortage) = handles::shortage(settings.dmux.size).filter(|_| settings.sink.holds_connections()) {
+    pub fn new(builder: JobBuilder) -> Result<Self> {
+        let JobBuilder { mut layers, aws: aws_choice, streams, store, own_sink, .. } = builder;
+        if !streams.is_empty() {
+            layers.flags.push(("source.streams".into(), streams.into()));
+        }
+        let (mut settings, sink) = Settings::load(&layers, own_sink)?;
+        if sink.factory.profile().holds_connections
+            && let Some(shortage) = handles::shortage(settings.dmux.size)
+        {
             settings.dmux.size = handles::most_workers();
             tracing::warn!("dmux.size is lowered to {}: {shortage}", settings.dmux.size);
         }
-        Ok(Self { settings, common, aws: OnceCell::new() })
+        Ok(Self { settings, sink, aws: OnceCell::new_with(aws_choice.config.clone()), aws_choice, own_store: store })
+    }
+
+    /// The job that the settings describe. Its streams' regions and accounts are known only once they are listed.
+    pub fn identity(&self) -> Result<RunIdentity> {
+        Ok(RunIdentity {
+            streams: self.stream_names()?.iter().map(|name| StreamIdentity::new(name, None)).collect(),
+            destination: Some(self.sink.destination_id()?),
+            is_default_state: self.own_store.is_none() && self.settings.has_default_state(),
+        })
     }
 
     /// Loaded at first need, since the chain may ask the instance metadata service.
     pub async fn aws(&self) -> Result<&SdkConfig> {
         let load = || async {
-            let Common { region, profile, endpoint_url, .. } = &self.common;
+            let AwsChoice { region, profile, endpoint_url, .. } = &self.aws_choice;
             let region = region.clone().or_else(|| self.settings.application.as_ref()?.own_region());
             let config = Chain::new(region.map(Region::new), profile.clone(), endpoint_url.clone()).load().await?;
             config
@@ -54,6 +79,9 @@ impl Context {
     }
 
     pub async fn store(&self) -> Result<StateStore> {
+        if let Some(store) = &self.own_store {
+            return Ok(store.clone());
+        }
         match self.settings.state()? {
             url if url.contains("://") => StateStore::open(&url, self.aws().await?),
             folder => StateStore::folder(folder),
@@ -64,80 +92,35 @@ impl Context {
     pub async fn aws_for_streams(&self) -> Result<SdkConfig> {
         let aws = self.aws().await?;
         let Some(application) = &self.settings.application else { return Ok(aws.clone()) };
-        if self.common.profile.is_none() && self.settings.source.role_arn.is_none() {
+        if self.aws_choice.profile.is_none() && self.settings.source.role_arn.is_none() {
             application.require_default_credentials()?;
         }
         let mut builder = aws.to_builder();
-        if let Some(region) = self.common.region.as_ref().or(application.region.as_ref()) {
+        if let Some(region) = self.aws_choice.region.as_ref().or(application.region.as_ref()) {
             builder.set_region(Region::new(region.clone()));
         }
         Ok(builder.build())
     }
 
-    /// A sink that takes no replay could never get the parked records, nor those that follow them.
     pub async fn refuse_parked_keys_without_replay(&self, store: &StateStore) -> Result<()> {
-        let Some(reason) = self.settings.sink.why_no_sideline() else { return Ok(()) };
-        let sideline = StoreSideline::new(store.clone(), &Default::default());
-        match retry_briefly(|| sideline.count_parked_keys()).await? {
-            0 => Ok(()),
-            keys => {
-                let problem = format!("cannot take the {} in {store}, since {reason}", counted(keys, "parked key"));
-                let advice = "first run `shardmux sideline replay --all` with the old sink, or `sideline drop`";
-                Err(Error::setting("sink.type", format_args!("{problem}; {advice}")))
-            }
+        match self.sink.factory.profile().why_no_sideline {
+            Some(reason) => refuse_parked_keys(store, reason).await,
+            None => Ok(()),
         }
     }
 
-    /// Opens the sink that the settings name.
-    pub async fn destination(&self) -> Result<Destination> {
-        let Settings { sink, dmux, source, .. } = &self.settings;
-        Ok(match sink {
-            SinkSettings::Null => Destination::Null,
-            SinkSettings::Archive(archive) => {
-                let store = self.store().await?;
-                let file_store = self.file_store(archive).await?;
-                Destination::Archive(
-                    ArchiveSink::open(archive, file_store, &self.job_settings(&store), encoders()).await?,
-                )
-            }
-            SinkSettings::Unset | SinkSettings::Stdout => Destination::Lines(Output::stdout()?),
-            SinkSettings::File(file) => Destination::Lines(Output::append_to(&file.path).await?),
-            SinkSettings::Http(http) => {
-                let aws = if http.sigv4.is_some() { Some(self.aws().await?) } else { None };
-                Destination::Http(HttpSink::new(http, dmux, aws)?)
-            }
-            SinkSettings::Kcl(kcl) => Destination::Kcl(KclSink::new(kcl, source.from)?),
-            SinkSettings::Lambda(lambda) => {
-                let sources = self.event_sources().await?;
-                let profile = self.common.profile.clone();
-                Destination::Lambda(LambdaSink::new(lambda, sources, self.aws().await?, profile)?.into())
-            }
-        })
-    }
-
-    pub async fn file_store(&self, archive: &ArchiveSettings) -> Result<FileStore> {
-        match &archive.path {
-            url if url.contains("://") => FileStore::at_url(url, self.aws().await?),
-            folder => Ok(FileStore::in_folder(folder)),
+    /// For a command that uses the sink without running the job.
+    pub fn sink_context(&self, store: StateStore) -> SinkContext<'_> {
+        SinkContext {
+            store,
+            source: &self.settings.source,
+            watermarks: &self.settings.watermarks,
+            dmux: &self.settings.dmux,
+            drain_timeout: self.settings.drain_timeout,
+            metrics: Metrics::default(),
+            signals: JobSignals::default(),
+            aws: self,
         }
-    }
-
-    pub fn job_settings<'a>(&'a self, store: &'a StateStore) -> JobSettings<'a> {
-        let Settings { source, watermarks, drain_timeout, .. } = &self.settings;
-        JobSettings { store, source, watermarks, drain_timeout: *drain_timeout }
-    }
-
-    /// Lambda's events name each stream's ARN. A stream that the settings have by its name is asked for it.
-    async fn event_sources(&self) -> Result<BTreeMap<String, EventSource>> {
-        let mut sources = BTreeMap::new();
-        for StreamName { name, arn, .. } in self.settings.source.check()? {
-            let arn = match arn {
-                Some(arn) => arn,
-                None => self.list(std::slice::from_ref(&name)).await?.remove(0).1.arn.unwrap_or_default(),
-            };
-            sources.insert(name, EventSource::new(&arn, self.settings.source.role_arn.as_deref()));
-        }
-        Ok(sources)
     }
 
     pub fn stream_names(&self) -> Result<Vec<String>> {
@@ -164,5 +147,28 @@ impl Context {
             .map(|publisher| publisher.stream().to_owned())
             .zip(first_listings(&publishers).await?)
             .collect())
+    }
+}
+
+#[async_trait]
+impl AwsAccess for Context {
+    async fn config(&self) -> Result<&SdkConfig> {
+        self.aws().await
+    }
+
+    fn profile(&self) -> Option<&str> {
+        self.aws_choice.profile.as_deref()
+    }
+
+    async fn stream_arns(&self) -> Result<BTreeMap<String, String>> {
+        let mut arns = BTreeMap::new();
+        for StreamName { name, arn, .. } in self.settings.source.check()? {
+            let arn = match arn {
+                Some(arn) => arn,
+                None => self.list(std::slice::from_ref(&name)).await?.remove(0).1.arn.unwrap_or_default(),
+            };
+            arns.insert(name, arn);
+        }
+        Ok(arns)
     }
 }

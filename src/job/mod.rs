@@ -1,11 +1,18 @@
 //! From settings to a running job, with its status, its admin server and its imports.
 
 pub(crate) mod admin;
+mod builder;
 pub(crate) mod context;
 mod handles;
 pub(crate) mod import;
+mod launch;
 pub(crate) mod page;
-pub mod rig;
+mod running;
 pub(crate) mod server;
 pub(crate) mod settings;
 pub(crate) mod status;
+pub mod test_support;
+
+pub use builder::JobBuilder;
+pub use launch::Ending;
+pub use running::Job;

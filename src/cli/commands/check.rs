@@ -3,13 +3,12 @@ use std::time::Duration;
 use tokio::time::timeout;
 
 use crate::cli::tables::table;
-use crate::cli::terminal::{counted, say};
+use crate::cli::terminal::say;
 use crate::fetcher::{ShardAssigner, fit_start_to_retention};
 use crate::job::context::Context;
-use crate::sinks::{ArchiveSink, Destination, SinkSettings};
 use crate::source::Listing;
 use crate::state::{StateStore, StreamIdentity};
-use crate::util::text::printable;
+use crate::util::text::{counted, printable};
 use crate::util::{Error, ErrorKind, Result, duration};
 
 const LISTING_TIMEOUT: Duration = Duration::from_secs(30);
@@ -57,7 +56,7 @@ pub(crate) async fn check(context: &Context) -> anyhow::Result<()> {
         }
     }
     findings.note("state", check_state(context, &store, &listings).await)?;
-    findings.note("sink", check_sink(context).await.map(|words| ((), words)))?;
+    findings.note("sink", context.sink.factory.check(&context.sink_context(store)).await.map(|words| ((), words)))?;
     if !listings.is_empty() {
         show_spread(context, &listings)?;
     }
@@ -90,7 +89,7 @@ async fn check_stream(context: &Context, name: &str) -> Result<((String, Listing
 
 async fn check_state(context: &Context, store: &StateStore, listings: &[(String, Listing)]) -> Result<((), String)> {
     store.probe().await?;
-    let mut identity = context.settings.identity()?;
+    let mut identity = context.identity()?;
     for (name, listing) in listings {
         identity.streams.retain(|stream| stream.name != *name);
         identity.streams.push(StreamIdentity::new(name, listing.arn.as_deref()));
@@ -108,39 +107,6 @@ async fn check_state(context: &Context, store: &StateStore, listings: &[(String,
         }
     }
     Ok(((), format!("{store} takes conditional writes, and has {}", counted(state.shards().count(), "position"))))
-}
-
-async fn check_sink(context: &Context) -> Result<String> {
-    match &context.settings.sink {
-        SinkSettings::Http(_) | SinkSettings::Kcl(_) | SinkSettings::Lambda(_) => match context.destination().await? {
-            Destination::Http(sink) => sink.check().await,
-            Destination::Kcl(sink) => sink.program.try_start(),
-            Destination::Lambda(sink) => sink.check().await,
-            _ => unreachable!("the settings name one of these"),
-        },
-        SinkSettings::Archive(archive) => {
-            let store = context.store().await?;
-            ArchiveSink::check(archive, &context.file_store(archive).await?, &context.job_settings(&store)).await
-        }
-        SinkSettings::File(file) => {
-            let path = &file.path;
-            let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(".".as_ref());
-            // Opening a pipe would wait for its reader.
-            let opened = match path.metadata() {
-                Ok(found) if found.is_file() || found.is_dir() => {
-                    std::fs::File::options().append(true).open(path).map(drop)
-                }
-                Ok(_) => Ok(()),
-                Err(_) => tempfile::tempfile_in(folder).map(drop),
-            };
-            opened.map_err(|cause| {
-                Error::new(ErrorKind::Sink, format_args!("sink.path: cannot append to {path:?}: {}", cause.kind()))
-            })?;
-            Ok(format!("{path:?} can be written"))
-        }
-        SinkSettings::Unset | SinkSettings::Stdout => Ok("stdout".into()),
-        SinkSettings::Null => Ok("null".into()),
-    }
 }
 
 fn show_spread(context: &Context, listings: &[(String, Listing)]) -> std::io::Result<()> {

@@ -5,19 +5,17 @@ use std::time::Duration;
 
 use crate::cli::arguments::Keys;
 use crate::cli::tables::{Row, or_dash, table, time_cell};
-use crate::cli::terminal::{confirm, counted, counter, say};
+use crate::cli::terminal::{confirm, counter, say};
 use crate::cli::{memory, signals};
 use crate::codec::lines::RecordWriter;
-use crate::dmux::DmuxSettings;
 use crate::job::context::Context;
 use crate::sideline::{ParkedRecord, Replay, Selection, StoreSideline};
-use crate::sinks::{Destination, ReplayedLines, SinkSettings};
+use crate::sink::ReplayPlan;
 use crate::source::aws::StreamName;
-use crate::util::text::printable;
+use crate::util::text::{counted, printable};
 use crate::util::{Error, Result};
 
 const PREVIEW_CHARS: usize = 68;
-const LINES_AT_ONCE: usize = 1000;
 
 async fn open(context: &Context) -> Result<StoreSideline> {
     Ok(StoreSideline::new(context.store().await?, &Default::default()))
@@ -122,6 +120,11 @@ impl<'a> Chosen<'a> {
         confirm(&question(self.describe(records)), records == 0)
     }
 
+    async fn discard(&self, verb: &str) -> anyhow::Result<()> {
+        let replay = Replay { stop: signals::stop_requested()?, ..Replay::default() };
+        Ok(self.with_progress(&replay, verb, self.sideline.discard_selected(&self.selection, &replay)).await?)
+    }
+
     async fn with_progress(&self, replay: &Replay, verb: &str, work: impl Future<Output = Result<u64>>) -> Result<()> {
         let bar = counter("records");
         let mut work = std::pin::pin!(work);
@@ -141,48 +144,39 @@ impl<'a> Chosen<'a> {
 }
 
 pub(crate) async fn replay(context: &Context, keys: &Keys) -> anyhow::Result<()> {
-    if let Some(reason) = context.settings.sink.why_no_sideline() {
+    let profile = context.sink.factory.profile();
+    if let Some(reason) = profile.why_no_sideline {
         anyhow::bail!(Error::setting("sink.type", format_args!("cannot take a replay, since {reason}; pass --sink")));
     }
     let chosen = Chosen::find(context, keys).await?;
-    let destination = context.destination().await?;
-    if matches!(destination, Destination::Null) {
+    if context.sink.type_name() == "null" {
         chosen.ask(|records| format!("The sink is null, so this discards {records}. Go on?")).await?;
+        return chosen.discard("replayed").await;
     }
-    if matches!(context.settings.sink, SinkSettings::Unset) {
+    let sink = context.sink.factory.build_for_replay(&context.sink_context(context.store().await?)).await?;
+    if !context.sink.is_named() {
         chosen
             .ask(|records| format!("No sink is set (--sink), so this prints {records} and removes them. Go on?"))
             .await?;
     }
     memory::watch(context.settings.source.max_buffer)?;
     let replay = Replay { stop: signals::stop_requested()?, ..Replay::default() };
-    let sideline = &chosen.sideline;
-    let selection = &chosen.selection;
-    let dmux = &context.settings.dmux;
-    let work = async {
-        match destination {
-            Destination::Null => sideline.discard_selected(selection, &replay).await,
-            Destination::Http(sink) => sideline.drain(selection, sink, dmux, &replay).await,
-            Destination::Lambda(mut sink) => {
-                sink.keeps_keys_apart = true;
-                sideline.drain(selection, *sink, dmux, &replay).await
-            }
-            Destination::Kcl(_) | Destination::Archive(_) => unreachable!("such a sink is refused above"),
-            Destination::Lines(output) => {
-                // Lines are synced after each call, and need no batch to be configured.
-                let dmux = DmuxSettings { batch_size: LINES_AT_ONCE, batch_per_key: 0, ..dmux.clone() };
-                sideline
-                    .drain(selection, ReplayedLines::new(output, context.settings.drain_timeout), &dmux, &replay)
-                    .await
-            }
-        }
-    };
+    let mut dmux = context.settings.dmux.clone();
+    if let Some(batch_size) = profile.replay_batch_size {
+        dmux.batch_size = batch_size;
+        dmux.batch_per_key = 0;
+    }
+    let work = sink.replay(ReplayPlan {
+        sideline: &chosen.sideline,
+        selection: &chosen.selection,
+        dmux: &dmux,
+        replay: &replay,
+    });
     Ok(chosen.with_progress(&replay, "replayed", work).await?)
 }
 
 pub(crate) async fn discard(context: &Context, keys: &Keys) -> anyhow::Result<()> {
     let chosen = Chosen::find(context, keys).await?;
     chosen.ask(|records| format!("Discard {records} for good, with any that follow them meanwhile?")).await?;
-    let replay = Replay { stop: signals::stop_requested()?, ..Replay::default() };
-    Ok(chosen.with_progress(&replay, "dropped", chosen.sideline.discard_selected(&chosen.selection, &replay)).await?)
+    chosen.discard("dropped").await
 }

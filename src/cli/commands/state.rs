@@ -5,7 +5,7 @@ use serde_json::json;
 
 use crate::cli::log_queue;
 use crate::cli::tables::{headline, or_dash, paragraph, sequence_cell, table, time_cell};
-use crate::cli::terminal::{confirm, counted, say};
+use crate::cli::terminal::{confirm, say};
 use crate::codec::lines::ShardLine;
 use crate::fetcher::fit_start_to_retention;
 use crate::job::context::Context;
@@ -13,6 +13,7 @@ use crate::job::import::{Import, ShardTimes};
 use crate::record::{Checkpoint, StartFrom, StreamStart};
 use crate::sideline::StoreSideline;
 use crate::state::{StateStore, StreamIdentity};
+use crate::util::text::counted;
 use crate::util::{Error, time};
 
 pub(crate) async fn show(context: &Context, json: bool) -> anyhow::Result<()> {

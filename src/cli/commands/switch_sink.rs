@@ -3,13 +3,14 @@ use std::io::{Write, stderr};
 use anyhow::bail;
 
 use crate::cli::tables::paragraph;
-use crate::cli::terminal::{confirm, counted, say};
+use crate::cli::terminal::{confirm, say};
 use crate::job::context::Context;
+use crate::util::text::counted;
 use crate::util::{Error, time};
 
 pub(crate) async fn switch_sink(context: &Context, yes: bool) -> anyhow::Result<()> {
     let store = context.store().await?;
-    let new = context.settings.sink.destination_id()?;
+    let new = context.sink.destination_id()?;
     let job = store.job_identity().await?;
     let state = store.load().await?;
     if job.streams.is_empty() && state.latest.is_empty() && state.generation() == 0 {

@@ -12,7 +12,7 @@ use prometheus_client::registry::Registry;
 use super::Running;
 use crate::dmux::Stats;
 use crate::fetcher::{FetcherHandle, ShardReport, SubtaskHandle, SubtaskReport};
-use crate::sinks::ArchiveSink;
+use crate::sink::Metrics;
 use crate::util::Result;
 
 pub(crate) async fn render(running: &Running) -> Result<String> {
@@ -23,7 +23,7 @@ pub(crate) async fn render(running: &Running) -> Result<String> {
     registry.register_collector(Box::new(Scrape {
         fetcher: running.fetcher.clone(),
         stage: running.stage.stats.clone(),
-        archive: running.archive.clone(),
+        sink_metrics: running.sink_metrics.clone(),
         reports,
     }));
     prometheus_text::encode(&mut text, &registry).expect("writing to a string cannot fail");
@@ -34,7 +34,7 @@ pub(crate) async fn render(running: &Running) -> Result<String> {
 struct Scrape {
     fetcher: FetcherHandle,
     stage: Arc<Stats>,
-    archive: Option<ArchiveSink>,
+    sink_metrics: Metrics,
     reports: Vec<SubtaskReport>,
 }
 
@@ -72,17 +72,16 @@ fn sample(encoder: &mut MetricEncoder<'_>, kind: MetricType, value: f64) -> fmt:
     }
 }
 
-impl Scrape {
-    /// With a fixed index the scraped target names the subtask, and its series keep the labels that they have always had.
-    fn subtask_label(&self, subtask: &SubtaskHandle) -> Option<(&'static str, String)> {
-        self.fetcher.process.member.get().map(|_| ("subtask", subtask.subtask.index.to_string()))
-    }
+fn subtask_label(subtask: &SubtaskHandle) -> (&'static str, String) {
+    ("subtask", subtask.subtask.index.to_string())
+}
 
+impl Scrape {
     fn shards(&self) -> impl Iterator<Item = (Labels, &ShardReport)> {
         self.reports.iter().flat_map(move |report| {
             report.shards.iter().map(move |shard| {
                 let names = [("stream", shard.checkpoint.stream().into()), ("shard", shard.checkpoint.shard().into())];
-                (names.into_iter().chain(self.subtask_label(&report.subtask)).collect(), shard)
+                (names.into_iter().chain([subtask_label(&report.subtask)]).collect(), shard)
             })
         })
     }
@@ -99,39 +98,29 @@ impl Scrape {
             }
             let mut family = encoder.encode_descriptor(name, help, None, Gauge)?;
             for (subtask, value) in values {
-                match self.subtask_label(subtask) {
-                    Some(label) => sample(&mut family.encode_family(&vec![label])?, Gauge, value)?,
-                    None => sample(&mut family, Gauge, value)?,
-                }
+                sample(&mut family.encode_family(&vec![subtask_label(subtask)])?, Gauge, value)?;
             }
         }
         Ok(())
     }
 
-    fn per_process(&self) -> Vec<(&'static str, MetricType, &'static str, Option<f64>)> {
-        let process = &self.fetcher.process;
+    fn per_process(&self) -> Vec<(&'static str, MetricType, &'static str, f64)> {
+        let fetcher = &self.fetcher;
         let stage = &self.stage;
-        let read = |number: &AtomicU64| Some(number.load(Relaxed) as f64);
-        let counters = &process.health.counters;
-        let archive = self.archive.as_ref();
-        let archived = archive.map(ArchiveSink::counts);
+        let read = |number: &AtomicU64| number.load(Relaxed) as f64;
+        let counters = &fetcher.health.counters;
         vec![
             ("snapshot_errors", Counter, "Snapshots that the store failed.", read(&counters.snapshot_errors)),
-            (
-                "buffer_used_bytes",
-                Gauge,
-                "The part of the byte budget that is in use.",
-                Some(process.budget.used() as f64),
-            ),
-            ("buffer_limit_bytes", Gauge, "The byte budget.", Some(process.budget.total() as f64)),
+            ("buffer_used_bytes", Gauge, "The part of the byte budget that is in use.", fetcher.pool.used() as f64),
+            ("buffer_limit_bytes", Gauge, "The byte budget.", fetcher.pool.total() as f64),
             ("workers", Gauge, "The number of workers.", read(&stage.size)),
             ("busy_workers", Gauge, "Workers in a call of the sink.", read(&stage.busy)),
-            ("paused", Gauge, "1 while delivery is paused by request.", Some(f64::from(self.fetcher.is_paused()))),
+            ("paused", Gauge, "1 while delivery is paused by request.", f64::from(self.fetcher.is_paused())),
             ("sink_retries", Counter, "Deliveries that failed and are tried again.", read(&stage.retries)),
             ("parked_keys", Gauge, "Keys that this subtask knows to be parked.", read(&stage.parked_keys)),
             ("parked_records", Counter, "Records settled by the sideline.", read(&stage.parked_records)),
             ("read_errors", Counter, "Reads that failed and are tried again.", read(&counters.read_errors)),
-            ("late_records", Counter, "Records at or before the watermark.", read(&process.shards.late_records)),
+            ("late_records", Counter, "Records at or before the watermark.", read(&fetcher.table.late_records)),
             ("untimed_records", Counter, "Records without a usable event time.", read(&counters.without_time)),
             ("future_records", Counter, "Records with an event time beyond max_future.", read(&counters.in_future)),
             ("malformed_aggregates", Counter, "KPL aggregates that were delivered whole.", read(&counters.malformed)),
@@ -144,26 +133,6 @@ impl Scrape {
             ("undecodable_records", Counter, "Records that source.decode failed on.", read(&counters.undecodable)),
             ("filtered_records", Counter, "Records that matched no filter.", read(&counters.filtered)),
             ("possible_loss", Counter, "Times that records may have expired unread.", read(&counters.possible_loss)),
-            ("archive_files", Counter, "Files stored in the archive.", archived.and_then(|counts| read(&counts.files))),
-            ("archive_bytes", Counter, "Bytes stored in the archive.", archived.and_then(|counts| read(&counts.bytes))),
-            (
-                "archive_open_bytes",
-                Gauge,
-                "The memory of open files.",
-                archive.map(|archive| archive.open_bytes() as f64),
-            ),
-            (
-                "archive_null_values",
-                Counter,
-                "Values of sink.columns that are null.",
-                archived.and_then(|counts| read(&counts.null_values)),
-            ),
-            (
-                "archive_late_records",
-                Counter,
-                "Records for a partition that was complete.",
-                archived.and_then(|counts| read(&counts.late_records)),
-            ),
         ]
     }
 }
@@ -184,9 +153,11 @@ impl Collector for Scrape {
         }
         self.encode_subtasks(&mut encoder)?;
         for (name, kind, help, value) in self.per_process() {
-            if let Some(value) = value {
-                sample(&mut encoder.encode_descriptor(name, help, None, kind)?, kind, value)?;
-            }
+            sample(&mut encoder.encode_descriptor(name, help, None, kind)?, kind, value)?;
+        }
+        for series in self.sink_metrics.samples() {
+            let kind = if series.is_counter { Counter } else { Gauge };
+            sample(&mut encoder.encode_descriptor(series.name, series.help, None, kind)?, kind, series.value)?;
         }
         let counts = self.stage.latency_counts.iter().map(|count| count.load(Relaxed));
         let buckets: Vec<_> = Stats::LATENCY_BOUNDS.into_iter().chain([f64::MAX]).zip(counts).collect();

@@ -14,6 +14,7 @@ use super::page::{self, JobReplies};
 use super::server::{Server, Token};
 use super::settings::Settings;
 use super::status::JobView;
+use crate::util::Result;
 
 /// It answers `/healthz` from the start, and the rest once the subtask runs.
 #[derive(Default)]
@@ -24,7 +25,7 @@ pub(crate) struct Admin {
 }
 
 impl Admin {
-    pub async fn start(settings: &Settings) -> anyhow::Result<Self> {
+    pub async fn start(settings: &Settings) -> Result<Self> {
         let admin = Self::default();
         let token = Token(settings.admin_token()?);
         let Some(address) = settings.admin_address()? else { return Ok(admin) };

@@ -62,10 +62,9 @@ async fn status(subtask: Subtask, audience: Audience) -> Result<impl IntoRespons
 }
 
 async fn render_status(Running { fetcher, stage, .. }: &Running, audience: Audience) -> Result<String, Error> {
-    let process = &fetcher.process;
     let reports = fetcher.reports().await?;
     let fixed = fetcher.fixed_subtask()?;
-    let now = process.streams.clock.now();
+    let now = fetcher.streams.clock.now();
     let mut shards = Vec::new();
     for SubtaskReport { subtask, shards: owned } in &reports {
         let owner = Some(subtask.subtask.index);
@@ -76,7 +75,7 @@ async fn render_status(Running { fetcher, stage, .. }: &Running, audience: Audie
     let subtasks = || reports.iter().map(|report| &report.subtask);
     ShardStatus::sort(&mut shards);
     let age_ms = |since| time::millis(time::now() - since);
-    let mut last_error = process.health.last_error.get().max(stage.stats.last_error.get());
+    let mut last_error = fetcher.health.last_error.get().max(stage.stats.last_error.get());
     if audience == Audience::Public {
         shards.iter_mut().for_each(ShardStatus::withhold_data);
         if let Some(last) = &mut last_error {
@@ -85,15 +84,15 @@ async fn render_status(Running { fetcher, stage, .. }: &Running, audience: Audie
     }
     Ok(json!({
         "subtask": fixed.map(|fixed| fixed.subtask.index),
-        "member": process.member.get(),
+        "member": fetcher.member(),
         "subtasks": subtasks().map(|subtask| subtask.subtask.index).collect::<Vec<_>>(),
         "parallelism": subtasks().next().map(|subtask| subtask.subtask.parallelism),
-        "generation": process.generation.load(Relaxed),
+        "generation": fetcher.control.generation(),
         "state": if !fetcher.is_running() { "stopping" } else if fetcher.is_paused() { "paused" } else { "running" },
         "watermark": subtasks().map(|subtask| *subtask.watermark.lock()).min(),
         "snapshot_age_ms": subtasks().map(|subtask| age_ms(*subtask.stored_at.lock())).max(),
         "workers": {"size": stage.size(), "busy": stage.busy_workers()},
-        "buffer": {"used": process.budget.used(), "limit": process.budget.total()},
+        "buffer": {"used": fetcher.pool.used(), "limit": fetcher.pool.total()},
         "parked_keys": stage.stats.parked_keys.load(Relaxed),
         "last_error": last_error.map(|last| json!({"message": last.message, "age_ms": age_ms(last.at)})),
         "shards": shards,

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use heck::ToSnakeCase;
 use serde_json::{Map, Value};
 
-use crate::util::schema::Schema;
+use crate::util::schema::Keys;
 use crate::util::text::printable;
 use crate::util::{Error, Result};
 
@@ -28,28 +28,32 @@ const GUESSES: [(&str, &str); 10] = [
 /// Flags without a key, each with what to use in place of its variable.
 const FLAGS_ALONE: [(&str, &str); 4] =
     [("config", "--config"), ("region", "AWS_REGION"), ("profile", "AWS_PROFILE"), ("endpointurl", "AWS_ENDPOINT_URL")];
+/// go-dmux's names for keys that are otherwise in `snake_case`.
+const GO_DMUX_KEYS: [&str; 5] =
+    ["clusterName", "consumerGroupName", "nonRetriableHttpStatusCodes", "sidelineMeta", "sidelineResponseCodes"];
 const LEAST_SIMILARITY: f64 = 0.6;
 
 /// Gives go-dmux's `camelCase` keys their `snake_case` names. `prefix` goes before a key in a message.
-pub(crate) fn normalize(schema: &Schema, prefix: &str, table: Map<String, Value>) -> Result<Map<String, Value>> {
+pub(crate) fn normalize(known: &Keys, prefix: &str, table: Map<String, Value>) -> Result<Map<String, Value>> {
     let mut normalized = Map::new();
     for (name, value) in table {
         let key = format!("{prefix}{}", printable(&name));
-        let Some(keys) = schema.get(&name) else { return Err(unknown_key(schema, &key, &name)) };
+        let snake_case_name = if GO_DMUX_KEYS.contains(&&*name) { name.to_snake_case() } else { name.clone() };
+        let Some(keys) = known.get(&snake_case_name) else { return Err(unknown_key(known, &key, &name)) };
         let value = match value {
             plain if keys.is_plain_value() => plain,
             Value::Object(inner) => normalize(keys, &format!("{key}."), inner)?.into(),
             _ => return Err(Error::setting(&key, "must be a table of settings")),
         };
-        if normalized.insert(name.to_snake_case(), value).is_some() {
+        if normalized.insert(snake_case_name, value).is_some() {
             return Err(Error::setting(&key, "is given twice, in snake_case and in camelCase; keep one"));
         }
     }
     Ok(normalized)
 }
 
-fn unknown_key(schema: &Schema, key: &str, name: &str) -> Error {
-    let known: Vec<_> = schema.names().filter(|known| *known == known.to_snake_case()).collect();
+fn unknown_key(known: &Keys, key: &str, name: &str) -> Error {
+    let known: Vec<_> = known.names().collect();
     let hint = most_similar(name, known.iter().copied()).map(|meant| format!("; did you mean `{meant}`?"));
     let problem = format!("unknown key `{}`, expected one of `{}`", printable(name), known.join("`, `"));
     Error::setting(key, format_args!("{problem}{}", hint.unwrap_or_default()))
@@ -83,9 +87,14 @@ fn is_of_a_kubernetes_service(name: &str) -> bool {
 }
 
 /// The settings that the process's variables give, by key.
-pub(crate) fn from_variables(schema: &Schema) -> Result<BTreeMap<String, Value>> {
-    let snake_case = |key: &str| key.split('.').map(str::to_snake_case).collect::<Vec<_>>().join(".");
-    let keys: BTreeMap<_, _> = schema.leaves().iter().map(|key| (variable_of(key), snake_case(key))).collect();
+pub(crate) fn from_variables(known: &Keys) -> Result<BTreeMap<String, Value>> {
+    let mut keys = BTreeMap::new();
+    for key in known.leaves() {
+        if let Some(alias) = GO_DMUX_KEYS.iter().find(|alias| key.ends_with(&alias.to_snake_case())) {
+            keys.insert(variable_of(&key.replace(&alias.to_snake_case(), alias)), key.clone());
+        }
+        keys.insert(variable_of(&key), key);
+    }
     let mut given = BTreeMap::new();
     for (name, value) in std::env::vars_os() {
         let name = name.to_string_lossy();

@@ -1,29 +1,32 @@
-//! The settings of the binary: a file, then variables, then flags.
+//! A job's settings: a file, then variables, then flags.
 
 mod file;
 mod kcl_keys;
 mod keys;
 mod layers;
 mod properties;
+mod sink;
 
 use std::net::SocketAddr;
-use std::path::Path;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
+use serde_json::Value;
 
 pub(crate) use self::file::syntax_error;
-pub(crate) use self::layers::Flags;
+pub(crate) use self::layers::Layers;
+pub(crate) use self::sink::{ChosenSink, SinkTypes};
 use super::server::parse_address;
 use crate::dmux::DmuxSettings;
 use crate::fetcher::{SnapshotSettings, SourceSettings, WatermarkSettings};
 use crate::fleet::FleetSettings;
+use crate::job::launch::refuse_sideline;
 use crate::record::Subtask;
-use crate::sinks::SinkSettings;
-use crate::state::{RunIdentity, StreamIdentity, resolve_path};
+use crate::sink::AnySink;
 use crate::util::lenient::{self, Scalar};
-use crate::util::schema::Schema;
-use crate::util::{Error, ErrorKind, Result, duration};
+use crate::util::schema::{Keys, json_schema_of};
+use crate::util::{Error, ErrorKind, Result, duration, resolve_path};
 
 /// How a process comes by its subtasks.
 #[derive(Clone, Copy, Debug)]
@@ -33,11 +36,14 @@ pub(crate) enum Role {
 }
 
 /// Not `Debug`, since it holds secrets.
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Settings {
+    /// A folder, or s3://bucket/prefix.
     state: Option<String>,
+    /// How long a stop waits for the sink.
     #[serde(deserialize_with = "duration::deserialize")]
+    #[schemars(with = "Scalar")]
     pub drain_timeout: Duration,
     subtask: SubtaskSettings,
     pub fleet: FleetSettings,
@@ -45,9 +51,6 @@ pub(crate) struct Settings {
     pub watermarks: WatermarkSettings,
     pub snapshots: SnapshotSettings,
     pub dmux: DmuxSettings,
-    /// Its keys are those of all sinks, so it is read apart.
-    #[serde(skip)]
-    pub sink: SinkSettings,
     admin: AdminSettings,
     #[serde(skip)]
     pub application: Option<properties::Application>,
@@ -64,43 +67,58 @@ impl Default for Settings {
             watermarks: WatermarkSettings::default(),
             snapshots: SnapshotSettings::default(),
             dmux: DmuxSettings::default(),
-            sink: SinkSettings::default(),
             admin: AdminSettings::default(),
             application: None,
         }
     }
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct SubtaskSettings {
+    /// A number from 0, "auto" for the Kubernetes ordinal, or "any" to join a fleet.
     index: Option<Scalar>,
     #[serde(deserialize_with = "lenient::some_whole")]
+    #[schemars(with = "u32")]
     parallelism: Option<u32>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct AdminSettings {
+    /// The address of the page, health and metrics.
     listen: Option<Scalar>,
     token: Option<Scalar>,
 }
 
 impl Settings {
-    pub fn load(file: Option<&Path>, flags: Flags) -> Result<Self> {
-        let schema = Schema::of::<Self>().with_table("sink", SinkSettings::schema());
-        let file = file.map(file::read).transpose()?.unwrap_or_default();
-        let mut tree = layers::layered(&schema, file.table, flags)?;
-        let sink = tree.remove("sink").as_ref().map(SinkSettings::read).transpose()?.unwrap_or_default();
-        let mut dmux = sink.dmux_defaults();
-        if let (Some(defaults), Some(serde_json::Value::Object(given))) = (dmux.as_object_mut(), tree.remove("dmux")) {
-            defaults.extend(given);
-        }
-        tree.insert("dmux".into(), dmux);
+    /// For editors, and the source of the list of keys.
+    pub fn json_schema(sink_types: &SinkTypes) -> Value {
+        let mut schema = json_schema_of::<Self>();
+        schema["title"] = "shardmux settings".into();
+        schema["description"] = "The file that --config names.".into();
+        schema["properties"]["sink"] = sink_types.json_schema();
+        schema
+    }
 
-        let mut settings = Self { sink, application: file.application, ..lenient::read_table("", &tree.into())? };
-        if let Some(reason) = settings.sink.why_no_sideline().filter(|_| settings.dmux.sideline.is_some()) {
-            return Err(Error::setting("dmux.sideline", format_args!("does not apply, since {reason}; remove it")));
+    /// Also gives the sink, whose keys depend on its type.
+    pub fn load(layers: &Layers, own_sink: Option<AnySink>) -> Result<(Self, ChosenSink)> {
+        let file = layers.file.as_deref().map(file::read).transpose()?.unwrap_or_default();
+        let mut tree = layers.merge(&Keys::of(&Self::json_schema(&layers.sink_types)), file.table)?;
+        let sink = match (own_sink, tree.remove("sink")) {
+            (Some(_), Some(_)) => return Err(Error::setting("sink", "is set, but the program has its own; remove it")),
+            (Some(own), None) => ChosenSink::own(own),
+            (None, table) => layers.sink_types.read(&table.unwrap_or_default())?,
+        };
+        let mut dmux = sink.dmux_defaults();
+        if let Some(Value::Object(given)) = tree.remove("dmux") {
+            dmux.extend(given);
+        }
+        tree.insert("dmux".into(), dmux.into());
+
+        let mut settings = Self { application: file.application, ..lenient::read_table("", &tree.into())? };
+        if let Some(reason) = sink.factory.profile().why_no_sideline {
+            refuse_sideline(&settings.dmux, reason)?;
         }
         settings.source.kinesis_endpoint = settings.application.as_ref().and_then(|kcl| kcl.kinesis_endpoint.clone());
         settings.dmux = settings.dmux.checked()?;
@@ -112,7 +130,7 @@ impl Settings {
 
         duration::require_period("drain_timeout", settings.drain_timeout)?;
         Subtask::new(0, settings.parallelism())?;
-        Ok(settings)
+        Ok((settings, sink))
     }
 
     pub fn state(&self) -> Result<String> {
@@ -143,14 +161,8 @@ impl Settings {
         Ok(resolve_path(place.as_ref()).map_or(place, |folder| folder.to_string_lossy().into()))
     }
 
-    /// The job that these settings describe. Its streams' regions and accounts are known only once they are listed.
-    pub fn identity(&self) -> Result<RunIdentity> {
-        let streams = self.source.check()?.into_iter().map(|stream| StreamIdentity::new(&stream.name, None));
-        Ok(RunIdentity {
-            streams: streams.collect(),
-            destination: Some(self.sink.destination_id()?),
-            is_default_state: self.state.is_none(),
-        })
+    pub fn has_default_state(&self) -> bool {
+        self.state.is_none()
     }
 
     pub fn parallelism(&self) -> u32 {
@@ -195,10 +207,10 @@ impl Settings {
     }
 
     pub fn require_streams(&self) -> Result<()> {
-        match self.source.streams.is_empty() {
-            true => Err(Error::new(ErrorKind::Settings, "source.streams: names no stream; set it, or pass --stream")),
-            false => Ok(()),
+        if self.source.streams.is_empty() {
+            return Err(Error::new(ErrorKind::Settings, "source.streams: names no stream; set it, or pass --stream"));
         }
+        Ok(())
     }
 }
 

@@ -6,12 +6,12 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::problems::{self, Problem, Restart};
-use crate::cli::terminal::counted;
 use crate::fetcher::{Assigner, ShardAssigner};
 use crate::record::{Activity, Checkpoint, Holding, Reason, SequenceNumber, Shard, ShardKey, Snapshot};
 use crate::sideline::ParkedKey;
 use crate::source::Listing;
 use crate::state::{JobState, Presence};
+use crate::util::text::counted;
 use crate::util::time;
 
 #[derive(Debug, Serialize)]

@@ -3,8 +3,8 @@
 use serde::Serialize;
 
 use super::model::ShardStatus;
-use crate::cli::terminal::counted;
 use crate::record::{Activity, Reason, ReportedProblem, Snapshot};
+use crate::util::text::counted;
 
 /// Stands for words that may hold a key, a payload or a reply.
 pub(crate) const WITHHELD: &str = "the details need admin.token";

@@ -51,7 +51,7 @@ impl JobView {
     }
 
     pub fn of_running(fetcher: FetcherHandle, settings: &Settings) -> Self {
-        Self::new(fetcher.process.store.clone(), Streams::Known(fetcher), settings)
+        Self::new(fetcher.store.clone(), Streams::Known(fetcher), settings)
     }
 
     pub async fn from_outside(context: &Context) -> anyhow::Result<Self> {
@@ -68,9 +68,9 @@ impl JobView {
         let listings = match &self.streams {
             Streams::Asked { publishers, starts } => ask(publishers, starts).await,
             Streams::Known(fetcher) => Listings {
-                by_stream: fetcher.process.streams.listings().iter().map(|listed| as_listing(listed)).collect(),
+                by_stream: fetcher.streams.listings().iter().map(|listed| as_listing(listed)).collect(),
                 warnings: Vec::new(),
-                now: fetcher.process.streams.clock.now(),
+                now: fetcher.streams.clock.now(),
             },
         };
         let sideline = StoreSideline::new(self.store.clone(), &Default::default());
