@@ -84,6 +84,7 @@ fn land(world: &World, path: &str, body: Vec<u8>) -> bool {
     true
 }
 
+#[derive(Clone)]
 pub struct Files(pub Wiring);
 
 #[async_trait]

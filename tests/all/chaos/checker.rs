@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use crate::support::memory::MemoryStream;
 use crate::support::orders::{Pair, number};
+use crate::support::table::Row;
 
 /// Three snapshot intervals.
 const TIME_TO_FIND_OUT: i64 = 3000;
@@ -21,6 +22,8 @@ pub struct Checker {
     accepted: BTreeSet<Pair>,
     /// For each record in the archive, the generations in which it is there.
     archived: BTreeMap<Pair, BTreeSet<u64>>,
+    /// What the transactional sink holds now.
+    rows: BTreeSet<Row>,
     named: BTreeMap<Identity, Pair>,
     parked: BTreeSet<Pair>,
     /// The highest watermark that each index has stored or emitted.
@@ -107,6 +110,21 @@ impl Checker {
             let is_first = self.archived.entry(pair.clone()).or_default().insert(identity.generation);
             self.require(is_first, || format!("twice: {pair:?} is in {path} and in another file"));
         }
+    }
+
+    /// The transactional sink has stored a row. No crash excuses a repeat there, and only a reset does.
+    pub fn committed(&mut self, row: &Row, now: i64) {
+        self.trace.push(format!("{now} {:?}", row.pair));
+        let is_first = self.rows.insert(row.clone());
+        self.require(is_first, || format!("twice: {row:?} is in the table again"));
+        self.sent(&row.pair, &[]);
+        self.accepted.insert(row.pair.clone());
+    }
+
+    /// All rows but these are owed again.
+    pub fn restored(&mut self, rows: &[Row]) {
+        self.rows = rows.iter().cloned().collect();
+        self.accepted = rows.iter().map(|row| row.pair.clone()).collect();
     }
 
     pub fn marked(&mut self, marker: &str, due: &Pair) {

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 use shardmux::StartFrom;
-use shardmux::job::rig;
+use shardmux::test_support;
 use tokio::time::sleep;
 
 use super::faults::Wiring;
@@ -14,11 +14,14 @@ const TIME_TO_NOTICE: i64 = 5000;
 /// Rewinds the job. It never skips a record that the present sink lacks, so that none counts as lost.
 pub async fn reset(wiring: Wiring) {
     let world = &wiring.world;
+    if let Some(table) = &world.table {
+        table.discard_backup();
+    }
     let listing = world.stream.listing();
     let first_owed = world.checker.lock().first_owed(&world.stream, world.is_archiving());
     let to = first_owed.unwrap_or(listing.time).min(listing.time) - fastrand::i64(0..5000);
     let store = wiring.store();
-    until_done(&wiring, || rig::reset(&store, "orders", &listing, StartFrom::At(to))).await;
+    until_done(&wiring, || test_support::reset(&store, "orders", &listing, StartFrom::At(to))).await;
 }
 
 pub async fn switch_sink(wiring: Wiring) {
@@ -26,7 +29,7 @@ pub async fn switch_sink(wiring: Wiring) {
     let to_archive = !world.is_archiving();
     let sink = if to_archive { world.lake.sink.clone() } else { json!({"type": "null"}) };
     let store = wiring.store();
-    until_done(&wiring, || rig::switch_sink(&store, &sink, world.stream.now())).await;
+    until_done(&wiring, || test_support::switch_sink(&store, &sink, world.stream.now())).await;
     world.switch_sink(to_archive);
 }
 

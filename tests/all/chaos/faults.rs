@@ -15,6 +15,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::archive::Lake;
 use super::checker::{Checker, Identity, Witness};
 use super::job::Bug;
+use super::table::Table;
 use crate::support::memory::{MemoryStorage, MemoryStream, shard_id};
 use crate::support::ms;
 use crate::support::orders::{Pair, pair};
@@ -34,8 +35,9 @@ pub struct World {
     pub writes_down_until: Mutex<Instant>,
     pub bug: Option<Bug>,
     pub is_fleet: bool,
-    pub has_circuit_breaker: bool,
     pub lake: Lake,
+    /// With one, the job writes to nothing else.
+    pub table: Option<Table>,
     pub destination: Mutex<Destination>,
     pub is_stormy: AtomicBool,
 }
@@ -50,6 +52,10 @@ pub struct Destination {
 impl World {
     pub fn is_archiving(&self) -> bool {
         self.destination.lock().is_archive
+    }
+
+    pub fn table(&self) -> &Table {
+        self.table.as_ref().unwrap()
     }
 
     pub fn switch_sink(&self, is_archive: bool) {
@@ -389,10 +395,6 @@ impl Sink<Record> for Wiring {
             .for_each(|pair| world.checker.lock().accepted(pair, world.stream.now()));
         self.power.pass(0).await;
         outcome
-    }
-
-    fn judges_outages(&self) -> bool {
-        self.world.has_circuit_breaker
     }
 
     async fn event(&mut self, event: &Event) -> Result<(), Failure> {

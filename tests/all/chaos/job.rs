@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
+use shardmux::FetcherBuilder;
 use shardmux::dmux::{BatchId, DistributorType, Dmux, DmuxHandle, DmuxSettings, Flow, SidelineSettings, Source};
+use shardmux::sink::AnySink;
 use shardmux::{
     DecodeStep, ErrorKind, Event, Fetcher, FleetSettings, Lineage, RawRecord, Record, Selection, SnapshotSettings,
     SourceSettings, StoreSideline, Subtask, WatermarkSettings,
@@ -16,6 +18,7 @@ use super::archive::{Files, Lake};
 use super::checker::Checker;
 use super::commands;
 use super::faults::{Destination, Power, WatchedSideline, Wiring, World};
+use super::table::{Connection, Table};
 use crate::support::memory::{MemoryStorage, MemoryStream};
 use crate::support::ms;
 
@@ -44,6 +47,22 @@ pub enum Bug {
     MixesGenerations,
     /// An archive does not know that earlier records went to another sink.
     ForgetsTheSwitch,
+    /// A commit lands wherever the positions stand.
+    ComparesNoPosition,
+    /// A child's first commit does not check its parents' ends.
+    ComparesNoParent,
+    /// Rows and positions go in two commits.
+    CommitsRowsApart,
+    /// The positions outlive a restore of the rows.
+    HidesARestore,
+}
+
+/// The sink that a job begins with.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum SinkKind {
+    Keyed,
+    Archive,
+    Table,
 }
 
 pub struct Process {
@@ -102,7 +121,7 @@ impl Settings {
 }
 
 impl Job {
-    pub fn new(crashes: bool, is_fleet: bool, has_archive: bool, bug: Option<Bug>) -> Self {
+    pub fn new(crashes: bool, is_fleet: bool, sink: SinkKind, bug: Option<Bug>) -> Self {
         let mut checker = Checker::default();
         checker.allows_repeats = crashes;
         checker.checks_only_loss = matches!(bug, Some(Bug::StoresFetchedPosition | Bug::SidelineStoresNothing));
@@ -118,9 +137,9 @@ impl Job {
             writes_down_until: Mutex::new(Instant::now()),
             is_stormy: false.into(),
             is_fleet,
-            has_circuit_breaker: fastrand::bool(),
             lake: Lake::at_random(),
-            destination: Mutex::new(Destination { is_archive: has_archive, switched_at: None }),
+            table: (sink == SinkKind::Table).then(Table::at_random),
+            destination: Mutex::new(Destination { is_archive: sink == SinkKind::Archive, switched_at: None }),
             bug,
         };
         let (parallelism, settings) = (fastrand::u32(1..if is_fleet { 7 } else { 5 }), Settings::at_random(bug));
@@ -139,7 +158,7 @@ impl Job {
     }
 
     pub fn steady(parallelism: u32) -> Self {
-        Self { parallelism, ..Self::new(true, false, false, None) }
+        Self { parallelism, ..Self::new(true, false, SinkKind::Keyed, None) }
     }
 
     fn wiring(&self, subtask: Subtask, has_sound_store: bool) -> Wiring {
@@ -264,6 +283,8 @@ impl Job {
             44..46 => *world.sink_down_until.lock() = Instant::now() + ms(fastrand::u64(..4000)),
             63..65 => *world.refusing_until.lock() = Instant::now() + ms(fastrand::u64(..5000)),
             65..67 => drop(self.spawn_replay()),
+            72..77 if world.table.is_some() => world.table().back_up(),
+            77..80 if world.table.is_some() => world.table().restore(&world),
             _ if !self.crashes => {}
             46..50 => self.kill(index),
             50..53 => {
@@ -281,7 +302,7 @@ impl Job {
             56..58 => *world.store_down_until.lock() = Instant::now() + ms(fastrand::u64(..8000)),
             61..63 => *world.writes_down_until.lock() = Instant::now() + ms(fastrand::u64(..12_000)),
             67..70 if self.may_start_command() => self.command = Some(tokio::spawn(commands::reset(self.operator()))),
-            70..72 if self.may_start_command() => {
+            70..72 if self.may_start_command() && world.table.is_none() => {
                 self.command = Some(tokio::spawn(commands::switch_sink(self.operator())));
             }
             58..61 => self.replay.iter().for_each(|(power, _)| power.cut()),
@@ -324,6 +345,9 @@ impl Job {
 }
 
 async fn run(wiring: Wiring, settings: Settings, stage: Arc<OnceLock<DmuxHandle>>) -> shardmux::Result<()> {
+    if wiring.world.table.is_some() {
+        return run_into_table(wiring, settings, stage).await;
+    }
     let sideline =
         WatchedSideline(StoreSideline::new(wiring.store(), &SidelineSettings::default()), wiring.world.clone());
     let mut fetcher = Fetcher::builder(wiring.store()).publisher(wiring.clone()).subtask(wiring.subtask);
@@ -337,7 +361,7 @@ async fn run(wiring: Wiring, settings: Settings, stage: Arc<OnceLock<DmuxHandle>
     if wiring.world.is_archiving() {
         let fleet = wiring.world.is_fleet.then_some(fleet);
         let sink = &wiring.world.lake.sink;
-        let handle = shardmux::job::rig::archive(fetcher, fleet, sink, Files(wiring.clone())).await?;
+        let handle = shardmux::test_support::archive(fetcher, fleet, sink, Files(wiring.clone())).await?;
         return stage.get_or_init(|| handle).join().await;
     }
     let fetcher = match wiring.world.is_fleet {
@@ -350,6 +374,27 @@ async fn run(wiring: Wiring, settings: Settings, stage: Arc<OnceLock<DmuxHandle>
         _ => dmux.connect_with_sideline(fetcher, wiring, sideline)?,
     };
     stage.get_or_init(|| handle).join().await
+}
+
+async fn run_into_table(wiring: Wiring, settings: Settings, stage: Arc<OnceLock<DmuxHandle>>) -> shardmux::Result<()> {
+    let mut builder = shardmux::Job::builder()
+        .state_store(wiring.store())
+        .sink(AnySink::transactional(Connection(wiring.clone())))
+        .set("subtask.parallelism", wiring.subtask.parallelism());
+    builder = if wiring.world.is_fleet {
+        builder.set("subtask.index", "any").set("fleet.heartbeat", "700ms").set("fleet.rebalance_interval", "3s")
+    } else {
+        builder.set("subtask.index", wiring.subtask.index())
+    };
+    if let Some(rate) = settings.dmux.rate_limit {
+        builder = builder.set("dmux.rate_limit", rate);
+    }
+    let Settings { source, watermarks, snapshots, .. } = settings;
+    let adjust =
+        |fetcher: FetcherBuilder| fetcher.publisher(wiring).source(source).watermarks(watermarks).snapshots(snapshots);
+    let job = builder.fetcher(adjust).start().await?;
+    stage.get_or_init(|| job.delivery());
+    job.join().await.map(drop)
 }
 
 struct AcksOnEmit(Fetcher);

@@ -1,6 +1,7 @@
 //! A whole job on virtual time, under seeded faults, watched by a checker that shares no code with the product.
 //!
-//! `CHAOS_SEEDS=17..18` replays one seed, and `CHAOS_SEEDS=0..2000` is the long run. `RUST_LOG=debug` shows what happens.
+//! `CHAOS_SEEDS=17..18` replays one seed, and `CHAOS_SEEDS=0..2000` is a very long run. `CHAOS_STEP=5` takes
+//! every fifth, which keeps to one kind of sink. `RUST_LOG=debug` shows what happens.
 
 mod archive;
 mod checker;
@@ -9,16 +10,17 @@ mod faults;
 mod handlers;
 mod job;
 mod scripted;
+mod table;
 
 use std::ops::Range;
 
-use self::job::{Bug, Job};
-use crate::support::{ms, seeded};
+use self::job::{Bug, Job, SinkKind};
+use crate::support::{is_long_run, ms, seeded};
 
 const STEPS: usize = 150;
 
 fn seeds() -> Range<u64> {
-    let Ok(range) = std::env::var("CHAOS_SEEDS") else { return 0..60 };
+    let Ok(range) = std::env::var("CHAOS_SEEDS") else { return 0..if is_long_run() { 60 } else { 10 } };
     let (start, end) = range.split_once("..").expect("CHAOS_SEEDS is like 0..2000");
     start.parse().unwrap()..end.parse().unwrap()
 }
@@ -31,14 +33,19 @@ fn run(seed: u64, bug: Option<Bug>) -> Result<Vec<String>, String> {
             Some(bug) => matches!(bug, Bug::DeliversWithoutBeats | Bug::SeesNoPeers),
             None => seed % 4 >= 2,
         };
-        let has_archive = match bug {
-            Some(bug) => {
-                matches!(bug, Bug::OverwritesFiles | Bug::TrustsATakenName | Bug::MisreadsEnds | Bug::MarksTooSoon)
+        let sink = match bug {
+            Some(Bug::OverwritesFiles | Bug::TrustsATakenName | Bug::MisreadsEnds | Bug::MarksTooSoon) => {
+                SinkKind::Archive
             }
-            None => seed % 5 == 4,
+            Some(Bug::ComparesNoPosition | Bug::ComparesNoParent | Bug::CommitsRowsApart | Bug::HidesARestore) => {
+                SinkKind::Table
+            }
+            None if seed % 5 == 4 => SinkKind::Archive,
+            None if seed % 5 == 3 => SinkKind::Table,
+            _ => SinkKind::Keyed,
         };
         let crashes = !seed.is_multiple_of(3);
-        let mut job = Job::new(crashes, is_fleet, has_archive, bug);
+        let mut job = Job::new(crashes, is_fleet, sink, bug);
         // A reset repeats records, and so does a switch while the job runs.
         job.has_commands = match bug {
             Some(bug) => crashes && matches!(bug, Bug::MixesGenerations | Bug::ForgetsTheSwitch),
@@ -64,7 +71,9 @@ fn the_promises_hold_under_chaos() {
     let _logs = tracing::subscriber::set_default(
         tracing_subscriber::fmt().with_env_filter(filter).without_time().with_test_writer().finish(),
     );
+    let step = std::env::var("CHAOS_STEP").map_or(1, |step| step.parse().unwrap());
     let failures: Vec<_> = seeds()
+        .step_by(step)
         .filter_map(|seed| run(seed, None).err().map(|broken| format!("CHAOS_SEEDS={seed}..{}: {broken}", seed + 1)))
         .collect();
     assert!(failures.is_empty(), "{} seeds failed:\n{}", failures.len(), failures.join("\n"));
@@ -72,14 +81,14 @@ fn the_promises_hold_under_chaos() {
 
 #[test]
 fn a_seed_replays_exactly() {
-    let first = run(1, None).unwrap();
-    assert!(first.len() > 300 && first == run(1, None).unwrap());
-    assert!(first != run(2, None).unwrap());
-    assert!(run(2, None) == run(2, None), "a fleet must replay too");
-    assert!(run(4, None) == run(4, None), "an archive must replay too");
+    // A fleet writes seed 2 to a keyed sink and seed 3 to a table. Seed 4 has an archive.
+    let traces = [2, 3, 4].map(|seed| run(seed, None).unwrap());
+    assert!(traces[0].len() > 300 && traces[0] != traces[1]);
+    assert!(traces == [2, 3, 4].map(|seed| run(seed, None).unwrap()));
 }
 
 #[test]
+#[ignore = "it searches many seeds; CI runs it"]
 fn the_checker_catches_planted_bugs() {
     for (bug, expected) in [
         (Bug::StoresFetchedPosition, "lost"),
@@ -97,6 +106,10 @@ fn the_checker_catches_planted_bugs() {
         (Bug::MarksTooSoon, "early marker"),
         (Bug::MixesGenerations, "two records"),
         (Bug::ForgetsTheSwitch, "early marker"),
+        (Bug::ComparesNoPosition, "twice"),
+        (Bug::ComparesNoParent, "order"),
+        (Bug::CommitsRowsApart, "twice"),
+        (Bug::HidesARestore, "order"),
     ] {
         let is_caught =
             (0..100).filter_map(|seed| run(seed, Some(bug)).err()).any(|broken| broken.starts_with(expected));
@@ -107,7 +120,8 @@ fn the_checker_catches_planted_bugs() {
 /// The parent's owner dies just before, and just after, each of its store requests from the split until the children run.
 #[test]
 fn a_kill_at_any_store_request_around_a_shards_end_loses_and_reorders_nothing() {
-    for (victim, half_request) in (0..2).flat_map(|victim| (0..90).map(move |half_request| (victim, half_request))) {
+    let half_requests = (0..90).step_by(if is_long_run() { 1 } else { 11 });
+    for (victim, half_request) in half_requests.flat_map(|half_request| [(0, half_request), (1, half_request)]) {
         let outcome = seeded(half_request, async {
             let mut job = Job::steady(2);
             job.world.stream.write(60, 12);

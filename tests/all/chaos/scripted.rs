@@ -3,19 +3,20 @@
 use shardmux::ErrorKind;
 use tokio::time::{Instant, sleep};
 
-use super::job::Job;
+use super::job::{Job, SinkKind};
 use crate::support::{ms, seeded, until};
 
 /// One subtask that has taken records into its archive's open files, and cannot store them.
 async fn archive_with_open_files(crashes: bool) -> Job {
-    let mut job = Job::new(crashes, false, true, None);
+    let mut job = Job::new(crashes, false, SinkKind::Archive, None);
     job.parallelism = 1;
     job.revive();
     job.world.stream.write(20, 12);
     until("the first files", || job.world.checker.lock().missing(&job.world.stream).is_none()).await;
-    *job.world.sink_down_until.lock() = Instant::now() + ms(12_000);
+    *job.world.sink_down_until.lock() = Instant::now() + ms(16_000);
     job.world.stream.write(20, 12);
-    sleep(ms(1000)).await;
+    // An idle shard is polled seldom.
+    sleep(ms(3000)).await;
     job
 }
 
@@ -40,7 +41,8 @@ fn an_archive_that_is_frozen_past_its_drain_timeout_loses_nothing() {
         let mut job = archive_with_open_files(true).await;
         job.stop(0);
         job.power(0).freeze(30_000);
-        assert_eq!(job.exit_of(0).await.unwrap_err().kind(), ErrorKind::DrainTimeout);
+        let kind = job.exit_of(0).await.unwrap_err().kind();
+        assert_eq!(kind, ErrorKind::DrainTimeout);
         job.calm_down().await.unwrap();
     });
 }

@@ -6,6 +6,7 @@ pub mod process;
 pub mod proxy;
 pub mod receiver;
 pub mod s3;
+pub mod table;
 pub mod tls;
 
 use std::time::Duration;
@@ -28,6 +29,11 @@ pub async fn until_async(what: &str, mut condition: impl AsyncFnMut() -> bool) {
 pub fn seeded<T>(seed: u64, test: impl Future<Output = T>) -> T {
     fastrand::seed(seed);
     tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap().block_on(test)
+}
+
+/// `LONG_TESTS=1` gives the seeded searches their full length, as in CI.
+pub fn is_long_run() -> bool {
+    std::env::var_os("LONG_TESTS").is_some()
 }
 
 pub fn ms(millis: u64) -> Duration {
