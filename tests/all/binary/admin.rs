@@ -122,12 +122,12 @@ async fn metrics_after_a_split() -> String {
 async fn metrics_count_what_happened_and_leave_ended_shards_out() {
     let metrics = metrics_after_a_split().await;
     let samples = [
-        r#"shardmux_shard_records_total{stream="orders",shard="shardId-000000000001"} 3"#,
+        r#"shardmux_shard_records_total{stream="orders",shard="shardId-000000000001",subtask="0"} 3"#,
         "shardmux_untimed_records_total 2",
         "shardmux_sink_retries_total 1",
         "shardmux_parked_keys 1",
         "shardmux_sink_duration_seconds_count 6",
-        "shardmux_watermark_timestamp_seconds 58.999",
+        r#"shardmux_watermark_timestamp_seconds{subtask="0"} 58.999"#,
     ];
     assert!(
         samples.iter().all(|sample| metrics.contains(sample)) && !metrics.contains("shardId-000000000000"),

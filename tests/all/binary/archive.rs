@@ -153,7 +153,7 @@ async fn a_folder_that_cannot_be_written_shows_in_status_and_loses_nothing() {
     world.write(20, 5);
     until_async("the cause", async || {
         let shard = &world.json("status --json").await["shards"][0];
-        shard["reason"] == "sink_failing" && shard["detail"].as_str().unwrap().contains("the archive lake")
+        shard["reason"] == "sink_failing" && shard["detail"].as_str().unwrap().contains(" lake: ")
     })
     .await;
     world.start("check").exits(1).await.saying(&["FAIL  sink"]);

@@ -51,7 +51,7 @@ impl Lake {
     async fn start(&self, job: &Job, is_bounded: bool, mut sink: Value) -> DmuxHandle {
         sink["path"] = "lake".into();
         let builder = job.fetcher(0, 1).until_caught_up(is_bounded);
-        shardmux::job::rig::archive(builder, None, &sink, self.clone()).await.unwrap()
+        shardmux::test_support::archive(builder, None, &sink, self.clone()).await.unwrap()
     }
 }
 

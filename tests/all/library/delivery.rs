@@ -64,10 +64,6 @@ impl Sink<Record> for Service {
         seen.taken.extend_from_slice(&pairs[..taken]);
         if taken < pairs.len() { Err(Failure::retry("partly").at(taken)) } else { Ok(()) }
     }
-
-    fn judges_outages(&self) -> bool {
-        true
-    }
 }
 
 impl Job {

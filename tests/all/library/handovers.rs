@@ -96,7 +96,7 @@ fn a_handover_waits_for_an_archive_that_is_down() {
         let (job, lake) = (Job::new(2), Lake::default());
         let sink = json!({"path": "lake", "partition": "all", "compression": "none"});
         let join =
-            || shardmux::job::rig::archive(job.fetcher(0, 2), Some(FleetSettings::default()), &sink, lake.clone());
+            || shardmux::test_support::archive(job.fetcher(0, 2), Some(FleetSettings::default()), &sink, lake.clone());
         job.stream.write(20, 10);
         let first = join().await.unwrap();
         job.until_shares(&[2], 10_000).await;

@@ -9,16 +9,19 @@ mod fetcher;
 mod fleet;
 mod formats;
 mod handovers;
+mod jobs;
 mod payloads;
 mod reading;
 mod replays;
 mod retention;
 mod settling;
+mod shard_sinks;
 mod sideline;
 mod state;
+mod transactions;
 
 use shardmux::dmux::{Dmux, DmuxHandle, DmuxSettings};
-use shardmux::{Fetcher, FetcherBuilder, SnapshotSettings, SourceSettings, Subtask, WatermarkSettings};
+use shardmux::{Fetcher, FetcherBuilder, JobBuilder, SnapshotSettings, SourceSettings, Subtask, WatermarkSettings};
 
 use crate::support::memory::{Collector, MemoryStorage, MemoryStream};
 use crate::support::ms;
@@ -58,6 +61,19 @@ impl Job {
 
     fn fetcher(&self, index: u32, parallelism: u32) -> FetcherBuilder {
         self.configure(Fetcher::builder(self.storage.store()), index, parallelism)
+    }
+
+    /// The same job through the public builder. It still lacks its sink.
+    fn builder(&self, index: u32, parallelism: u32) -> JobBuilder {
+        let job = self.clone();
+        let builder = shardmux::Job::builder().state_store(self.storage.store());
+        let builder = builder.set("subtask.index", index).set("subtask.parallelism", parallelism);
+        builder.fetcher(move |fetcher| job.configure(fetcher, index, parallelism))
+    }
+
+    async fn stored_offsets(&self) -> Vec<u64> {
+        let state = self.storage.store().load().await.unwrap();
+        state.shards().map(|shard| serde_json::to_value(shard).unwrap()["next_offset"].as_u64().unwrap()).collect()
     }
 
     fn sideline(&self) -> shardmux::StoreSideline {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use shardmux::dmux::{Failure, Sink};
-use shardmux::job::rig;
+use shardmux::test_support;
 use shardmux::{ErrorKind, OnDataLoss, Record, Selection, StartFrom};
 use tokio::time::{Instant, sleep};
 
@@ -68,7 +68,7 @@ async fn a_replayed_batch_holds_one_generation() {
     job.sink.answer(|_| (ms(0), Err(Failure::reject("bad"))));
     job.stream.write(6, 2);
     job.catch_up(1).await.unwrap();
-    rig::reset(&job.storage.store(), "orders", &job.stream.listing(), StartFrom::TrimHorizon).await.unwrap();
+    test_support::reset(&job.storage.store(), "orders", &job.stream.listing(), StartFrom::TrimHorizon).await.unwrap();
     job.catch_up(1).await.unwrap();
     job.dmux.batch_size = 100;
     job.dmux.batch_per_key = 0;
