@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::tables::{Row, headline, or_dash, paragraph, sequence_cell, span_cell, table, time_cell};
-use crate::job::status::model::{JobStatus, MemberStatus, ShardStatus, SubtaskStatus};
+use crate::job::status::ShardStatus;
+use crate::job::status::model::{JobStatus, MemberStatus, SubtaskStatus};
 use crate::record::Reason;
 use crate::state::StateStore;
 use crate::util::text::counted;
@@ -34,7 +35,9 @@ fn words(reason: Reason) -> String {
 
 fn summary(store: &StateStore, status: &JobStatus) -> String {
     let mut counts = BTreeMap::<_, usize>::new();
-    status.shards.iter().for_each(|shard| *counts.entry(shard.activity.reason).or_default() += 1);
+    for shard in &status.shards {
+        *counts.entry(shard.activity.reason).or_default() += 1;
+    }
     let counts: Vec<_> = counts.iter().map(|(reason, count)| format!("{count} {}", words(*reason))).collect();
     let watermark = status.watermark.map_or_else(|| "none yet".into(), time::format);
     let mut lines = vec![

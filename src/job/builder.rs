@@ -7,14 +7,19 @@ use aws_config::SdkConfig;
 use serde_json::Value;
 
 use super::context::{AwsChoice, Context};
-use super::running::Job;
+use super::running::{FetcherHook, Job};
 use super::settings::Layers;
 use crate::fetcher::FetcherBuilder;
 use crate::sink::{AnySink, SinkSettings, SinkType};
 use crate::state::StateStore;
 use crate::util::{Result, time};
 
-pub(super) type FetcherHook = Box<dyn FnOnce(FetcherBuilder) -> FetcherBuilder + Send>;
+impl Job {
+    /// A builder with the default of every setting.
+    pub fn builder() -> JobBuilder {
+        JobBuilder::default()
+    }
+}
 
 /// Sets up a [`Job`]. Its settings and their defaults are the binary's, and are checked when it starts.
 #[derive(Default)]
@@ -22,9 +27,9 @@ pub(super) type FetcherHook = Box<dyn FnOnce(FetcherBuilder) -> FetcherBuilder +
 pub struct JobBuilder {
     pub(crate) layers: Layers,
     pub(crate) aws: AwsChoice,
-    pub(super) streams: Vec<String>,
-    pub(super) store: Option<StateStore>,
-    pub(super) own_sink: Option<AnySink>,
+    streams: Vec<String>,
+    store: Option<StateStore>,
+    own_sink: Option<AnySink>,
     until_caught_up: bool,
     fetcher_hook: Option<FetcherHook>,
 }
@@ -97,18 +102,25 @@ impl JobBuilder {
         Self { fetcher_hook: Some(Box::new(adjust)), ..self }
     }
 
+    pub(crate) fn into_context(mut self) -> Result<Context> {
+        if !self.streams.is_empty() {
+            self.layers.flags.push(("source.streams".into(), self.streams.into()));
+        }
+        Context::new(&self.layers, self.aws, self.store, self.own_sink)
+    }
+
     /// Opens the sink, lists the streams, restores, and starts to deliver.
     pub async fn start(mut self) -> Result<Job> {
         let until_caught_up = self.until_caught_up;
         let fetcher_hook = self.fetcher_hook.take();
-        Job::start(&Context::new(self)?, until_caught_up, fetcher_hook).await
+        Job::start(&self.into_context()?, until_caught_up, fetcher_hook).await
     }
 
     /// Makes this sink the destination of a job that had another, as `state switch-sink --yes` does.
     ///
     /// It stops the job's running subtasks. The sink then gets what follows the stored positions, and nothing earlier.
     pub async fn switch_sink(self) -> Result<()> {
-        let context = Context::new(self)?;
+        let context = self.into_context()?;
         let store = context.store().await?;
         context.refuse_parked_keys_without_replay(&store).await?;
         store.switch_destination(&context.sink.destination_id()?, time::local_now()).await

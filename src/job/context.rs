@@ -7,12 +7,11 @@ use async_trait::async_trait;
 use aws_config::{Region, SdkConfig};
 use tokio::sync::OnceCell;
 
-use super::builder::JobBuilder;
 use super::handles;
 use super::launch::refuse_parked_keys;
-use super::settings::{ChosenSink, Settings};
+use super::settings::{ChosenSink, Layers, Settings};
 use crate::fetcher::{SourceSettings, first_listings};
-use crate::sink::{AwsAccess, JobSignals, Metrics, SinkContext};
+use crate::sink::{AnySink, AwsAccess, JobSignals, Metrics, SinkContext};
 use crate::sinks::Endpoint;
 use crate::source::aws::StreamName;
 use crate::source::credentials::Chain;
@@ -39,12 +38,13 @@ pub(crate) struct Context {
 }
 
 impl Context {
-    pub fn new(builder: JobBuilder) -> Result<Self> {
-        let JobBuilder { mut layers, aws: aws_choice, streams, store, own_sink, .. } = builder;
-        if !streams.is_empty() {
-            layers.flags.push(("source.streams".into(), streams.into()));
-        }
-        let (mut settings, sink) = Settings::load(&layers, own_sink)?;
+    pub fn new(
+        layers: &Layers,
+        aws_choice: AwsChoice,
+        store: Option<StateStore>,
+        own_sink: Option<AnySink>,
+    ) -> Result<Self> {
+        let (mut settings, sink) = Settings::load(layers, own_sink)?;
         if sink.factory.profile().holds_connections
             && let Some(shortage) = handles::shortage(settings.dmux.size)
         {

@@ -5,7 +5,6 @@ use std::fmt;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::admin::{Admin, Running};
-use super::builder::{FetcherHook, JobBuilder};
 use super::context::Context;
 use super::launch::{Ending, Launch, Launched};
 use super::settings::Role;
@@ -16,6 +15,8 @@ use crate::sideline::StoreSideline;
 use crate::state::{StateStore, StreamIdentity};
 use crate::util::text::counted;
 use crate::util::{Result, retry_briefly};
+
+pub(super) type FetcherHook = Box<dyn FnOnce(FetcherBuilder) -> FetcherBuilder + Send>;
 
 /// One subtask, or one member of a fleet, with its sink and its admin server. It is what `shardmux run` runs.
 ///
@@ -41,11 +42,6 @@ pub struct Job {
 }
 
 impl Job {
-    /// A builder with the default of every setting.
-    pub fn builder() -> JobBuilder {
-        JobBuilder::default()
-    }
-
     pub(crate) async fn start(context: &Context, until_caught_up: bool, hook: Option<FetcherHook>) -> Result<Self> {
         let settings = &context.settings;
         let role = settings.role()?;

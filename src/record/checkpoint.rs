@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::decoding::Decoding;
 use super::position::{Position, SequenceNumber};
 use super::shard::ShardKey;
 
@@ -196,5 +195,19 @@ impl TryFrom<String> for OffsetRanges {
             }
         }
         Ok(ranges)
+    }
+}
+
+/// The epoch of `source.decode`, which `decoding.rs` explains. The default is that of a job that has never decoded anything.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Decoding {
+    pub epoch: u64,
+    /// Their names, between commas.
+    pub steps: Arc<str>,
+}
+
+impl Decoding {
+    pub fn is_default(&self) -> bool {
+        self.epoch == 0 && self.steps.is_empty()
     }
 }

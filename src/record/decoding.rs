@@ -4,28 +4,10 @@
 //! shard's offsets on by more than any run can have sent since its last snapshot. So no offset comes to name another
 //! record, however often the steps change or the job crashes.
 
-use std::sync::Arc;
-
-use serde::{Deserialize, Serialize};
-
-use super::checkpoint::{Checkpoint, OffsetRanges};
+use super::checkpoint::{Checkpoint, Decoding, OffsetRanges};
 use super::position::Position;
 
 const OFFSETS_IN_AN_EPOCH: u64 = 1_000_000_000_000;
-
-/// The default is that of a job that has never decoded anything.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Decoding {
-    pub epoch: u64,
-    /// Their names, between commas.
-    pub steps: Arc<str>,
-}
-
-impl Decoding {
-    pub fn is_default(&self) -> bool {
-        self.epoch == 0 && self.steps.is_empty()
-    }
-}
 
 impl Checkpoint {
     /// Makes it a place to go on from under `current`. That may repeat records, and never passes over one.

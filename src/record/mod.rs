@@ -16,8 +16,7 @@ mod view;
 
 pub(crate) use activity::{Activity, Reason};
 pub use checkpoint::Checkpoint;
-pub(crate) use checkpoint::OffsetRanges;
-pub(crate) use decoding::Decoding;
+pub(crate) use checkpoint::{Decoding, OffsetRanges};
 pub use event::Event;
 pub(crate) use page::{Entry, Page, RecordBuffer};
 pub use position::{Position, SequenceNumber, StartFrom};

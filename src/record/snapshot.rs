@@ -137,7 +137,7 @@ impl Snapshot {
 
     /// The member that runs the subtask, unless it has stopped or its index is fixed.
     pub(crate) fn running_member(&self) -> Option<&str> {
-        self.member.as_deref().filter(|_| !self.stopped)
+        if self.stopped { None } else { self.member.as_deref() }
     }
 
     /// How long its writer may go without a snapshot and still count as live.

@@ -100,7 +100,7 @@ struct Job<'a> {
 }
 
 impl Job<'_> {
-    async fn start(&self, parallelism: u32, until_caught_up: bool) -> crate::Result<Vec<DmuxHandle>> {
+    async fn start(&self, parallelism: u32, until_caught_up: bool) -> crate::util::Result<Vec<DmuxHandle>> {
         let mut stages = Vec::new();
         for index in 0..parallelism {
             let brisk = Duration::from_millis(200);
@@ -187,7 +187,7 @@ impl Sink<Record> for Checkout {
 }
 
 /// A job for the page to show.
-async fn start_shown_job(kinesis: &Emulator) -> crate::Result<(DmuxHandle, JobView)> {
+async fn start_shown_job(kinesis: &Emulator) -> crate::util::Result<(DmuxHandle, JobView)> {
     let brisk = Duration::from_secs(1);
     let fetcher = Fetcher::builder(StateStore::memory())
         .aws(&kinesis.sdk_config())

@@ -16,11 +16,10 @@ use clap::CommandFactory;
 use super::arguments::{Cli, Command, ConsumerCommand, SidelineCommand, StateCommand};
 use super::terminal::say;
 use crate::cli::flags::builder_for;
-use crate::job::context::Context;
 use crate::job::settings::{Settings, SinkTypes};
 
 pub(crate) async fn dispatch(Cli { command, common }: Cli) -> anyhow::Result<()> {
-    let context = || Context::new(builder_for(&command, &common));
+    let context = || builder_for(&command, &common).into_context();
     match &command {
         Command::Run { until_caught_up, .. } => run::run(&context()?, *until_caught_up).await,
         Command::Demo { serve, port } => {

@@ -17,7 +17,9 @@ use crate::util::Result;
 
 pub(crate) async fn render(running: &Running) -> Result<String> {
     let mut reports = running.fetcher.reports().await?;
-    reports.iter_mut().for_each(|report| report.shards.retain(|shard| !shard.checkpoint.ended));
+    for report in reports.iter_mut() {
+        report.shards.retain(|shard| !shard.checkpoint.ended);
+    }
     let mut registry = Registry::with_prefix("shardmux");
     let mut text = String::new();
     registry.register_collector(Box::new(Scrape {

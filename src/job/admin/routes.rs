@@ -49,9 +49,10 @@ fn running(subtask: &Subtask) -> Result<&Running, Refusal> {
 }
 
 async fn ready(subtask: Subtask) -> Result<&'static str, Refusal> {
-    match running(&subtask)?.fetcher.is_running() {
-        true => Ok("ready\n"),
-        false => Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "the subtask is stopping")),
+    if running(&subtask)?.fetcher.is_running() {
+        Ok("ready\n")
+    } else {
+        Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "the subtask is stopping"))
     }
 }
 
@@ -77,7 +78,9 @@ async fn render_status(Running { fetcher, stage, .. }: &Running, audience: Audie
     let age_ms = |since| time::millis(time::now() - since);
     let mut last_error = fetcher.health.last_error.get().max(stage.stats.last_error.get());
     if audience == Audience::Public {
-        shards.iter_mut().for_each(ShardStatus::withhold_data);
+        for shard in &mut shards {
+            shard.withhold_data();
+        }
         if let Some(last) = &mut last_error {
             last.message = WITHHELD.into();
         }
@@ -115,7 +118,9 @@ async fn resize(subtask: Subtask, body: Bytes) -> Result<Json<Value>, Refusal> {
     let Resize { size } = serde_json::from_slice(&body)
         .map_err(|cause| Refusal::new(StatusCode::BAD_REQUEST, format!("send {{\"size\": N}}: {cause}")))?;
     let running = running(&subtask)?;
-    if let Some(shortage) = handles::shortage(size).filter(|_| running.holds_connections) {
+    if let Some(shortage) = handles::shortage(size)
+        && running.holds_connections
+    {
         return Err(Error::setting("size", shortage).into());
     }
     running.stage.resize(size).await?;

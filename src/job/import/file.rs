@@ -1,15 +1,14 @@
 //! The shapes in which positions are saved. No tree of the file is built, so a wrong one takes little more than its size.
 
 use std::collections::BTreeSet;
-use std::fmt;
-use std::marker::PhantomData;
 use std::path::Path;
 
 use serde::Deserialize;
-use serde::de::{self, Deserializer, IgnoredAny, SeqAccess, Visitor};
+use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
 use super::leases::{Item, Leases};
+use super::list::{List, MOST_ENTRIES};
 use super::places::Places;
 use super::shown::Shown;
 use crate::job::settings::syntax_error;
@@ -19,7 +18,6 @@ use crate::util::text_file::read_text;
 use crate::util::{Error, Result};
 
 const LARGEST_FILE: u64 = 64 << 20;
-const MOST_ENTRIES: usize = 200_000;
 const EXPORT_ADVICE: &str = "save the table with `aws dynamodb scan --table-name APPLICATION --output json`";
 const UNKNOWN_SHAPE: &str =
     "has neither the \"shards\" of `state show --json` nor the \"Items\" of `aws dynamodb scan`";
@@ -126,40 +124,4 @@ fn parse<'a, T: Deserialize<'a>>(value: &'a RawValue) -> Result<T, String> {
     let parsed = serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(value.get()));
     // The cause may quote a value of any length.
     parsed.map_err(|cause| format!("{:.300}", cause.to_string()))
-}
-
-/// A list that refuses to grow past [`MOST_ENTRIES`].
-pub(crate) struct List<T>(pub Vec<T>);
-
-impl<T> Default for List<T> {
-    fn default() -> Self {
-        Self(Vec::new())
-    }
-}
-
-impl<'de, T: Deserialize<'de>> Deserialize<'de> for List<T> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_seq(ListVisitor(PhantomData))
-    }
-}
-
-struct ListVisitor<T>(PhantomData<T>);
-
-impl<'de, T: Deserialize<'de>> Visitor<'de> for ListVisitor<T> {
-    type Value = List<T>;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a list")
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut elements: A) -> Result<List<T>, A::Error> {
-        let mut list = Vec::new();
-        while let Some(element) = elements.next_element()? {
-            if list.len() == MOST_ENTRIES {
-                return Err(de::Error::custom(format_args!("has more than {MOST_ENTRIES} entries")));
-            }
-            list.push(element);
-        }
-        Ok(List(list))
-    }
 }

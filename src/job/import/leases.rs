@@ -117,7 +117,7 @@ impl Leases {
                         left_out.insert(prefix.to_owned());
                         continue;
                     }
-                    (ShardKey::new(origin.stream, shard), Some(origin.epoch).filter(|_| origin.label.is_none()))
+                    (ShardKey::new(origin.stream, shard), origin.label.is_none().then_some(origin.epoch))
                 }
             };
             let checkpoint = text(item.checkpoint).ok_or_else(|| missing("checkpoint"))?;

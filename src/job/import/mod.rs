@@ -6,6 +6,7 @@
 mod expiry;
 mod file;
 mod leases;
+mod list;
 mod places;
 mod resolve;
 mod shown;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::file::List;
+use super::list::List;
 use super::places::{Place, Places};
 use crate::record::{Checkpoint, Position, SequenceNumber, ShardKey};
 use crate::util::lenient;

@@ -61,7 +61,9 @@ fn read_toml(path: &Path) -> Result<Value> {
 fn drop_nulls(tree: &mut Value) {
     if let Value::Object(table) = tree {
         table.retain(|_, value| !value.is_null());
-        table.values_mut().for_each(drop_nulls);
+        for value in table.values_mut() {
+            drop_nulls(value);
+        }
     }
 }
 

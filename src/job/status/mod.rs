@@ -2,8 +2,9 @@
 
 pub(crate) mod model;
 mod problems;
+mod shard;
 mod view;
 
-pub(crate) use model::{JobStatus, ShardStatus};
-pub(crate) use problems::WITHHELD;
+pub(crate) use model::JobStatus;
+pub(crate) use shard::{ShardStatus, WITHHELD};
 pub(crate) use view::JobView;

@@ -6,13 +6,13 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::problems::{self, Problem, Restart};
+use super::shard::{ShardStatus, unsettled_for};
 use crate::fetcher::{Assigner, ShardAssigner};
-use crate::record::{Activity, Checkpoint, Holding, Reason, SequenceNumber, Shard, ShardKey, Snapshot};
+use crate::record::{Activity, Checkpoint, Holding, Reason, Shard, ShardKey, Snapshot};
 use crate::sideline::ParkedKey;
 use crate::source::Listing;
 use crate::state::{JobState, Presence};
 use crate::util::text::counted;
-use crate::util::time;
 
 #[derive(Debug, Serialize)]
 pub(crate) struct JobStatus {
@@ -36,7 +36,9 @@ impl JobStatus {
     /// Takes out all that comes from records or from the sink.
     pub fn withhold_data(&mut self) {
         self.parked.clear();
-        self.shards.iter_mut().for_each(ShardStatus::withhold_data);
+        for shard in &mut self.shards {
+            shard.withhold_data();
+        }
         for problem in &mut self.problems {
             if let Some(cause) = problem.cause_without_data.take() {
                 problem.cause = cause;
@@ -63,67 +65,6 @@ pub(crate) struct SubtaskStatus {
     pub shards: usize,
     pub watermark: Option<i64>,
     pub idle: bool,
-}
-
-#[derive(Debug, Serialize)]
-pub(crate) struct ShardStatus {
-    #[serde(flatten)]
-    pub key: ShardKey,
-    pub parents: Vec<String>,
-    pub owner: Option<u32>,
-    /// The offset after the position. How it grows is the throughput.
-    pub next_offset: u64,
-    pub sequence: Option<SequenceNumber>,
-    pub subsequence: u32,
-    pub ended: bool,
-    pub lag_ms: Option<i64>,
-    pub watermark: Option<i64>,
-    /// Until the oldest unsettled record expires.
-    pub expires_in_ms: Option<i64>,
-    #[serde(flatten)]
-    pub activity: Activity,
-}
-
-impl ShardStatus {
-    pub fn new(
-        checkpoint: &Checkpoint,
-        owner: Option<u32>,
-        Holding { activity, lag_ms, .. }: Holding,
-        retention: Option<Duration>,
-        now: i64,
-    ) -> Self {
-        let expires_in_ms = retention
-            .zip(unsettled_for(checkpoint, now))
-            .map(|(retention, age)| (time::millis(retention) - age).max(0));
-        let Checkpoint { subsequence, ended, watermark, .. } = *checkpoint;
-        Self {
-            key: checkpoint.key(),
-            parents: Vec::new(),
-            owner,
-            next_offset: checkpoint.next_offset,
-            sequence: checkpoint.sequence.clone(),
-            subsequence,
-            ended,
-            lag_ms,
-            watermark,
-            expires_in_ms,
-            activity,
-        }
-    }
-
-    pub fn withhold_data(&mut self) {
-        self.activity.detail = problems::detail_without_data(&self.activity);
-    }
-
-    /// Problems first, and among equals the one furthest behind.
-    pub fn sort(shards: &mut [Self]) {
-        let lag = |shard: &Self| {
-            std::cmp::Reverse(shard.lag_ms.filter(|_| shard.activity.reason != Reason::CaughtUp).map(|lag| lag / 1000))
-        };
-        shards.sort_by(|left, right| {
-            (left.activity.reason, lag(left), &left.key).cmp(&(right.activity.reason, lag(right), &right.key))
-        });
-    }
 }
 
 /// How shards are dealt out.
@@ -307,10 +248,6 @@ impl Evidence<'_> {
             idle: last.is_some_and(|last| last.idle),
         }
     }
-}
-
-fn unsettled_for(checkpoint: &Checkpoint, now: i64) -> Option<i64> {
-    checkpoint.through.filter(|_| !checkpoint.ended).map(|through| now.saturating_sub(through).max(0))
 }
 
 fn warnings(live: &[&Snapshot], shards: &[ShardStatus]) -> Vec<String> {

@@ -2,19 +2,9 @@
 
 use serde::Serialize;
 
-use super::model::ShardStatus;
-use crate::record::{Activity, Reason, ReportedProblem, Snapshot};
+use super::shard::{ShardStatus, detail_without_data};
+use crate::record::{Reason, ReportedProblem, Snapshot};
 use crate::util::text::counted;
-
-/// Stands for words that may hold a key, a payload or a reply.
-pub(crate) const WITHHELD: &str = "the details need admin.token";
-
-pub(crate) fn detail_without_data(activity: &Activity) -> String {
-    match activity.reason {
-        Reason::SinkFailing | Reason::Other => format!("{}; {WITHHELD}", activity.reason.name().replace('_', " ")),
-        _ => activity.detail.clone(),
-    }
-}
 
 #[derive(Debug, Serialize)]
 pub(crate) struct Problem {

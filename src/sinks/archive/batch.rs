@@ -5,9 +5,10 @@ use std::time::Instant;
 
 use bytes::Bytes;
 
-use super::body::{Body, Size, Template};
+use super::body::{Body, Size};
 use super::chain::{Head, stamp};
 use super::partition::Partitioning;
+use super::template::Template;
 use super::times::time_of;
 use crate::Position;
 use crate::codec::lines::RecordWriter;

@@ -111,7 +111,7 @@ impl LastLine {
     fn position(&self) -> Option<Position> {
         let text = String::from_utf8_lossy(&self.beginning);
         let (sequence, rest) = text.split_once(r#","sequence":""#)?.1.split_once(r#"","subsequence":"#)?;
-        position(sequence, rest.split_once(',')?.0).filter(|_| self.is_ended)
+        if self.is_ended { position(sequence, rest.split_once(',')?.0) } else { None }
     }
 }
 

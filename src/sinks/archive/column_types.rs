@@ -2,20 +2,15 @@
 //!
 //! The types are recorded before a process stores its first file. An archive without that record is asked by its files.
 
-use std::collections::BTreeMap;
-
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::columns::Column;
+use super::columns::{Column, Types};
 use crate::sink::files::{FileStore, OWN_FOLDER};
 use crate::{Error, ErrorKind, Result};
 
 const FORMAT: u32 = 3;
 const LARGEST_RECORD: u64 = 4 << 20;
-
-/// By the column's name in lower case, since query engines do not tell names apart by case.
-pub(super) type Types = BTreeMap<String, String>;
 
 #[derive(Serialize, Deserialize)]
 struct Recorded {

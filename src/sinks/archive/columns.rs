@@ -2,6 +2,7 @@
 #![cfg_attr(not(feature = "parquet"), allow(dead_code))]
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
@@ -20,6 +21,9 @@ const YEARS: RangeInclusive<i64> = -62_135_596_800_000..=253_402_300_799_999;
 
 /// Every Parquet file begins with these columns.
 pub(super) const OWN_COLUMNS: [&str; 7] = ["stream", "shard", "sequence", "subsequence", "key", "timestamp", "data"];
+
+/// By the column's name in lower case, since query engines do not tell names apart by case.
+pub(super) type Types = BTreeMap<String, String>;
 
 choice! {
     pub(super) enum ColumnType {

@@ -8,6 +8,7 @@ use super::column_types;
 use super::encoders::encoders;
 use super::layout::{Layout, Rules};
 use super::settings::ArchiveSettings;
+use super::shared::Archive;
 use super::sink::ArchiveSink;
 use crate::Result;
 use crate::sink::files::FileStore;
@@ -59,7 +60,7 @@ impl ArchiveSettings {
         // The rest of the budget is for what encoding takes and frees, which the allocator gives back late.
         let for_files = (budget / 2).max(LEAST_SHARE);
         let for_fetching = (budget / 8).max(LEAST_SHARE).min(budget);
-        let sink = ArchiveSink::new(self, files, for_files, encoders, context).await?;
+        let sink = ArchiveSink::new(Archive::open(self, files, encoders, context).await?, for_files, context);
         Ok(AnySink::per_shard(sink).with_fetch_budget(for_fetching))
     }
 }

@@ -153,9 +153,10 @@ impl Layout {
         wanted.number = old.number + 1;
         wanted.tag = old.tag.clone();
         wanted.letters = old.letters;
-        wanted.earlier_records = match old.job == wanted.job {
-            true => old.earlier_records,
-            false => EarlierRecords::in_state(&store.load().await?, time::local_now()),
+        wanted.earlier_records = if old.job == wanted.job {
+            old.earlier_records
+        } else {
+            EarlierRecords::in_state(&store.load().await?, time::local_now())
         };
         let Some(refusal) = old.refusal_of(&wanted, file_store, store).await? else {
             return Ok(Proposal::Begin(wanted));

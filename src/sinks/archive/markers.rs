@@ -10,7 +10,7 @@ use tokio::time::sleep;
 
 use super::names::MARKER;
 use super::period::Calendar;
-use super::sink::Archive;
+use super::shared::Archive;
 use super::state::{marked_until, note_marked_until};
 use crate::sink::files::{OWN_FOLDER, PARALLEL_REQUESTS};
 use crate::sink::{Completeness, JobProgress};

@@ -31,8 +31,10 @@ mod parquet_huge;
 mod partition;
 mod period;
 mod settings;
+mod shared;
 mod sink;
 mod state;
+mod template;
 mod times;
 mod writer;
 

@@ -82,7 +82,7 @@ pub(super) const CHAINS: Naming = Naming {
     split: |path| {
         let (chain, rest) = path.split_at(path.rfind('-')? + 1);
         let (digits, _extension) = rest.split_once('.')?;
-        Some((chain, digits.parse().ok().filter(|_| digits.len() == 6)?))
+        if digits.len() == 6 { Some((chain, digits.parse().ok()?)) } else { None }
     },
     join: |chain, number| format!("{chain}{:06}", number.min(LAST_PADDED_NUMBER.into())),
 };

@@ -13,8 +13,7 @@ use parquet::schema::types::Type;
 
 use super::blocks::Blocks;
 use super::body::{Body, HUGE_RECORD, Size};
-use super::column_types::Types;
-use super::columns::{Cell, Column, ColumnType, OWN_COLUMNS};
+use super::columns::{Cell, Column, ColumnType, OWN_COLUMNS, Types};
 use super::parquet_huge::{Chunk, encode_chunk};
 use super::settings::Compression;
 use super::times::time_of;

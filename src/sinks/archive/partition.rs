@@ -87,7 +87,7 @@ impl Partitioning {
     /// How many levels of folders it takes to tell a partition's period. None if partitions are never complete.
     pub fn levels_of_time(&self) -> Option<usize> {
         let last = self.segments.iter().rposition(|segment| segment.iter().any(|part| part.unit().is_some()));
-        last.filter(|_| self.finest.is_some()).map(|level| level + 1)
+        if self.finest.is_some() { Some(last? + 1) } else { None }
     }
 
     /// The period of the partitions that `time` falls into.

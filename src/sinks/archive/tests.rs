@@ -153,7 +153,9 @@ fn memory_passes_its_limit_by_one_slice_at_most_and_a_wait_always_has_an_end() {
         let ids: Vec<_> = (0..random.usize(1..30)).map(|_| LogicalTime::now()).collect();
         let mut held = vec![0; ids.len()];
         let mut leaving = Vec::new();
-        ids.iter().enumerate().for_each(|(shard, id)| accounts.open(*id, shard));
+        for (shard, id) in ids.iter().enumerate() {
+            accounts.open(*id, shard);
+        }
         for _ in 0..300 {
             let bytes = random.usize(1..100);
             let advice = accounts.admit(bytes);

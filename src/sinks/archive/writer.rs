@@ -10,10 +10,11 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::sync::{Mutex, Notify, OwnedMutexGuard, OwnedSemaphorePermit};
 
 use super::batch::{Batch, Routes, SealedFile};
+use super::buffer_pool::BufferPool;
 use super::chain::{Head, find_head};
 use super::markers::mark_late_partition;
 use super::names::{chain_prefix, file_path};
-use super::sink::Archive;
+use super::shared::Archive;
 use crate::sink::files::PARALLEL_REQUESTS;
 use crate::sink::{SessionId, ShardHandle, Slice};
 use crate::util::time;
@@ -45,6 +46,7 @@ struct KnownHead {
 /// sealed file never changes, so a request that lands late stores what its retry would have.
 pub(super) struct Writer {
     archive: Arc<Archive>,
+    buffers: BufferPool<WeakWriter>,
     shard: ShardHandle,
     stem: String,
     batch: Batch,
@@ -61,12 +63,18 @@ pub(super) struct Writer {
 }
 
 impl Writer {
-    pub fn open(archive: Arc<Archive>, shard: ShardHandle, rescheduled: Arc<Notify>) -> SharedWriter {
+    pub fn open(
+        archive: Arc<Archive>,
+        buffers: BufferPool<WeakWriter>,
+        shard: ShardHandle,
+        rescheduled: Arc<Notify>,
+    ) -> SharedWriter {
         let stem = archive.layout.stem_of(shard.shard().stream(), shard.shard().id(), shard.generation());
         Arc::new_cyclic(|weak| {
-            archive.buffers.update_quietly(|accounts| accounts.open(shard.session_id(), weak.clone()));
+            buffers.update_quietly(|accounts| accounts.open(shard.session_id(), weak.clone()));
             Mutex::new(Self {
                 archive,
+                buffers,
                 shard,
                 stem,
                 batch: Batch::default(),
@@ -86,7 +94,7 @@ impl Writer {
 
     fn note_memory(&self) {
         let memory = self.batch.memory() + self.sealed.iter().map(SealedFile::bytes).sum::<usize>();
-        self.archive.buffers.update(|accounts| accounts.set(self.id(), memory));
+        self.buffers.update(|accounts| accounts.set(self.id(), memory));
     }
 
     /// When the files are to be stored, if there are any.
@@ -179,7 +187,7 @@ impl Writer {
 
 impl Drop for Writer {
     fn drop(&mut self) {
-        self.archive.buffers.update(|accounts| accounts.close(self.id()));
+        self.buffers.update(|accounts| accounts.close(self.id()));
     }
 }
 

@@ -1,6 +1,7 @@
 //! Lambda handlers: as children behind the Runtime API, or as a function on AWS.
 
 pub(crate) mod event;
+mod factory;
 mod function;
 mod reply;
 mod runtime;
