@@ -55,7 +55,9 @@ async fn count(kinesis: &Emulator) -> anyhow::Result<Vec<(i64, usize)>> {
     while let Some(fetched) = fetcher.next().await? {
         match fetched {
             Fetched::Records(orders) => {
-                orders.iter().for_each(|order| *open.entry(order.timestamp() / MINUTE).or_default() += 1);
+                for order in &orders {
+                    *open.entry(order.timestamp() / MINUTE).or_default() += 1;
+                }
                 fetcher.acknowledge(&orders);
             }
             Fetched::Event(Event::Watermark { timestamp, .. }) => {

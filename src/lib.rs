@@ -1,5 +1,7 @@
 //! An Amazon Kinesis consumer with key order, watermarks, and snapshots that restore at any parallelism.
 //!
+//! A `Job` runs what the binary runs, with a built-in sink or with [one of your own](sink). Its parts also work alone.
+//!
 //! A [`Fetcher`] reads the shards of one [`Subtask`] and keeps its positions in a [`StateStore`]. A [`dmux`] stage fans
 //! its records out to many workers in key order. A position moves only when the sink has taken the record.
 //!
@@ -30,7 +32,8 @@
 //! # Features
 //!
 //! - `cli` (default): the `shardmux` binary. Turn default features off in a library.
-//! - `parquet` (default): Parquet files in the binary's archive.
+//! - `job` (default): `Job`, with the settings, the built-in sinks and the admin server.
+//! - `parquet` (default): Parquet files in the archive.
 //! - `emulator`: an embedded Kinesis endpoint for tests.
 
 #![deny(unsafe_code)]
@@ -69,9 +72,9 @@ pub use fetcher::{
     ShardAssigner, SnapshotSettings, SourceSettings, WatermarkAssigner, WatermarkSettings, WatermarkTracker,
 };
 pub use fleet::FleetSettings;
+pub use job::test_support;
 #[cfg(feature = "job")]
 #[doc(hidden)]
-pub use job::test_support;
 #[cfg(feature = "job")]
 pub use job::{Ending, Job, JobBuilder};
 pub use record::{

@@ -28,9 +28,15 @@ pub fn mutate(random: &mut Rng, bytes: &mut Vec<u8>) {
         let byte = if random.bool() { TELLING[random.usize(..TELLING.len())] } else { random.u8(..) };
         let end = bytes.len().min(at + random.usize(..3));
         match random.u8(..3) {
-            0 => drop(bytes.drain(at..end)),
-            1 => drop(bytes.splice(at..end, [byte])),
-            _ => drop(bytes.splice(at..at, bytes[at..bytes.len().min(at + random.usize(..60))].to_vec())),
+            0 => {
+                bytes.drain(at..end);
+            }
+            1 => {
+                bytes.splice(at..end, [byte]);
+            }
+            _ => {
+                bytes.splice(at..at, bytes[at..bytes.len().min(at + random.usize(..60))].to_vec());
+            }
         }
     }
 }

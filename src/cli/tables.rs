@@ -35,7 +35,9 @@ pub(crate) fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<I
         widths[column] = measure_text_width(cell).max(widths[column]).min(WIDTH);
     }
     while widths.iter().sum::<usize>() + GAP * (N - 1) > WIDTH {
-        widths.iter_mut().max().into_iter().for_each(|widest| *widest -= 1);
+        if let Some(widest) = widths.iter_mut().max() {
+            *widest -= 1;
+        }
     }
 
     let mut lines = Vec::new();
@@ -63,10 +65,7 @@ fn shortened(text: &str, width: usize) -> String {
 /// A word that no line can hold is cut where the line ends, so that it stays with what comes before it.
 fn words(text: &str) -> Box<dyn Iterator<Item = Word<'_>> + '_> {
     Box::new(WordSeparator::AsciiSpace.find_words(text).flat_map(|word| {
-        match measure_text_width(&word) > WIDTH - INDENT.len() {
-            true => word.break_apart(1).collect(),
-            false => vec![word],
-        }
+        if measure_text_width(&word) > WIDTH - INDENT.len() { word.break_apart(1).collect() } else { vec![word] }
     }))
 }
 
@@ -84,9 +83,10 @@ pub(crate) fn paragraph(text: impl ToString) -> String {
 /// `subject: words`, on two lines if `subject` is long.
 pub(crate) fn headline(subject: impl ToString, words: impl ToString) -> String {
     let [subject, words] = [subject.to_string(), words.to_string()];
-    match measure_text_width(&subject) + words.len() + 2 <= WIDTH {
-        true => paragraph(format_args!("{subject}: {words}")),
-        false => format!("{}\n{}", paragraph(format_args!("{subject}:")), paragraph(words)),
+    if measure_text_width(&subject) + words.len() + 2 <= WIDTH {
+        paragraph(format_args!("{subject}: {words}"))
+    } else {
+        format!("{}\n{}", paragraph(format_args!("{subject}:")), paragraph(words))
     }
 }
 

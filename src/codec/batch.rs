@@ -95,7 +95,9 @@ pub fn encode_v2<'a>(
 pub fn put_v2<'a>(out: &mut Vec<u8>, partition: u32, payloads: impl ExactSizeIterator<Item = Payload<'a>>) {
     out.put_u32(partition);
     put_length(out, payloads.len());
-    payloads.for_each(|payload| put_payload(out, payload));
+    for payload in payloads {
+        put_payload(out, payload);
+    }
 }
 
 /// Reads what [`encode`] wrote.
@@ -116,7 +118,10 @@ pub fn decode_v2(body: &[u8]) -> Result<(u32, Vec<Payload<'_>>), DecodeError> {
 }
 
 fn whole<'a, T>(mut body: &'a [u8], read: impl FnOnce(&mut &'a [u8]) -> Option<T>) -> Result<T, DecodeError> {
-    read(&mut body).filter(|_| body.is_empty()).ok_or(DecodeError)
+    match read(&mut body) {
+        Some(value) if body.is_empty() => Ok(value),
+        _ => Err(DecodeError),
+    }
 }
 
 fn length(rest: &mut &[u8]) -> Option<usize> {

@@ -210,7 +210,11 @@ fn fuzzed_aggregates_are_unpacked_as_prost_does_or_not_at_all() {
         let expected = Message::decode(&*bytes).ok().filter(|message| !message.parts.is_empty()).and_then(|message| {
             let is_known = |part: &Part| part.hash_key.is_none_or(|index| index < message.hash_keys.len() as u64);
             let unpack = |part: &Part| {
-                Some((message.keys.get(part.key? as usize)?.clone(), part.data.clone()?)).filter(|_| is_known(part))
+                if is_known(part) {
+                    Some((message.keys.get(part.key? as usize)?.clone(), part.data.clone()?))
+                } else {
+                    None
+                }
             };
             message.parts.iter().map(unpack).collect::<Option<Vec<_>>>()
         });

@@ -75,7 +75,7 @@ impl<T: Item> KeyQueues<T> {
     }
 
     fn admit_item(&mut self, item: T, batch: u32) -> SlotId {
-        let key = item.key().filter(|_| self.keeps_order);
+        let key = if self.keeps_order { item.key() } else { None };
         let key_hash = key.map(|key| NonZeroU64::MIN | FixedState::default().hash_one((item.scope(), key)));
         let slot_id = self.slots.vacant_key() as SlotId;
         let tail = key_hash.and_then(|key_hash| self.tails.insert(key_hash, slot_id));
@@ -96,7 +96,9 @@ impl<T: Item> KeyQueues<T> {
         debug_assert!(!slot.is_behind, "items are settled in the order of their key");
         match (slot.next, slot.key_hash) {
             (Some(next), _) => self.move_to_front(next),
-            (None, Some(key_hash)) => drop(self.tails.remove(&key_hash)),
+            (None, Some(key_hash)) => {
+                self.tails.remove(&key_hash);
+            }
             (None, None) => {}
         }
         let batch = &mut self.batches[slot.batch as usize];
@@ -256,12 +258,16 @@ mod tests {
                         assert!(unsettled.remove(queues.item(*slot_id)));
                         acknowledged.extend(queues.settle(*slot_id));
                     }
-                    rest.iter().for_each(|slot_id| queues.give_back(*slot_id));
+                    for slot_id in rest.iter() {
+                        queues.give_back(*slot_id);
+                    }
                 }
                 for first in std::mem::take(&mut queues.freed) {
                     let chain = std::iter::successors(Some(first), |slot_id| queues.follower(*slot_id));
                     let group: Vec<_> = chain.take(random.usize(1..4)).collect();
-                    group[1..].iter().for_each(|slot_id| queues.join(*slot_id));
+                    for slot_id in &group[1..] {
+                        queues.join(*slot_id);
+                    }
                     let key = &queues.item(first).0;
                     let oldest = unsettled.iter().filter(|item| item.0 == *key).take(group.len());
                     assert!(oldest.eq(group.iter().map(|slot_id| queues.item(*slot_id))));

@@ -42,9 +42,15 @@ impl Queue {
 
     fn pop(&mut self) {
         match (self.in_order.front(), self.out_of_order.peek()) {
-            (Some(first), Some(Reverse(other))) if first < other => drop(self.in_order.pop_front()),
-            (_, Some(_)) => drop(self.out_of_order.pop()),
-            (_, None) => drop(self.in_order.pop_front()),
+            (Some(first), Some(Reverse(other))) if first < other => {
+                self.in_order.pop_front();
+            }
+            (_, Some(_)) => {
+                self.out_of_order.pop();
+            }
+            (_, None) => {
+                self.in_order.pop_front();
+            }
         }
     }
 

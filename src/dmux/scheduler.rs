@@ -147,7 +147,9 @@ impl<T: Item, S: SchedulerHost<T>> Scheduler<T, S> {
     }
 
     fn give_back(&mut self, slot_ids: &[SlotId]) {
-        slot_ids.iter().for_each(|slot_id| self.queues.give_back(*slot_id));
+        for slot_id in slot_ids.iter() {
+            self.queues.give_back(*slot_id);
+        }
     }
 
     pub fn resize(&mut self, size: usize) {
@@ -165,14 +167,20 @@ impl<T: Item, S: SchedulerHost<T>> Scheduler<T, S> {
             Timer::Rested { .. } => false,
         });
         self.give_back(&cancelled);
-        timers.into_iter().for_each(|timer| self.ring(timer));
+        for timer in timers {
+            self.ring(timer);
+        }
         self.route_anew();
     }
 
     fn route_anew(&mut self) {
         let contents = std::mem::replace(&mut self.ready, Ready::new(self.workers.size())).into_contents();
-        contents.untried.into_iter().for_each(|waiting| self.queues.give_back(waiting.slot_id));
-        contents.retries.into_iter().for_each(|delivery| self.enqueue_retry(delivery));
+        for waiting in contents.untried {
+            self.queues.give_back(waiting.slot_id);
+        }
+        for delivery in contents.retries {
+            self.enqueue_retry(delivery);
+        }
     }
 
     fn ring(&mut self, timer: Timer) {
@@ -199,10 +207,8 @@ impl<T: Item, S: SchedulerHost<T>> Scheduler<T, S> {
         while let Some(parking) = self.parking.start(&mut self.queues) {
             jobs.push(Job::Park { items: self.queues.take_items(&parking.slot_ids), parking });
         }
-        let starts_at = match self.is_sink_down() {
-            true => self.start_probes(now, jobs),
-            false => self.start_deliveries(now, jobs),
-        };
+        let starts_at =
+            if self.is_sink_down() { self.start_probes(now, jobs) } else { self.start_deliveries(now, jobs) };
         let unrouted = (!self.queues.freed.is_empty()).then_some(now);
         [self.timers.next_time(), starts_at, unrouted].into_iter().flatten().min()
     }
@@ -261,7 +267,9 @@ impl<T: Item, S: SchedulerHost<T>> Scheduler<T, S> {
         if count > 0 {
             self.host.report(SchedulerEvent::Settled(&items));
         }
-        slot_ids[..count].iter().for_each(|slot_id| self.remove(*slot_id));
+        for slot_id in &slot_ids[..count] {
+            self.remove(*slot_id);
+        }
     }
 
     fn remove(&mut self, slot_id: SlotId) {
@@ -300,7 +308,9 @@ impl<T: Item, S: SchedulerHost<T>> Scheduler<T, S> {
             Next::Split => {
                 let [first, second] = delivery.bisect(failure);
                 let second = self.without_followers_of(&first, second);
-                [Some(first), second].into_iter().flatten().for_each(|half| self.retry(half, failure, now));
+                for half in [Some(first), second].into_iter().flatten() {
+                    self.retry(half, failure, now);
+                }
             }
         }
     }

@@ -29,7 +29,9 @@ pub(super) async fn pump<S: Source>(
         let (Ok(place), Ok(pending)) = (batches.reserve().await, room.acquire().await) else { break };
         pending.forget();
         let Some(batch) = source.emit_batch(id).await? else { break };
-        if let Some(sideline) = sideline.as_ref().filter(|_| !batch.is_empty()) {
+        if let Some(sideline) = &sideline
+            && !batch.is_empty()
+        {
             retry_forever(|| sideline.refresh(&batch)).await?;
         }
         place.send(Emitted { id, items: batch });

@@ -210,7 +210,9 @@ impl<S: Source, K: Sink<S::Item>> Stage<S, K> {
         } else {
             self.scheduler.dispatch(now, jobs)
         };
-        jobs.drain(..).for_each(|job| self.spawn(job, now));
+        for job in jobs.drain(..) {
+            self.spawn(job, now);
+        }
         if self.host().sideline.is_some() {
             self.host().stats.parked_keys.store(self.host().parked_keys() as u64, Relaxed);
         }

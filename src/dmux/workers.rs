@@ -31,7 +31,9 @@ impl Workers {
     pub fn resize(&mut self, size: usize) {
         self.size = size;
         self.all.resize(size.max(self.all.len()), Worker::default());
-        self.all.iter_mut().for_each(|worker| worker.is_listed = true);
+        for worker in &mut self.all {
+            worker.is_listed = true;
+        }
         self.free = (0..size).rev().collect();
     }
 

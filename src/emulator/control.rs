@@ -59,10 +59,11 @@ impl World {
         let limit = request.bounded("Limit", if stream.is_table { 100 } else { MOST_SHARDS })?.min(page_shards);
         let (shards, last) = stream.listing(request.optional("ExclusiveStartShardId")?, limit);
         let status = if stream.is_disabled { "DISABLED" } else { "ENABLED" };
-        let mut description = match stream.is_table {
-            true => json!({"StreamArn": stream.arn(), "StreamStatus": status, "TableName": stream.name,
-                "CreationRequestDateTime": seconds(stream.created), "LastEvaluatedShardId": last}),
-            false => stream.summary(),
+        let mut description = if stream.is_table {
+            json!({"StreamArn": stream.arn(), "StreamStatus": status, "TableName": stream.name,
+        "CreationRequestDateTime": seconds(stream.created), "LastEvaluatedShardId": last})
+        } else {
+            stream.summary()
         };
         description["Shards"] = shards.into();
         description["HasMoreShards"] = last.is_some().into();

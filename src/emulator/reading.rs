@@ -92,9 +92,10 @@ impl World {
 impl Stream {
     /// Kinesis skips what has expired without a word.
     fn check_untrimmed(&self, shard: &Shard, next: usize) -> Answer<usize> {
-        match self.is_table && next < shard.trimmed {
-            true => Err(Refusal::new("TrimmedDataAccessException", "The data has been trimmed.")),
-            false => Ok(next),
+        if self.is_table && next < shard.trimmed {
+            Err(Refusal::new("TrimmedDataAccessException", "The data has been trimmed."))
+        } else {
+            Ok(next)
         }
     }
 

@@ -105,11 +105,10 @@ impl Stream {
     }
 
     pub fn arn(&self) -> String {
-        match self.is_table {
-            true => {
-                format!("arn:aws:dynamodb:us-east-1:123456789012:table/{}/stream/2026-01-01T00:00:00.000", self.name)
-            }
-            false => format!("arn:aws:kinesis:us-east-1:123456789012:stream/{}", self.name),
+        if self.is_table {
+            format!("arn:aws:dynamodb:us-east-1:123456789012:table/{}/stream/2026-01-01T00:00:00.000", self.name)
+        } else {
+            format!("arn:aws:kinesis:us-east-1:123456789012:stream/{}", self.name)
         }
     }
 
@@ -129,13 +128,10 @@ impl Stream {
     fn add(&mut self, range: RangeInclusive<u128>, parents: &[usize]) {
         let index = self.shards.len();
         let shard = Shard {
-            id: match self.is_table {
-                true => format!(
-                    "shardId-{:020}-{:08x}",
-                    1_767_225_600_000 + index,
-                    (index as u32).wrapping_mul(0x9e37_79b9)
-                ),
-                false => format!("shardId-{index:012}"),
+            id: if self.is_table {
+                format!("shardId-{:020}-{:08x}", 1_767_225_600_000 + index, (index as u32).wrapping_mul(0x9e37_79b9))
+            } else {
+                format!("shardId-{index:012}")
             },
             range,
             parents: parents.iter().map(|parent| self.shards[*parent].id.clone()).collect(),
@@ -190,7 +186,9 @@ impl Stream {
     pub fn disable(&mut self) {
         self.is_disabled = true;
         let last = self.next_number();
-        self.shards.iter_mut().for_each(|shard| shard.last = shard.last.or(Some(last)));
+        for shard in &mut self.shards {
+            shard.last = shard.last.or(Some(last));
+        }
     }
 
     pub fn split(&mut self, index: usize, at: Option<u128>) -> Answer<()> {
@@ -240,7 +238,9 @@ impl Stream {
         if !ranges.windows(2).all(|pair| pair[0].end().checked_add(1) == Some(*pair[1].start())) {
             return Err(Refusal::invalid("The shards are not adjacent"));
         }
-        parents.iter().for_each(|index| self.shards[*index].last = Some(self.next_number()));
+        for index in parents.iter() {
+            self.shards[*index].last = Some(self.next_number());
+        }
         self.add(*ranges[0].start()..=*ranges[ranges.len() - 1].end(), parents);
         Ok(())
     }

@@ -129,7 +129,9 @@ fn digest(
     before: Option<&Listed>,
 ) -> Arc<Listed> {
     let stream = publisher.stream();
-    if let Some(warning) = listing.warning(stream).filter(|_| before.is_none_or(|before| !before.is_disabled)) {
+    if let Some(warning) = listing.warning(stream)
+        && before.is_none_or(|before| !before.is_disabled)
+    {
         tracing::warn!("{warning}");
     }
     let Listing { shards, time, created, retention, keeps_keys_together, is_retention_stale, is_disabled, arn } =

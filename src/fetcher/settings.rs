@@ -168,7 +168,9 @@ impl SourceSettings {
                 }
             }
         }
-        if let Some(consumer) = self.consumer.as_ref().filter(|_| !streams.is_empty()) {
+        if let Some(consumer) = &self.consumer
+            && !streams.is_empty()
+        {
             aws::check_consumer(consumer, &streams)?;
         }
         Ok(streams)

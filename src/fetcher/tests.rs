@@ -71,7 +71,9 @@ impl Sink<Record> for Gated {
 #[tokio::test]
 async fn a_released_subtask_finishes_what_is_in_flight_while_another_goes_on_with_the_same_stage() {
     let fixture = Fixture::new(2).await;
-    (0..2).for_each(|shard| fixture.put(shard, 5));
+    for shard in 0..2 {
+        fixture.put(shard, 5);
+    }
     let (fetcher, launcher) = fixture.open(MemoryCost::BY_KEY).await;
     let sink = Gated::default();
     let handle = fetcher.handle();

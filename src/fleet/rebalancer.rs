@@ -104,7 +104,10 @@ impl<T: Send + 'static> Rebalancer<T> {
         }
         match outcome {
             Err(error) if error.kind() == ErrorKind::Replaced => {
-                tracing::warn!("subtask {index} has stopped here, since a reset or another member has replaced it");
+                tracing::warn!(
+                    subtask = index,
+                    "subtask {index} has stopped here, since a reset or another member has replaced it"
+                );
                 if !was_offered {
                     // A reset needs a moment between stopping the subtasks and storing its generation.
                     self.restarts.insert(index, later(time::now(), self.heartbeat));
@@ -159,7 +162,9 @@ impl<T: Send + 'static> Rebalancer<T> {
         let mut wanted = self.claimer.due(&plan.vacancies, &me.id);
         let now = time::now();
         wanted.extend(self.restarts.extract_if(.., |_, due| *due <= now).map(|(index, _)| index));
-        plan.offers_of(&me.id).into_iter().for_each(|offer| self.hand_over(offer));
+        for offer in plan.offers_of(&me.id) {
+            self.hand_over(offer);
+        }
         if wanted.is_empty() { Ok(()) } else { self.take(wanted, &members).await }
     }
 
@@ -175,7 +180,12 @@ impl<T: Send + 'static> Rebalancer<T> {
             return;
         }
         let why = if offer.is_for_load { "to even the load out" } else { "as its share" };
-        tracing::info!("subtask {} goes to member {} {why}", offer.index, offer.to.escape_debug());
+        tracing::info!(
+            subtask = offer.index,
+            "subtask {} goes to member {} {why}",
+            offer.index,
+            offer.to.escape_debug()
+        );
         if !offer.is_for_load {
             // Members that act on older heartbeats can together give away too much, and then one must take some back.
             self.member_handle.publish(|presence| presence.wants_share = true);
@@ -194,7 +204,7 @@ impl<T: Send + 'static> Rebalancer<T> {
                     let is_giver = |member: &&&Presence| {
                         member.offers.iter().any(|offer| offer.index == index && offer.is_for_load)
                     };
-                    tracing::info!("subtask {index} runs here now");
+                    tracing::info!(subtask = index, "subtask {index} runs here now");
                     self.handovers.remove(&index);
                     self.subtasks.start(launched, members.iter().find(is_giver).map(|giver| giver.id.clone()));
                 }

@@ -74,7 +74,9 @@ impl RunningSubtasks {
     }
 
     pub fn release(&self, index: u32) {
-        self.running.get(&index).iter().for_each(|running| running.release.cancel());
+        if let Some(running) = self.running.get(&index) {
+            running.release.cancel();
+        }
     }
 
     /// None if no subtask runs. It is safe to cancel.
@@ -99,7 +101,7 @@ impl RunningSubtasks {
     pub fn measure(&mut self, now: Instant) -> Vec<Held> {
         let held = |(index, running): (&u32, &mut RunningSubtask)| {
             running.meter.read(running.subtask.fetched.load(Relaxed), now);
-            let came_from = running.came_from.clone().filter(|_| now < running.may_return_at);
+            let came_from = if now < running.may_return_at { running.came_from.clone() } else { None };
             Held { index: *index, load: running.meter.load, came_from }
         };
         self.running.iter_mut().map(held).collect()

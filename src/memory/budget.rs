@@ -239,7 +239,9 @@ mod tests {
                     assert!(held + budget.room(*account) >= total / 2 / accounts.len());
                 }
             }
-            grants.iter_mut().for_each(|grant| budget.shrink(grant, 0));
+            for grant in grants.iter_mut() {
+                budget.shrink(grant, 0);
+            }
             assert_eq!((budget.used(), budget.borrowed, budget.holders), (0, 0, 0));
         });
     }

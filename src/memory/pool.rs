@@ -42,7 +42,9 @@ impl PoolState {
     /// For a change that may make room.
     fn update<R>(&mut self, change: impl FnOnce(&mut Budget) -> R) -> R {
         let result = change(&mut self.budget);
-        self.waiters.values_mut().for_each(|waiter| waiter.try_serve(&mut self.budget));
+        for waiter in self.waiters.values_mut() {
+            waiter.try_serve(&mut self.budget);
+        }
         result
     }
 

@@ -102,7 +102,9 @@ impl StoreSideline {
         (index.by_key, index.open) = Default::default();
         for head in index.logs.values().filter_map(|(_, head)| head.as_ref()) {
             index.open += usize::from(head.open);
-            if let Some(key) = head.key.clone().filter(|_| !head.alone) {
+            if let Some(key) = head.key.clone()
+                && !head.alone
+            {
                 index.by_key.entry(key).or_default().push(head.clone());
             }
         }
@@ -192,13 +194,12 @@ impl<T: Send + Sync + 'static> Sideline<Record<T>> for StoreSideline {
         loop {
             let known = self.known(&log);
             let mut head = log.head(known.as_deref()).await?.unwrap_or_else(|| Head::new(record, alone));
-            let stored = match head.covers(record) {
-                true => Some(head),
-                false => {
-                    head.open = true;
-                    head.mark(&entry.place);
-                    log.append(head, std::slice::from_ref(&entry)).await?
-                }
+            let stored = if head.covers(record) {
+                Some(head)
+            } else {
+                head.open = true;
+                head.mark(&entry.place);
+                log.append(head, std::slice::from_ref(&entry)).await?
             };
             if stored.is_some() {
                 self.remember(&log, stored);
@@ -231,7 +232,9 @@ impl<T: Send + Sync + 'static> Sideline<Record<T>> for StoreSideline {
                 self.remember(&log, Some(head));
                 return Ok(repeats);
             }
-            entries.iter().for_each(|entry| head.mark(&entry.place));
+            for entry in entries.iter() {
+                head.mark(&entry.place);
+            }
             if let Some(stored) = log.append(head, &entries).await? {
                 self.remember(&log, Some(stored));
                 let count = repeats + entries.len();

@@ -131,7 +131,9 @@ impl Source for Feed {
                 self.logs.done.fetch_add(1, Relaxed);
             }
         };
-        records.iter().filter_map(|record| self.logs.of(record)).for_each(|log| log.update(advance));
+        for log in records.iter().filter_map(|record| self.logs.of(record)) {
+            log.update(advance);
+        }
     }
 
     /// `ReplayMemory` is the limit.
@@ -157,7 +159,9 @@ impl Sideline<Record> for Logs {
 
     async fn park(&self, record: &Record, cause: &Cause) -> Result<()> {
         let failure = Error::new(ErrorKind::Sink, format_args!("the sink failed with {}", cause.error));
-        self.of(record).iter().for_each(|log| log.update(|progress| progress.stopped = Some(failure.clone())));
+        if let Some(log) = self.of(record) {
+            log.update(|progress| progress.stopped = Some(failure.clone()));
+        }
         Ok(())
     }
 

@@ -11,7 +11,9 @@ pub(super) fn excerpt<'a>(body: &[u8], secrets: impl Iterator<Item = &'a [u8]>) 
     let mut shown = body[..body.len().min(SHOWN_BYTES)].to_vec();
     for secret in secrets.filter(|secret| secret.len() >= SHORTEST_SECRET).flat_map(spellings) {
         for start in memchr::memmem::find_iter(body, &secret) {
-            shown.iter_mut().skip(start).take(secret.len()).for_each(|byte| *byte = b'*');
+            for byte in shown.iter_mut().skip(start).take(secret.len()) {
+                *byte = b'*';
+            }
         }
     }
     printable(String::from_utf8_lossy(&shown).trim_end_matches(char::REPLACEMENT_CHARACTER).trim()).into_owned()

@@ -56,7 +56,9 @@ impl FailureDetector {
 
     /// The observer was cut off or frozen, or the store was down for all. Silence until `now` proves nothing.
     pub fn excuse_all(&mut self, now: Instant) {
-        self.0.values_mut().for_each(|peer| peer.silent_since = now);
+        for peer in self.0.values_mut() {
+            peer.silent_since = now;
+        }
     }
 
     pub fn get(&self, id: &str) -> Option<&PeerState> {

@@ -53,7 +53,9 @@ impl Loader {
         let first = self.look().await?;
         let mut second = self.look().await?;
         if first.generation() == second.generation() {
-            first.shards().for_each(|entry| merge_into(&mut second.positions, entry));
+            for entry in first.shards() {
+                merge_into(&mut second.positions, entry);
+            }
         }
         Ok(second)
     }
@@ -72,7 +74,9 @@ impl Loader {
                     return Err(self.store.damaged(&numbered(GENERATIONS, orphan.generation), "it is missing"));
                 }
                 let mut positions = BTreeMap::new();
-                state.entries().for_each(|entry| merge_into(&mut positions, entry));
+                for entry in state.entries() {
+                    merge_into(&mut positions, entry);
+                }
                 state.positions = positions;
                 return Ok(state);
             }
@@ -88,8 +92,12 @@ impl Loader {
         let names = self.store.list_ends(SUBTASKS, SNAPSHOTS).await?;
         for object in names.iter().filter_map(|name| SubtaskObject::parse(name)) {
             match object {
-                SubtaskObject::Snapshot { index, id } => drop(highest.insert(index, id)),
-                SubtaskObject::Notice(id) => drop(notices.insert(id)),
+                SubtaskObject::Snapshot { index, id } => {
+                    highest.insert(index, id);
+                }
+                SubtaskObject::Notice(id) => {
+                    notices.insert(id);
+                }
                 SubtaskObject::Decoding { epoch } => latest_epoch = Some(epoch),
             }
         }
@@ -135,7 +143,9 @@ impl Loader {
         let mut is_complete = true;
         while let Some((id, notice)) = reads.next().await {
             match notice? {
-                Some(notice) => drop(self.known.notices.insert(id, Arc::new(notice))),
+                Some(notice) => {
+                    self.known.notices.insert(id, Arc::new(notice));
+                }
                 None => is_complete = false,
             }
         }

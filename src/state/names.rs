@@ -16,7 +16,7 @@ pub(super) fn numbered(folder: &str, number: u64) -> String {
 
 pub(super) fn split_numbered(name: &str) -> Option<(&str, u64)> {
     let (folder, digits) = name.strip_suffix(".json")?.rsplit_once('/')?;
-    Some((folder, digits.parse().ok().filter(|_| digits.len() == 20)?))
+    if digits.len() == 20 { Some((folder, digits.parse().ok()?)) } else { None }
 }
 
 /// The series of [`numbered`] names, one for each folder.

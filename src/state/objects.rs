@@ -100,7 +100,9 @@ fn list_files(root: &std::path::Path, folder: &str, found: &AtomicUsize) -> io::
             Err(cause) => return Err(cause.into()),
         };
         let name = entry.path().strip_prefix(root).ok().and_then(std::path::Path::to_str);
-        names.extend(name.filter(|_| entry.file_type().is_file()).map(str::to_owned));
+        if entry.file_type().is_file() {
+            names.extend(name.map(str::to_owned));
+        }
         found.fetch_add(1, Relaxed);
     }
     Ok(names)

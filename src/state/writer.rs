@@ -79,7 +79,9 @@ impl Writer {
             claim.watermark = previous.watermark;
             claim.abandoned_at = if previous.stopped { previous.abandoned_at } else { Some(claim.time) };
             claim.shards = previous.shards.clone();
-            claim.shards.iter_mut().for_each(|entry| entry.owned = None);
+            for entry in &mut claim.shards {
+                entry.owned = None;
+            }
         }
         // Each claim has its own `writer`. An earlier try may have landed, and a peer may have deferred to that one,
         // fenced it and taken its shards. Under the same name, this one would believe that the peer still defers.
@@ -157,7 +159,9 @@ impl StateStore {
     /// Step 6. Whether it held shows in the next load, as a stopped snapshot.
     pub(crate) async fn fence(&self, last: &Snapshot, now: i64) -> Result<()> {
         let mut stopped = successor(last, now);
-        stopped.shards.iter_mut().for_each(|entry| entry.owned = None);
+        for entry in &mut stopped.shards {
+            entry.owned = None;
+        }
         self.supersede(&stopped).await
     }
 

@@ -27,7 +27,7 @@ pub fn parse(rfc3339: &str) -> Option<i64> {
 
 /// The start of a day such as `2026-12-26`, in UTC.
 pub(crate) fn parse_date(date: &str) -> Option<i64> {
-    parse(&format!("{date}T00:00:00Z")).filter(|_| date.contains('-'))
+    if date.contains('-') { parse(&format!("{date}T00:00:00Z")) } else { None }
 }
 
 pub(crate) fn format(time: i64) -> String {

@@ -39,9 +39,9 @@ async fn show(mut view: JobView, options: &Status) -> anyhow::Result<()> {
         let text = if options.json { serde_json::to_string(&status)? } else { render(&view.store, &status) };
         if !options.watch {
             say(text)?;
-            return match status.problems.first().filter(|_| options.check) {
-                Some(worst) => bail!("{}; {}", worst.cause, worst.remedy),
-                None => Ok(()),
+            return match status.problems.first() {
+                Some(worst) if options.check => bail!("{}; {}", worst.cause, worst.remedy),
+                _ => Ok(()),
             };
         }
         if options.json || !stdout().is_terminal() {

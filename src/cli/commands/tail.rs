@@ -88,9 +88,12 @@ async fn print(fetcher: Fetcher, options: &Tail) -> anyhow::Result<()> {
         left -= wanted.len();
         if !wanted.is_empty() {
             let (writer, is_raw) = (output.clone(), options.raw);
-            let write = move || match is_raw {
-                true => write_raw(&writer, &wanted, is_terminal),
-                false => writer.write_records(wanted.iter().map(Record::raw), &mut Vec::new()),
+            let write = move || {
+                if is_raw {
+                    write_raw(&writer, &wanted, is_terminal)
+                } else {
+                    writer.write_records(wanted.iter().map(Record::raw), &mut Vec::new())
+                }
             };
             match tokio::task::spawn_blocking(move || terminal::above_bars(is_terminal, write)).await? {
                 Err(_) if output.is_closed() => return Ok(()),

@@ -94,9 +94,10 @@ impl<T: Item, S: SchedulerHost<T>> Scheduler<T, S> {
     fn find_probe(&mut self, take: impl Fn(&mut Self, Route) -> Option<Delivery>) -> Option<Probe> {
         let routes = self.workers.size() + 1;
         for turn in (0..routes).map(|step| (self.next_worker + step) % routes).collect::<Vec<_>>() {
-            let (route, worker) = match turn < self.workers.size() {
-                true => (Route::Worker(turn), Some(turn).filter(|worker| self.workers.is_free(*worker))),
-                false => (Route::AnyWorker, self.workers.any_free()),
+            let (route, worker) = if turn < self.workers.size() {
+                (Route::Worker(turn), Some(turn).filter(|worker| self.workers.is_free(*worker)))
+            } else {
+                (Route::AnyWorker, self.workers.any_free())
             };
             if let Some(worker) = worker
                 && let Some(delivery) = take(self, route)

@@ -144,7 +144,9 @@ impl<T: Item, S: SchedulerHost<T>> Scheduler<T, S> {
         let mut delivery = self.ready.take(route, is_due, |first, batch| filling.add_key(first, batch))?;
         let followers = filling.followers;
         if !followers.is_empty() {
-            followers.into_iter().for_each(|follower| self.queues.join(follower));
+            for follower in followers {
+                self.queues.join(follower);
+            }
             delivery.slot_ids.sort_unstable_by_key(|slot_id| self.queues.age(*slot_id));
         }
         Some(delivery)

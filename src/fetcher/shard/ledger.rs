@@ -199,7 +199,9 @@ impl<M: Memory> Ledger<M> {
         while let Some(mut open) = self.pages.pop_front_if(|open| open.page.offsets().end <= next_offset) {
             let owed = open.runs(false).last().map_or(0, |run| run.end);
             let arrival = open.page.record(open.first_unsettled).arrival();
-            if let Some(last_settled) = open.first_unsettled.checked_sub(1).filter(|_| self.accepted.is_none()) {
+            if let Some(last_settled) = open.first_unsettled.checked_sub(1)
+                && self.accepted.is_none()
+            {
                 AckToken::after(open.page.record(last_settled)).apply(&mut self.base);
             }
             late += open.settle(0..owed, watermark);
@@ -338,7 +340,10 @@ impl<M: Memory> Ledger<M> {
 
     /// The record at the position, if it lies in an open page.
     fn last_settled_in_page(&self) -> Option<RawRecord<'_>> {
-        let open = self.pages.front().filter(|_| self.accepted.is_none())?;
+        if self.accepted.is_some() {
+            return None;
+        }
+        let open = self.pages.front()?;
         Some(open.page.record(open.first_unsettled.checked_sub(1)?))
     }
 
@@ -365,15 +370,21 @@ impl<M: Memory> Ledger<M> {
         let position = checkpoint.next_offset;
         let mut note = |settled: Range<u64>| checkpoint.settled.push(settled.start.max(position)..settled.end);
         if let Some(accepted) = &self.accepted {
-            self.restored.within(position..accepted.end.next_offset).for_each(&mut note);
+            for range in self.restored.within(position..accepted.end.next_offset) {
+                note(range);
+            }
         }
         for open in &self.pages {
             let offset = |index: usize| open.page.first_offset + index as u64;
-            open.runs(true).for_each(|run| note(offset(run.start)..offset(run.end)));
+            for run in open.runs(true) {
+                note(offset(run.start)..offset(run.end));
+            }
             note(open.page.offsets().end..open.end.next_offset);
         }
         if !self.is_ended() {
-            self.restored.within(self.next_offset..u64::MAX).for_each(note);
+            for range in self.restored.within(self.next_offset..u64::MAX) {
+                note(range);
+            }
         }
         checkpoint
     }

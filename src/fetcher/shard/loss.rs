@@ -124,7 +124,7 @@ impl RetentionWatch {
     pub fn note_read(&mut self, newest: Option<i64>, empty_until: i64, now: i64, retention: Option<Duration>) -> i64 {
         let is_first = self.overstay.is_none();
         // A new job's first records are older than its start, which is all that was stored.
-        let before = self.through.filter(|_| !is_first || newest.is_none());
+        let before = if !is_first || newest.is_none() { self.through } else { None };
         let reached = newest.unwrap_or(empty_until);
         let through = before.map_or(reached, |before| before.max(reached));
         let overstay = time::between(through, now).saturating_sub(retention.unwrap_or(Duration::MAX));

@@ -76,7 +76,10 @@ impl Pacer {
     }
 
     fn allowed_bytes(&self, now: Instant) -> f64 {
-        let arrears = self.last_success.filter(|_| self.is_throttled()).map_or(Duration::ZERO, |last| now - last);
+        let arrears = match self.last_success {
+            Some(last) if self.is_throttled() => now - last,
+            _ => Duration::ZERO,
+        };
         let covered = arrears.min(LONGEST_ARREARS).max(self.interval).max(QUOTA_INTERVAL);
         BYTES_PER_SECOND * covered.as_secs_f64() * (1.0 - BYTES_LEFT_TO_OTHERS * (1.0 - self.share))
     }

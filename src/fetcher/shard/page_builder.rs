@@ -60,7 +60,7 @@ impl<T: Send + 'static> PageBuilder<T> {
         let keeps_keys_together = context.services.streams.listing(context.stream).keeps_keys_together;
         let drops_foreign_keys = settings.source.out_of_range == OutOfRange::Drop && keeps_keys_together;
         let steps = &settings.source.decode;
-        let required_range = shard.hash_range().filter(|_| drops_foreign_keys);
+        let required_range = if drops_foreign_keys { shard.hash_range() } else { None };
         Self {
             deaggregator: Deaggregator {
                 from,
@@ -123,7 +123,7 @@ impl<T: Send + 'static> PageBuilder<T> {
         };
         reservation.shrink(self.deaggregator.memory_cost.page(&unpacked.records));
         let pool = &self.context.services.pool;
-        reservation.turn = unpacked.turn.clone().filter(|_| pool.used() > pool.total());
+        reservation.turn = if pool.used() > pool.total() { unpacked.turn.clone() } else { None };
         unpacked
     }
 
@@ -156,13 +156,17 @@ impl<T: Send + 'static> PageBuilder<T> {
         let mut decoder = self.decoder.as_mut();
         let decoded_bytes = decoder.as_ref().map_or(0, |decoder| decoder.small_bytes());
         let Some(permit) = self.context.services.pool.permit_leftover(rest.memory() + decoded_bytes) else {
-            decoder.into_iter().for_each(PayloadDecoder::forget);
+            if let Some(decoder) = decoder {
+                decoder.forget();
+            }
             return None;
         };
         let mut kept = Some((rest, permit));
         let release = || {
             kept = None;
-            decoder.take().into_iter().for_each(PayloadDecoder::forget);
+            if let Some(decoder) = decoder.take() {
+                decoder.forget();
+            }
         };
         let reservation = throttle.wait_for_budget(least, usize::MAX, release).await;
         kept.map(|(rest, _permit)| (rest, reservation))
@@ -172,7 +176,10 @@ impl<T: Send + 'static> PageBuilder<T> {
         let Unpacked { records, malformed, out_of_range, undecodable, first_undecodable, .. } = unpacked;
         let length = records.len();
         let next = self.context.update(|state| (state.ledger.next_offset(), state.ledger.restored_in_next(length)));
-        let Some((first_offset, restored)) = next.filter(|_| length > 0) else { return };
+        let Some((first_offset, restored)) = next else { return };
+        if length == 0 {
+            return;
+        }
         let mut page = Page { session: self.context.session.clone(), first_offset, records };
         let stamped = self.timestamp_assigner.stamp(&mut page, &restored);
 
@@ -182,7 +189,9 @@ impl<T: Send + 'static> PageBuilder<T> {
         health.report_anomaly(key, RecordAnomaly::OutOfRange, out_of_range);
         health.report_anomaly(key, RecordAnomaly::WithoutTime, stamped.counts.without_time);
         health.report_anomaly(key, RecordAnomaly::InFuture, stamped.counts.in_future);
-        first_undecodable.iter().for_each(|first| health.undecodable(key, undecodable, first));
+        for first in first_undecodable.iter() {
+            health.undecodable(key, undecodable, first);
+        }
         health.filtered(key, &stamped.counts);
 
         let weight = page.records.data_bytes() as u64 + length as u64 * RECORD_WEIGHT;

@@ -60,9 +60,9 @@ impl Filling<'_> {
     /// Takes `cost` from the room, or notes that the next page must begin with it.
     fn make_room(&mut self, cost: usize) -> bool {
         let is_full = !self.page.records.is_empty() && self.page.records.memory() + cost > PAGE_BYTES;
-        match self.room.checked_sub(cost).filter(|_| !is_full) {
-            Some(left) => self.room = left,
-            None => self.page.next_cost = Some(MemoryCost::PAGE_OVERHEAD + cost),
+        match self.room.checked_sub(cost) {
+            Some(left) if !is_full => self.room = left,
+            _ => self.page.next_cost = Some(MemoryCost::PAGE_OVERHEAD + cost),
         }
         self.page.next_cost.is_none()
     }

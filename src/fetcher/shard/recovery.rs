@@ -56,11 +56,8 @@ impl Recovery {
     /// Also gives the place of the first read. `start` is the arrival time for a shard without a position.
     pub fn resume(checkpoint: &Checkpoint, start: Option<i64>) -> (Self, ReadFrom) {
         let first = checkpoint.first.as_ref().map(|first| first.sequence.clone());
-        let anchor = checkpoint
-            .sequence
-            .clone()
-            .or(first)
-            .filter(|_| !checkpoint.settled.is_empty() || checkpoint.is_first_required);
+        let needs_anchor = !checkpoint.settled.is_empty() || checkpoint.is_first_required;
+        let anchor = if needs_anchor { checkpoint.sequence.clone().or(first) } else { None };
         let from = match (anchor.clone(), checkpoint.sequence.clone()) {
             (None, Some(last)) if checkpoint.whole => ReadFrom::After(last),
             (Some(sequence), _) | (None, Some(sequence)) => ReadFrom::At(sequence),
@@ -78,8 +75,10 @@ impl Recovery {
     pub fn succeeded(&mut self, first: Option<&str>) -> FirstRecord {
         self.failures = 0;
         self.refusals = 0;
-        let is_expected = self.anchor.is_some() || self.refused.is_some();
-        let Some(first) = first.filter(|_| is_expected).map(SequenceNumber::from_checked) else {
+        if self.anchor.is_none() && self.refused.is_none() {
+            return FirstRecord::AsExpected;
+        }
+        let Some(first) = first.map(SequenceNumber::from_checked) else {
             return FirstRecord::AsExpected;
         };
         match (self.refused.take(), self.anchor.take()) {

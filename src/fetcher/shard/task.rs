@@ -128,7 +128,7 @@ impl<T: Send + 'static> ShardTask<T> {
         self.throttle.wait_for_alignment(self.page_builder.timestamp_assigner.watermark).await;
         let last = self.page_builder.last_cost;
         // A shard whose last read was empty reads on without a reservation, so a full budget delays no idle shard.
-        let least = last.per_record.filter(|_| last.total > 0).unwrap_or(0);
+        let least = if last.total > 0 { last.per_record.unwrap_or(0) } else { 0 };
         let reservation = self.throttle.wait_for_budget(least, last.total, || ()).await;
         self.throttle.wait_for_lease().await;
         reservation
@@ -213,7 +213,9 @@ impl<T: Send + 'static> ShardTask<T> {
     fn check_first_record(&mut self, records: &RecordBuffer) -> Result<()> {
         match self.recovery.succeeded(records.entries.first().map(|first| records.sequence(first))) {
             FirstRecord::AsExpected => {}
-            FirstRecord::OffsetsShifted => drop(self.context.update(|state| state.ledger.forget_restored())),
+            FirstRecord::OffsetsShifted => {
+                self.context.update(|state| state.ledger.forget_restored());
+            }
             FirstRecord::ForeignPosition(position) => {
                 let problem =
                     format!("the service refuses the stored position {position} of {}", self.context.session.shard.key);

@@ -114,7 +114,7 @@ impl<T: 'static> TimestampAssigner<T> {
             (None, None, _) => Some(record.arrival()),
         };
 
-        let value = value.filter(|_| !is_restored && !is_filtered);
+        let value = if !is_restored && !is_filtered { value } else { None };
         let is_counted = u64::from(value.is_some());
         match timestamp {
             None => stamped.counts.without_time += is_counted,

@@ -55,10 +55,14 @@ impl CarriedCheckpoints {
         for (id, notice) in &view.notices {
             if id.index == me.subtask.index || peers.at_index(id.index).is_some_and(|peer| is_inherited(peer)) {
                 self.cleanup.notices.insert(*id);
-                adopted.extend(notice.shards.iter().filter(|_| notice.generation == me.generation));
+                if notice.generation == me.generation {
+                    adopted.extend(&notice.shards);
+                }
             }
         }
-        adopted.into_iter().for_each(|entry| merge_into(&mut self.carried, entry));
+        for entry in adopted {
+            merge_into(&mut self.carried, entry);
+        }
     }
 
     /// Whether there is a peer to inherit from, once it is known to be gone.

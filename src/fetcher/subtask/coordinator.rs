@@ -307,7 +307,7 @@ impl<T: Send + 'static> Coordinator<T> {
 
     fn take_stored_ends(&mut self, ends: &[Checkpoint]) -> Result<()> {
         for key in ends.iter().map(Checkpoint::key) {
-            tracing::info!("{key} has ended");
+            tracing::info!(stream = &*key.stream, shard = &*key.shard, "{key} has ended");
             self.readers.remove(&key);
         }
         let actions = self.ownership.take_stored_ends(ends, self.streams.clock.for_rules());

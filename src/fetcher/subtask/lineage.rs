@@ -42,7 +42,9 @@ pub(super) struct Ancestry {
 impl Ancestry {
     pub fn new<'a>(topologies: impl Iterator<Item = &'a Topology>, stored: &Positions) -> Self {
         let mut ancestry = Self::default();
-        topologies.flat_map(Topology::shards).for_each(|shard| ancestry.update_shard(shard, stored));
+        for shard in topologies.flat_map(Topology::shards) {
+            ancestry.update_shard(shard, stored);
+        }
         ancestry
     }
 

@@ -109,7 +109,11 @@ async fn fence_and_load(
     loader: &mut Loader,
 ) -> Result<JobState> {
     for peer in silent {
-        tracing::info!("subtask {} is silent, so it is fenced before its shards are taken over", peer.subtask.index);
+        tracing::info!(
+            peer = peer.subtask.index,
+            "subtask {} is silent, so it is fenced before its shards are taken over",
+            peer.subtask.index
+        );
         store.fence(peer, now).await?;
     }
     loader.load().await

@@ -111,11 +111,11 @@ impl Snapshotter {
     }
 
     pub fn write_at(&self) -> Option<Instant> {
-        self.cycle.next_write_at().filter(|_| !self.is_broken)
+        if self.is_broken { None } else { self.cycle.next_write_at() }
     }
 
     pub fn hold_at(&self) -> Option<Instant> {
-        self.cycle.hold_at().filter(|_| !self.is_holding() && !self.is_broken)
+        if !self.is_holding() && !self.is_broken { self.cycle.hold_at() } else { None }
     }
 
     pub fn hold_delivery(&mut self) {
@@ -161,7 +161,9 @@ impl Snapshotter {
         let snapshot = match outcome {
             Ok(snapshot) => snapshot.map(Arc::new),
             Err(error) => {
-                waiters.into_iter().for_each(|waiter| drop(waiter.send(Err(error.clone()))));
+                for waiter in waiters {
+                    waiter.send(Err(error.clone())).ok();
+                }
                 self.notices.append(&mut notices);
                 if error.kind() != ErrorKind::Store {
                     self.is_broken = true;
@@ -172,7 +174,9 @@ impl Snapshotter {
                 return Ok(None);
             }
         };
-        ends.iter().for_each(|end| drop(self.unstored_ends.remove(&end.key())));
+        for end in ends.iter() {
+            self.unstored_ends.remove(&end.key());
+        }
         match snapshot {
             Some(snapshot) => self.note_stored(snapshot, waiters),
             None => self.cycle.succeeded(Write::Ends, time::now()),
@@ -187,7 +191,9 @@ impl Snapshotter {
         if self.hold.take().is_some() {
             tracing::info!("a snapshot is stored again, so delivery goes on");
         }
-        waiters.into_iter().for_each(|waiter| drop(waiter.send(Ok(snapshot.clone()))));
+        for waiter in waiters {
+            waiter.send(Ok(snapshot.clone())).ok();
+        }
         self.control.emit(Event::Snapshot(snapshot));
     }
 }

@@ -46,9 +46,12 @@ impl WatermarkEmitter {
         let grace = settings.source.discovery_interval.saturating_mul(LISTINGS_FOR_CHILDREN);
         let live = |key: &_| readers.read(key, |state| state.ledger.watermark()).flatten();
         let unread = ownership.unread_progress(live, |ended_at| now - ended_at <= grace);
-        let read = readers.map(|key, state| match state.is_ended() && ownership.has_children(key) {
-            true => Progress::Idle,
-            false => state.progress(settings.watermarks.idle_after),
+        let read = readers.map(|key, state| {
+            if state.is_ended() && ownership.has_children(key) {
+                Progress::Idle
+            } else {
+                state.progress(settings.watermarks.idle_after)
+            }
         });
         if let Some(event) = self.timeline.advance(read.fold(unread, Progress::min)) {
             *self.subtask.watermark.lock() = self.timeline.watermark;

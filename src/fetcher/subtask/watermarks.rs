@@ -47,7 +47,7 @@ impl ShardTime {
     }
 
     fn quiet_for(&self, ledger: &Ledger<impl Memory>, is_reading: bool) -> Option<Duration> {
-        self.quiet.filter(|_| is_reading && ledger.is_empty()).map(Period::length)
+        if is_reading && ledger.is_empty() { self.quiet.map(Period::length) } else { None }
     }
 
     /// How the shard bounds the subtask's watermark. One that is held up or failing, not `is_reading`, is never idle.

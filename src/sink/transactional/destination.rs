@@ -41,6 +41,8 @@ impl<K: TransactionalSink> Destination<K> {
         })?;
         if let Some(shard) = book.take_read(texts)? {
             tracing::warn!(
+                stream = &*shard.stream,
+                shard = &*shard.shard,
                 "the destination's position of {shard} has gone back, as after a restore; the job goes back too"
             );
             self.restores.update(|restores| *restores = book.restores);

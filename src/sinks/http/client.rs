@@ -100,10 +100,14 @@ impl Client {
             // The events endpoint has a user of its own.
             _ if request.headers().contains_key(AUTHORIZATION) => {}
             Authorization::Fixed => {}
-            Authorization::Token(file) => drop(request.headers_mut().insert(AUTHORIZATION, file.header())),
+            Authorization::Token(file) => {
+                request.headers_mut().insert(AUTHORIZATION, file.header());
+            }
             Authorization::Signature(signer) => signer.sign(request, Content::signable).await?,
         }
-        if let Some(value) = self.proxy_authorization.as_ref().filter(|_| request.uri().scheme_str() == Some("http")) {
+        if let Some(value) = &self.proxy_authorization
+            && request.uri().scheme_str() == Some("http")
+        {
             request.headers_mut().insert(PROXY_AUTHORIZATION, value.clone());
         }
         Ok(())

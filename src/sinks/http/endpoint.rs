@@ -49,7 +49,7 @@ impl Endpoint {
             path: uri.path().into(),
             password: user.split_once(':').unwrap_or_default().1.into(),
             query: uri.query().filter(|query| !query.is_empty()).map(Into::into),
-            credentials: secret(&basic).filter(|_| !user.is_empty()).map(|value| (AUTHORIZATION, value)),
+            credentials: if user.is_empty() { None } else { secret(&basic).map(|value| (AUTHORIZATION, value)) },
         })
     }
 

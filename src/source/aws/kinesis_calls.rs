@@ -80,7 +80,9 @@ impl Link {
             operation = operation.interceptor(fast_path.clone());
         }
         let outcome = operation.send().await.called("GetRecords");
-        if let Some(fast_path) = self.fast_path.as_ref().filter(|_| outcome.is_err()) {
+        if let Some(fast_path) = &self.fast_path
+            && outcome.is_err()
+        {
             fast_path.forget_template();
         }
         outcome.map(|_| taker.into_body())

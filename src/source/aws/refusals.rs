@@ -52,7 +52,9 @@ impl CredentialsHistory {
                 return Ok(value);
             }
         };
-        self.credentials.iter().for_each(CredentialsCache::invalidate);
+        if let Some(credentials) = &self.credentials {
+            credentials.invalidate();
+        }
         if let Some(failure) = self.credentials.as_ref().and_then(CredentialsCache::failure_behind_expiry) {
             error = ReadError::new(error.kind, format_args!("{error}; no new keys can be had: {}", failure.message));
             // New keys will come once their source is back, however long that takes.

@@ -115,7 +115,9 @@ struct Pool {
 
 impl HttpConnector for Pool {
     fn call(&self, request: HttpRequest) -> HttpConnectorFuture {
-        if let Some(error) = self.missing_roots.as_ref().filter(|_| request.uri().starts_with("https:")) {
+        if let Some(error) = &self.missing_roots
+            && request.uri().starts_with("https:")
+        {
             return HttpConnectorFuture::ready(Err(ConnectorError::user(error.clone().into())));
         }
         let sent = request.try_into_http1x().map(|request| self.client.request(request));

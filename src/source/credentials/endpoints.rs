@@ -11,7 +11,7 @@ pub fn configured_endpoint(service_id: &str, aws: &SdkConfig) -> Option<String> 
         .profile("endpoint_url")
         .build()
         .ok()?;
-    let configured = aws.service_config().filter(|_| !aws.get_origin("endpoint_url").is_client_config());
+    let configured = if !aws.get_origin("endpoint_url").is_client_config() { aws.service_config() } else { None };
     configured.and_then(|config| config.load_config(key)).or_else(|| aws.endpoint_url().map(str::to_owned))
 }
 

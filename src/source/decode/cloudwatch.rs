@@ -81,7 +81,9 @@ fn add_events(envelope: &Envelope<'_>, events: &mut Expansion, room: Room) -> Re
         if end > room.bytes() {
             return Err(Undecodable::TooLarge);
         }
-        pieces.iter().for_each(|piece| events.bytes.extend_from_slice(piece.as_bytes()));
+        for piece in pieces.iter() {
+            events.bytes.extend_from_slice(piece.as_bytes());
+        }
         events.parts.push(start as u32..end as u32);
     }
     Ok(())

@@ -156,7 +156,9 @@ fn taking_frees_memory_and_only_settling_moves_the_position() {
         books.ledger.is_fetched_to_end = true;
         books.ledger.accept_until(marks.len() as u64, None);
         assert_eq!(books.ledger.is_ended(), books.settled.len() == marks.len());
-        marks.last().into_iter().for_each(|last| _ = books.ledger.ack_through(last, None));
+        if let Some(last) = marks.last() {
+            books.ledger.ack_through(last, None);
+        }
         assert!(books.ledger.is_ended());
     });
 }

@@ -48,7 +48,9 @@ impl World {
 
     fn view(&self, store_health: StoreHealth) -> View {
         let mut state = self.store.clone();
-        self.store.entries().for_each(|entry| merge_into(&mut state.positions, entry));
+        for entry in self.store.entries() {
+            merge_into(&mut state.positions, entry);
+        }
         View { state, asked: self.now(), store_health, destination: None }
     }
 
@@ -142,7 +144,9 @@ fn two_subtasks_read_one_shard_only_while_one_of_them_is_fenced() {
                     members.push(world.start(random.u32(..parallelism), parallelism));
                 }
                 (1, _) => world.time += random.i64(0..20_000),
-                (2, Some(member)) if world.is_fenced(member) => drop(members.swap_remove(chosen)),
+                (2, Some(member)) if world.is_fenced(member) => {
+                    members.swap_remove(chosen);
+                }
                 (2, Some(member)) => world.save(member),
                 (_, Some(member)) => {
                     takeovers += member.rules.peers_to_fence().len();

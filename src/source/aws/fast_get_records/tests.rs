@@ -62,7 +62,9 @@ impl HttpConnector for Service {
             Answer::Broken => HttpConnectorFuture::ready(Err(ConnectorError::io("connection reset".into()))),
             Answer::Reply { status, headers, body } => {
                 let mut response = HttpResponse::new(status.try_into().unwrap(), body.into());
-                headers.into_iter().for_each(|(name, value)| drop(response.headers_mut().insert(name, value)));
+                for (name, value) in headers {
+                    response.headers_mut().insert(name, value);
+                }
                 HttpConnectorFuture::ready(Ok(response))
             }
         }
