@@ -99,9 +99,13 @@ async fn pyarrow_and_duckdb_read_each_record_of_an_archive_once_after_a_crash() 
             let order = json!({"n": n, "region": "e/u", "price": price, "paid": true, "time": 1_700_000_000, "note": "x".repeat(9000)});
             world.kinesis.put("orders", &n.to_string(), order.to_string().as_bytes());
         };
-        (0..100).for_each(|n| put(&world, n));
+        for n in 0..100 {
+            put(&world, n);
+        }
         world.archive_and_crash().await;
-        (100..200).for_each(|n| put(&world, n));
+        for n in 100..200 {
+            put(&world, n);
+        }
         world.succeeds("run --until-caught-up").await;
 
         let mut read = std::process::Command::new(installed("python/bin/python"));

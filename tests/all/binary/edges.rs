@@ -114,7 +114,9 @@ async fn latest_seeks_in_a_table_and_scans_only_where_the_endpoint_cannot_seek()
     for refusals in [0, 1] {
         let mut world = World::with_table().await;
         let long_ago = Some(jiff::Timestamp::now().as_millisecond() - 3_600_000);
-        (0..50).for_each(|_| drop(world.kinesis.put_in_shard("orders", 0, Some("old"), b"", long_ago)));
+        for _ in 0..50 {
+            world.kinesis.put_in_shard("orders", 0, Some("old"), b"", long_ago);
+        }
         let calls = world.refuse("GetShardIterator", "ValidationException", refusals);
         let run = world.start("run --from latest");
         until("an iterator", || calls.load(Relaxed) > refusals).await;

@@ -9,7 +9,9 @@ use super::World;
 impl World {
     /// Writes a record to each stream and catches up. Gives the generation that each stream's requests carried.
     async fn generations_sent(&mut self) -> BTreeMap<String, String> {
-        ["orders", "refunds"].into_iter().for_each(|stream| drop(self.kinesis.put(stream, "k", br#"{"n": 0}"#)));
+        for stream in ["orders", "refunds"] {
+            self.kinesis.put(stream, "k", br#"{"n": 0}"#);
+        }
         self.http.received.lock().requests.clear();
         self.catch_up(1).await;
         let of_request = |request: crate::support::receiver::Request| {

@@ -16,7 +16,9 @@ async fn keys_stay_text_in_every_format() {
         let mut world = World::with_http(3).await;
         (world.settings["sink"]["format"], world.settings["dmux"]) =
             (format.into(), json!({"size": 2, "batch_size": batch_size, "version": version}));
-        AWKWARD_KEYS.repeat(3).into_iter().for_each(|key| world.put(key));
+        for key in AWKWARD_KEYS.repeat(3) {
+            world.put(key);
+        }
         world.catch_up(1).await;
         world.written.assert_once_in_order(&world.http.accepted());
         let requests = world.http.requests();
@@ -102,7 +104,9 @@ async fn a_slow_answer_is_retried_and_an_endless_body_is_not_read() {
 async fn a_batchs_url_and_body_are_bounded() {
     let mut world = World::with_http(1).await;
     world.settings["dmux"] = json!({"batch_size": 1000, "batch_linger": "200ms"});
-    (0..60).for_each(|index| world.put(&format!("{index}{}", "я".repeat(200))));
+    for index in 0..60 {
+        world.put(&format!("{index}{}", "я".repeat(200)));
+    }
     for index in 0..12 {
         let mut data = world.written.next(&index.to_string());
         data["padding"] = "x".repeat(1_000_000).into();
@@ -162,7 +166,9 @@ async fn parked_records_are_listed_replayed_and_dropped_by_any_key() {
     let mut world = World::with_http(2).await;
     let sideline = json!({"sidelineResponseCodes": [422], "consumerGroupName": "billing", "type": "kinesis", "sidelineMeta": {"Team": 7}});
     world.settings["dmux"] = json!({"batch_size": 5, "sideline": sideline});
-    ["../x", "good", "\u{1b}[2J"].repeat(3).into_iter().for_each(|key| world.put(key));
+    for key in ["../x", "good", "\u{1b}[2J"].repeat(3) {
+        world.put(key);
+    }
     (0..2).for_each(|n| {
         drop(world.kinesis.put_in_shard("orders", 0, None, json!({"n": n}).to_string().as_bytes(), None))
     });

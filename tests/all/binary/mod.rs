@@ -68,7 +68,9 @@ impl World {
     }
 
     fn write(&mut self, count: usize, keys: usize) {
-        self.written.batch(count, keys).iter().for_each(|(key, data)| drop(self.kinesis.put("orders", key, data)));
+        for (key, data) in self.written.batch(count, keys).iter() {
+            self.kinesis.put("orders", key, data);
+        }
     }
 
     fn put(&mut self, key: &str) {

@@ -74,7 +74,9 @@ fn land(world: &World, path: &str, body: Vec<u8>) -> bool {
     }
     if path.ends_with("_SUCCESS") {
         let due = arrivals(world).into_iter().filter(|(minute, _)| path.starts_with(minute));
-        due.for_each(|(_, pair)| world.checker.lock().marked(path, &pair));
+        for (_, pair) in due {
+            world.checker.lock().marked(path, &pair);
+        }
     } else if is_data {
         let lines = body.strip_suffix(b"\n").expect("a file is whole").split(|byte| *byte == b'\n');
         let records: Vec<_> = lines.map(|line| record_of(path, line)).collect();
@@ -112,7 +114,10 @@ impl Storage for Files {
     async fn read(&self, path: &str) -> anyhow::Result<Option<Vec<u8>>> {
         let world = &self.0.world;
         let mut body = self.0.request_to_sink(|| world.lake.files.lock().get(path).cloned()).await?;
-        if let Some(body) = body.as_mut().filter(|_| world.bug == Some(Bug::MisreadsEnds) && path.ends_with(".jsonl")) {
+        if let Some(body) = body.as_mut()
+            && world.bug == Some(Bug::MisreadsEnds)
+            && path.ends_with(".jsonl")
+        {
             body.truncate(body.iter().position(|byte| *byte == b'\n').unwrap() + 1);
         }
         Ok(body)

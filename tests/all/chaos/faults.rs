@@ -288,7 +288,9 @@ impl RecordPublisher for Wiring {
         tokio::spawn(async move {
             sleep(ms(1)).await;
             let watermark = wiring.world.checker.lock().highest_watermark(index);
-            owned.into_iter().for_each(|shard| _ = wiring.witness.lock().adopted_at.entry(shard).or_insert(watermark));
+            for shard in owned {
+                wiring.witness.lock().adopted_at.entry(shard).or_insert(watermark);
+            }
         });
         Ok(listing)
     }
@@ -366,14 +368,18 @@ impl Sink<Record> for Wiring {
             let identity = Identity { generation, shard: record.raw().shard().number(), offset: record.raw().offset() };
             world.checker.lock().named(identity, pair(record));
         }
-        if let Some(member) = self.member.get().filter(|_| !self.power.is_off()) {
+        if let Some(member) = self.member.get()
+            && !self.power.is_off()
+        {
             for record in records {
                 let holder = self.holder_of(record.raw().shard());
                 world.checker.lock().started(member, holder, world.stream.now());
             }
         }
         self.power.pass(0).await;
-        pairs.iter().enumerate().for_each(|(index, pair)| world.checker.lock().sent(pair, &pairs[..index]));
+        for (index, pair) in pairs.iter().enumerate() {
+            world.checker.lock().sent(pair, &pairs[..index]);
+        }
         let answers_at = Instant::now() + ms(fastrand::u64(..if world.chance(3) { 1500 } else { 30 }));
         let hangs_until = *world.sink_hangs_until.lock();
         sleep_until(answers_at.max(hangs_until)).await;
@@ -442,7 +448,9 @@ impl Sideline<Record> for WatchedSideline {
 
     async fn follow(&self, records: &[Record]) -> shardmux::Result<usize> {
         let count = self.0.follow(records).await?;
-        records[..count].iter().for_each(|record| self.1.checker.lock().parked(pair(record)));
+        for record in &records[..count] {
+            self.1.checker.lock().parked(pair(record));
+        }
         Ok(count)
     }
 

@@ -26,7 +26,9 @@ async fn run(kind: &str, seed: u64) {
     let mut written = Written::default();
     let mut splits = 0;
     for _ in 0..STEPS {
-        written.batch(random.usize(..40), 12).iter().for_each(|(key, data)| drop(kinesis.put("orders", key, data)));
+        for (key, data) in written.batch(random.usize(..40), 12).iter() {
+            kinesis.put("orders", key, data);
+        }
         match random.u8(..20) {
             0..2 => {
                 members.remove(0).kill().await;

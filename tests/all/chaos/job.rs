@@ -282,7 +282,9 @@ impl Job {
             37..44 => self.start_replay(),
             44..46 => *world.sink_down_until.lock() = Instant::now() + ms(fastrand::u64(..4000)),
             63..65 => *world.refusing_until.lock() = Instant::now() + ms(fastrand::u64(..5000)),
-            65..67 => drop(self.spawn_replay()),
+            65..67 => {
+                self.spawn_replay();
+            }
             72..77 if world.table.is_some() => world.table().back_up(),
             77..80 if world.table.is_some() => world.table().restore(&world),
             _ if !self.crashes => {}
@@ -298,7 +300,9 @@ impl Job {
                 self.power(index).cut_off(millis);
             }
             // The older process lives on until it finds that it is replaced.
-            53..56 if index < self.parallelism => drop(self.start(index)),
+            53..56 if index < self.parallelism => {
+                self.start(index);
+            }
             56..58 => *world.store_down_until.lock() = Instant::now() + ms(fastrand::u64(..8000)),
             61..63 => *world.writes_down_until.lock() = Instant::now() + ms(fastrand::u64(..12_000)),
             67..70 if self.may_start_command() => self.command = Some(tokio::spawn(commands::reset(self.operator()))),
@@ -323,7 +327,9 @@ impl Job {
         self.world.stream.put("last");
         for _ in 0..400 {
             self.revive();
-            self.outdated().into_iter().for_each(|index| self.stop(index));
+            for index in self.outdated() {
+                self.stop(index);
+            }
             self.start_replay();
             sleep(ms(1000)).await;
             let checker = self.world.checker.lock();
@@ -364,9 +370,10 @@ async fn run(wiring: Wiring, settings: Settings, stage: Arc<OnceLock<DmuxHandle>
         let handle = shardmux::test_support::archive(fetcher, fleet, sink, Files(wiring.clone())).await?;
         return stage.get_or_init(|| handle).join().await;
     }
-    let fetcher = match wiring.world.is_fleet {
-        true => fetcher.join_fleet(wiring.subtask.parallelism(), fleet).await?,
-        false => fetcher.start().await?,
+    let fetcher = if wiring.world.is_fleet {
+        fetcher.join_fleet(wiring.subtask.parallelism(), fleet).await?
+    } else {
+        fetcher.start().await?
     };
     let dmux = Dmux::new(settings.dmux);
     let handle = match wiring.world.bug {

@@ -1,22 +1,24 @@
 //! Rare orders of events that a long run once found. Each is played step by step, so it depends on no random draw.
 
+use std::sync::Arc;
+
 use shardmux::ErrorKind;
 use tokio::time::{Instant, sleep};
 
 use super::job::{Job, SinkKind};
-use crate::support::{ms, seeded, until};
+use crate::support::{ms, seeded};
 
 /// One subtask that has taken records into its archive's open files, and cannot store them.
 async fn archive_with_open_files(crashes: bool) -> Job {
     let mut job = Job::new(crashes, false, SinkKind::Archive, None);
     job.parallelism = 1;
+    let sink = &mut Arc::get_mut(&mut job.world).unwrap().lake.sink;
+    sink["roll_size"] = "1MiB".into();
+    sink["roll_interval"] = "4s".into();
+    job.world.stream.write(20, 12);
     job.revive();
-    job.world.stream.write(20, 12);
-    until("the first files", || job.world.checker.lock().missing(&job.world.stream).is_none()).await;
-    *job.world.sink_down_until.lock() = Instant::now() + ms(16_000);
-    job.world.stream.write(20, 12);
-    // An idle shard is polled seldom.
-    sleep(ms(3000)).await;
+    sleep(ms(2000)).await;
+    *job.world.sink_down_until.lock() = Instant::now() + ms(12_000);
     job
 }
 

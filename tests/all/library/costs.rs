@@ -58,7 +58,9 @@ async fn a_start_from_latest_waits_for_no_past_reshard() {
 async fn a_rare_stuck_key_stalls_neither_its_shard_nor_a_record_that_needs_the_overdraft() {
     let mut job = Job::new(1);
     job.source.max_buffer = 256 << 10;
-    (0..5000).for_each(|n| job.stream.put(&if n % 200 == 0 { "stuck".into() } else { format!("k{}", n % 50) }));
+    for n in 0..5000 {
+        job.stream.put(&if n % 200 == 0 { "stuck".into() } else { format!("k{}", n % 50) });
+    }
     job.stream.put("large");
     job.stream.amend(0, serde_json::json!({"padding": "x".repeat(300_000)}));
     job.sink.answer(|(key, _)| (ms(0), if key == "stuck" { Err(Failure::retry("no")) } else { Ok(()) }));

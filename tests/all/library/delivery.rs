@@ -154,7 +154,9 @@ async fn bad_keys_among_healthy_ones_are_parked_however_many_and_however_small_t
         job.source.max_buffer = max_buffer;
         job.dmux.batch_size = batch_size;
         let is_bad = |n: &usize| *n < 200 && (n / bad_in_a_row).is_multiple_of(2);
-        (0..500).for_each(|n| job.stream.put(&format!("{}{n}", if is_bad(&n) { "bad" } else { "good" })));
+        for n in 0..500 {
+            job.stream.put(&format!("{}{n}", if is_bad(&n) { "bad" } else { "good" }));
+        }
         let has_bad = |pairs: &[Pair]| pairs.iter().any(|(key, _)| key.starts_with("bad"));
         let service = Service::new(move |pairs| if has_bad(pairs) { Err(Failure::retry("500")) } else { Ok(()) });
         let _stage = job.deliver_to(&service).await;

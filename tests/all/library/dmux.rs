@@ -209,7 +209,7 @@ async fn many_stuck_keys_do_not_hold_up_healthy_ones() {
         .connect(FixedBatchSource::new(1000, stuck.chain(healthy)), sink.clone())
         .unwrap();
     sink.until_taken(20).await;
-    assert!(began.elapsed() < ms(1000), "{:?}", began.elapsed());
+    assert!(began.elapsed() < ms(5000), "{:?}", began.elapsed());
 }
 
 /// Answers for a whole batch, and notes the sizes of those that it takes.

@@ -102,7 +102,7 @@ proptest! {
             let (highest, _) = tokio::join!(produce(&job, ends_at), consume(ends_at));
             for round in 0.. {
                 assert!(round < 600, "the watermark stalled");
-                job.stream.open().into_iter().for_each(|shard| job.stream.put_in(shard, "last", highest + 20_000));
+                for shard in job.stream.open() { job.stream.put_in(shard, "last", highest + 20_000); }
                 let written = job.stream.written().pairs.len();
                 if consume(Instant::now() + ms(1000)).await == (highest + 20_000 - 501, written) {
                     break;
@@ -224,7 +224,9 @@ async fn a_busy_shard_without_event_times_holds_no_other_for_good() {
     let mut job = job(2);
     (job.watermarks.max_lookahead, job.stream.contents.lock().page_records) = (Some(ms(1000)), 5);
     job.stream.put_in(0, "untimed", 0);
-    (0..50).for_each(|second| job.stream.put_in(1, "timed", second * 1000));
+    for second in 0..50 {
+        job.stream.put_in(1, "timed", second * 1000);
+    }
     let _stage = job.run(0, 1).await;
     for _ in 0..400 {
         job.stream.put_in(0, "untimed", 0);

@@ -128,11 +128,15 @@ async fn stuck_shards_fill_only_their_share_of_the_budget() {
 async fn a_thousand_idle_shards_are_polled_on_time_beside_a_full_one() {
     let mut job = Job::new(1000);
     (job.source.max_buffer, job.snapshots.interval, job.source.discovery_interval) = (1 << 20, ms(60_000), ms(60_000));
-    (0..5000).for_each(|_| job.stream.put_in(0, "stuck", 0));
+    for _ in 0..5000 {
+        job.stream.put_in(0, "stuck", 0);
+    }
     job.sink.answer(|(key, _)| (ms(if key == "stuck" { 3_600_000 } else { 0 }), Ok(())));
     let _stage = job.run(0, 1).await;
     sleep(ms(2000)).await;
-    (1..1000).for_each(|shard| job.stream.put_in(shard, &format!("k{shard}"), 0));
+    for shard in 1..1000 {
+        job.stream.put_in(shard, &format!("k{shard}"), 0);
+    }
     sleep(ms(252)).await;
     assert_eq!(job.sink.taken().len(), 999);
 }

@@ -41,7 +41,9 @@ impl Job {
 
     fn shares(&self) -> Vec<usize> {
         let mut counts = BTreeMap::<_, usize>::new();
-        self.holders().into_values().for_each(|member| *counts.entry(member).or_default() += 1);
+        for member in self.holders().into_values() {
+            *counts.entry(member).or_default() += 1;
+        }
         let mut shares: Vec<_> = counts.into_values().collect();
         shares.sort_unstable();
         shares
@@ -119,13 +121,17 @@ fn a_clear_imbalance_is_mended_and_then_nothing_moves() {
             members.push(job.join_with(job.fetcher(0, 1), 4, sink.clone()).await.unwrap());
         }
         job.until_shares(&[2, 2], 20_000).await;
-        (0..4).for_each(|shard| job.stream.put_in(shard, &shard.to_string(), 0));
+        for shard in 0..4 {
+            job.stream.put_in(shard, &shard.to_string(), 0);
+        }
         sinks[0].until_taken(2).await;
         let hot: Vec<usize> = sinks[0].taken().iter().map(|(key, _)| key.parse().unwrap()).collect();
         let stream = job.stream.clone();
         tokio::spawn(async move {
             loop {
-                hot.iter().for_each(|shard| (0..5).for_each(|_| stream.put_in(*shard, &format!("s{shard}"), 0)));
+                for shard in hot.iter() {
+                    (0..5).for_each(|_| stream.put_in(*shard, &format!("s{shard}"), 0));
+                }
                 sleep(ms(100)).await;
             }
         });

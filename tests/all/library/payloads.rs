@@ -170,7 +170,9 @@ fn shards_that_wait_to_decode_keep_their_reads_while_the_budget_has_room() {
         while taken < 25 {
             let Some(Fetched::Records(records)) = fetcher.next().await.unwrap() else { continue };
             if taken == 0 {
-                (1..25).for_each(|shard| put_packed(&job, shard, "large", &large));
+                for shard in 1..25 {
+                    put_packed(&job, shard, "large", &large);
+                }
                 sleep(ms(2000)).await;
             }
             let records: Vec<_> = records.into_iter().collect();

@@ -64,7 +64,9 @@ impl Rig {
     }
 
     fn write(&mut self, count: usize) {
-        self.written.batch(count, 20).iter().for_each(|(key, data)| drop(self.kinesis.put("orders", key, data)));
+        for (key, data) in self.written.batch(count, 20).iter() {
+            self.kinesis.put("orders", key, data);
+        }
     }
 
     fn start(&self, until_caught_up: bool) -> JoinHandle<shardmux::Result<()>> {
@@ -191,7 +193,9 @@ async fn polling_fits_its_limit_to_the_shards_quota() {
     let mut rig = Rig::new(1).await;
     rig.source.poll_interval = ms(250);
     rig.source.max_buffer = 8 << 20;
-    (0..64).for_each(|_| drop(rig.kinesis.put("orders", "k", &[0; 64 << 10])));
+    for _ in 0..64 {
+        rig.kinesis.put("orders", "k", &[0; 64 << 10]);
+    }
     rig.catch_up().await.unwrap();
     // The first poll asks for 32 records, and the others for a quarter of the 2 MiB that a second gives.
     assert_eq!((rig.records.lock().len(), rig.count("GetRecords") > 4), (64, true));
@@ -320,7 +324,9 @@ async fn a_table_is_read_through_rollovers_with_children_listed_late() {
     let mut rig = table().await;
     rig.kinesis.limit(|limits| (limits.page_shards, limits.page_records) = (2, 5));
     rig.write(100);
-    (0..3).for_each(|shard| rig.kinesis.roll_over("orders", shard));
+    for shard in 0..3 {
+        rig.kinesis.roll_over("orders", shard);
+    }
     rig.kinesis.set_listed("orders", 3, false);
     rig.write(100);
     let _run = rig.start(false);
@@ -334,7 +340,9 @@ async fn a_table_is_read_through_rollovers_with_children_listed_late() {
 async fn a_table_starts_at_a_time_and_reports_trimmed_changes() {
     let mut rig = table().await;
     rig.kinesis.limit(|limits| limits.page_records = 2);
-    (0..9).for_each(|_| drop(rig.kinesis.put_in_shard("orders", 0, Some("old"), b"", Some(1000))));
+    for _ in 0..9 {
+        rig.kinesis.put_in_shard("orders", 0, Some("old"), b"", Some(1000));
+    }
     rig.source.from = StartFrom::Ago(ms(60_000));
     rig.write(40);
     rig.catch_up().await.unwrap();

@@ -16,7 +16,9 @@ async fn one_lucky_success_in_an_outage_parks_nothing() {
     for lucky_request in [5, 40, 150] {
         let mut job = Job::parking_after(2);
         job.dmux.size = 32;
-        (0..300).for_each(|n| job.stream.put(&format!("key{n}")));
+        for n in 0..300 {
+            job.stream.put(&format!("key{n}"));
+        }
         let (start, mut requests) = (Instant::now(), 0);
         let service = Service::new(move |_| {
             requests += 1;

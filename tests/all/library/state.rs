@@ -149,7 +149,9 @@ async fn state_does_not_grow_with_reshards_and_rescales_and_raises_no_false_alar
         let closed = job.stream.open()[0];
         let stages = futures_util::future::join_all((0..parallelism).map(|index| job.run(index, parallelism))).await;
         sleep(ms(5000)).await;
-        (0..closed).for_each(|shard| job.stream.expire(shard));
+        for shard in 0..closed {
+            job.stream.expire(shard);
+        }
         sleep(ms(130_000)).await;
         futures_util::future::try_join_all(stages.iter().map(|stage| stage.stop())).await.unwrap();
         assert_eq!(job.storage.store().load().await.unwrap().shards().count(), 2);

@@ -66,7 +66,9 @@ impl MemoryStream {
             sequence: 900,
         };
         let stream = Self { contents: Arc::new(Mutex::new(contents)), began: Instant::now() };
-        (0..shards).for_each(|index| stream.add(index * POINTS / shards..(index + 1) * POINTS / shards, &[]));
+        for index in 0..shards {
+            stream.add(index * POINTS / shards..(index + 1) * POINTS / shards, &[]);
+        }
         stream
     }
 
@@ -76,7 +78,9 @@ impl MemoryStream {
 
     fn add(&self, range: Range<u64>, parents: &[usize]) {
         let shards = &mut self.contents.lock().shards;
-        parents.iter().for_each(|parent| shards[*parent].is_open = false);
+        for parent in parents.iter() {
+            shards[*parent].is_open = false;
+        }
         shards.push(MemoryShard {
             range,
             parents: parents.into(),
@@ -155,7 +159,9 @@ impl MemoryStream {
     }
 
     pub fn write(&self, count: usize, keys: usize) {
-        (0..count).for_each(|index| self.put(&format!("k{}", index % keys)));
+        for index in 0..count {
+            self.put(&format!("k{}", index % keys));
+        }
     }
 
     pub fn written(&self) -> Written {

@@ -72,7 +72,9 @@ pub fn aggregate(parts: &[(String, Vec<u8>)]) -> Vec<u8> {
     use prost::encoding::{bytes, string, uint64};
 
     let mut message = Vec::new();
-    parts.iter().for_each(|(key, _)| string::encode(1, key, &mut message));
+    for (key, _) in parts.iter() {
+        string::encode(1, key, &mut message);
+    }
     for (index, (_, data)) in parts.iter().enumerate() {
         let mut part = Vec::new();
         uint64::encode(1, &(index as u64), &mut part);

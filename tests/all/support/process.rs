@@ -229,7 +229,9 @@ impl Process {
     #[track_caller]
     pub fn saying(self, words: &[&str]) -> Self {
         let output = self.stderr() + &self.stdout();
-        words.iter().for_each(|words| assert!(output.contains(words), "no {words:?} in:\n{output}"));
+        for words in words.iter() {
+            assert!(output.contains(words), "no {words:?} in:\n{output}");
+        }
         self
     }
 }

@@ -33,9 +33,10 @@ async fn pass_on(mut client: BufReader<TcpStream>, heads: Arc<Mutex<Vec<String>>
     heads.lock().push(head.clone());
     let port = head.split(' ').nth(1)?.parse::<http::Uri>().ok()?.port_u16()?;
     let mut server = TcpStream::connect(("127.0.0.1", port)).await.ok()?;
-    match head.starts_with("CONNECT") {
-        true => client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await.ok()?,
-        false => server.write_all(head.as_bytes()).await.ok()?,
+    if head.starts_with("CONNECT") {
+        client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await.ok()?
+    } else {
+        server.write_all(head.as_bytes()).await.ok()?
     }
     copy_bidirectional(&mut client, &mut server).await.ok().map(drop)
 }

@@ -140,7 +140,9 @@ fn list(objects: &BTreeMap<String, Bytes>, bucket: &str, prefix: &str, query: &B
             break;
         }
         entries += 1;
-        if let Some(slash) = path[prefix.len()..].find('/').filter(|_| query.contains_key("delimiter")) {
+        if let Some(slash) = path[prefix.len()..].find('/')
+            && query.contains_key("delimiter")
+        {
             let folder = &path[bucket.len() + 1..=prefix.len() + slash];
             write!(xml, "<CommonPrefixes><Prefix>{folder}</Prefix></CommonPrefixes>").unwrap();
             last = format!("{folder}{}", char::MAX);
