@@ -18,7 +18,12 @@ pub fn command(program: impl AsRef<Path>, endpoint: &str) -> Command {
 
 /// `shardmux run` on the stream `orders`.
 pub fn shardmux(endpoint: &str, state: &Path) -> Command {
-    let mut command = command(env!("CARGO_BIN_EXE_shardmux"), endpoint);
+    run_with(env!("CARGO_BIN_EXE_shardmux"), endpoint, state)
+}
+
+/// As [`shardmux`], with any build of it.
+pub fn run_with(binary: &str, endpoint: &str, state: &Path) -> Command {
+    let mut command = command(binary, endpoint);
     command.args(["run", "--stream", "orders", "--state"]).arg(state);
     command
 }

@@ -73,7 +73,9 @@ impl Job {
     fn supervise(&mut self) -> anyhow::Result<()> {
         for index in self.processes.keys().copied().collect::<Vec<_>>() {
             match self.processes.get_mut(&index).context("no such subtask")?.1.0.try_wait()? {
-                Some(status) if status.success() => drop(self.processes.remove(&index)),
+                Some(status) if status.success() => {
+                    self.processes.remove(&index);
+                }
                 Some(status) => bail!("subtask {index} ended with {status}"),
                 None => {}
             }

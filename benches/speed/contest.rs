@@ -9,7 +9,7 @@ use anyhow::{Context, ensure};
 use nix::libc;
 use shardmux::StateStore;
 
-use crate::common::{command, shardmux};
+use crate::common::{command, run_with};
 use crate::feeder::{Addresses, Data, Feeder};
 use crate::percentile;
 
@@ -33,6 +33,7 @@ pub struct Consumer {
     pub program: Program,
     pub variables: &'static [(&'static str, &'static str)],
     pub uses_tls: bool,
+    pub binary: &'static str,
 }
 
 pub struct Usage {
@@ -42,7 +43,7 @@ pub struct Usage {
 
 impl Consumer {
     pub const fn new(name: &'static str, program: Program) -> Self {
-        Self { name, program, variables: &[], uses_tls: false }
+        Self { name, program, variables: &[], uses_tls: false, binary: env!("CARGO_BIN_EXE_shardmux") }
     }
 
     pub const fn with(self, variables: &'static [(&'static str, &'static str)]) -> Self {
@@ -57,7 +58,7 @@ impl Consumer {
     pub fn command(self, feeder: &Addresses, folder: &Path) -> anyhow::Result<Command> {
         let url = if self.uses_tls { &feeder.https } else { &feeder.http };
         let binary = |sink: &str| {
-            let mut command = shardmux(url, "state".as_ref());
+            let mut command = run_with(self.binary, url, "state".as_ref());
             command.args(["--until-caught-up", "--sink", sink]).env("SHARDMUX_SOURCE__POLL_INTERVAL", "0");
             command
         };

@@ -21,7 +21,9 @@ const WINDOW: Duration = Duration::from_secs(8);
 pub async fn hot_key() -> anyhow::Result<()> {
     let kinesis = Emulator::start().await?;
     kinesis.create_stream("orders", 1);
-    (0..60_000).for_each(|_| drop(kinesis.put("orders", "hot", &[b'x'; 100])));
+    for _ in 0..60_000 {
+        kinesis.put("orders", "hot", &[b'x'; 100]);
+    }
     for per_key in ["1", "0"] {
         let records = Arc::<AtomicU64>::default();
         let counted = records.clone();
@@ -107,7 +109,9 @@ impl Storage for Metered {
 pub async fn parking_cost() -> anyhow::Result<()> {
     let kinesis = Emulator::start().await?;
     kinesis.create_stream("orders", 1);
-    (0..10_000).for_each(|_| drop(kinesis.put("orders", "hot", &[b'x'; 100])));
+    for _ in 0..10_000 {
+        kinesis.put("orders", "hot", &[b'x'; 100]);
+    }
     let source = SourceSettings::for_stream("orders");
     let fetcher = Fetcher::builder(StateStore::memory()).aws(&kinesis.sdk_config()).source(source).start().await?;
     let mut records = Vec::<Record>::new();

@@ -37,7 +37,9 @@ async fn write_until(kinesis: &Emulator, readers: &Readers, expected: &[&str]) -
     };
     let write = async {
         while !is_done() {
-            (0..4).for_each(|_| drop(kinesis.put("orders", &fastrand::u32(..).to_string(), b"order")));
+            for _ in 0..4 {
+                kinesis.put("orders", &fastrand::u32(..).to_string(), b"order");
+            }
             sleep(Duration::from_millis(100)).await;
         }
     };

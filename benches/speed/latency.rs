@@ -39,7 +39,9 @@ pub async fn start_to_first_record() -> anyhow::Result<()> {
     let mut times = Vec::new();
     for _ in 0..21 {
         let (kinesis, state) = stream(4).await?;
-        (0..40).for_each(|key| drop(kinesis.put("orders", &key.to_string(), b"order")));
+        for key in 0..40 {
+            kinesis.put("orders", &key.to_string(), b"order");
+        }
         let (began, (_running, mut arrivals)) = (Instant::now(), watch(&mut shardmux(kinesis.url(), state.path()))?);
         times.push(milliseconds_to_next(&mut arrivals, began).await?);
     }

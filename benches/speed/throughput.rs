@@ -38,6 +38,16 @@ pub fn backlog() -> anyhow::Result<()> {
     table("Backlog, 1 KiB", LARGE, &USUAL).map(drop)
 }
 
+/// This build beside another, such as the last release's. Above 1, this one is faster.
+pub fn against(binary: &'static str) -> anyhow::Result<()> {
+    for (title, data) in [("Live", LIVE), ("Backlog, 100 B", SMALL), ("Backlog, 1 KiB", LARGE)] {
+        for ours in [NULL, PIPE, HTTP_V2] {
+            table(title, data, &[Consumer { name: "the other build", binary, ..ours }, ours])?;
+        }
+    }
+    Ok(())
+}
+
 pub fn others() -> anyhow::Result<()> {
     table("100 B, in aggregates of 100", Data { parts: 100, page: 100, ..SMALL }, &[NULL, PIPE])?;
     let one_by_one = [
