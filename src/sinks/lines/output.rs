@@ -87,6 +87,7 @@ impl Output {
         open().map_err(|cause: io::Error| Error::new(ErrorKind::Sink, format_args!("cannot write to stdout: {cause}")))
     }
 
+    /// It repairs a torn last line only if that is one of our JSON lines. Subtasks may share the file.
     pub async fn append_to(path: &Path) -> Result<Arc<Self>> {
         let found = path.metadata().ok().map(|found| found.file_type());
         let name = format!("{path:?}");
@@ -99,7 +100,13 @@ impl Output {
                 .create(true)
                 .append(true)
                 .read(found.is_none_or(|found| found.is_file()))
-                .open(owned)?;
+                .open(&owned)?;
+            // Syncing a new file does not make its name outlast a power cut. A folder that cannot be read cannot be synced.
+            if found.is_none()
+                && let Some(Ok(folder)) = owned.canonicalize()?.parent().map(File::open)
+            {
+                folder.sync_all()?;
+            }
             let output = Self::new(file, name, true)?;
             output.write(&[]).map(|()| output)
         };
