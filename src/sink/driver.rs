@@ -44,6 +44,8 @@ pub(super) trait Driver: Send + Sync {
     fn connect(&self, connection: Connection<'_>) -> Result<Delivery>;
 
     fn replay<'a>(&self, _plan: ReplayPlan<'a>) -> BoxFuture<'a, Result<u64>> {
-        Box::pin(async { Err(Error::setting("sink.type", "cannot take a replay; pass --sink")) })
+        Box::pin(async {
+            Err(Error::setting("sink.type", "cannot take a replay, since it is no keyed sink; pass --sink"))
+        })
     }
 }

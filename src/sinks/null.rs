@@ -37,7 +37,7 @@ impl ShardSink for NullSink {
     type Shard = ShardHandle;
 
     fn options(&self) -> ShardSinkOptions {
-        ShardSinkOptions { slice_bytes: usize::MAX, can_flush: false, ..ShardSinkOptions::default() }
+        ShardSinkOptions { slice_bytes: usize::MAX, ..ShardSinkOptions::default() }
     }
 
     async fn open(&self, shard: ShardHandle) -> Result<ShardHandle, Failure> {

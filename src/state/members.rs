@@ -1,4 +1,4 @@
-//! The heartbeats of a fleet's members. A name says whose heartbeat it is and how new, so one listing shows who sessions.
+//! The heartbeats of a fleet's members. A name says whose heartbeat it is and how new, so one listing shows who is alive.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

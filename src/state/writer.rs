@@ -7,7 +7,7 @@
 //!    write is *confirmed* by a listing, and counts only if it is the highest.
 //! 5. A write whose answer was lost is tried again under the same number, and recognised by its `writer`.
 //! 6. A claim fences an index, not a shard. To take a shard from a silent peer with another parallelism, a subtask
-//!    *fences* it: it writes a stopped snapshot under the number after the one that it saw. If the peer sessions and was
+//!    *fences* it: it writes a stopped snapshot under the number after the one that it saw. If the peer is alive and was
 //!    faster, that write fails or is outranked. If not, the peer meets step 3 when it wakes.
 //!
 //! No step trusts a clock. Clocks only decide when a fence is worth trying.
@@ -39,7 +39,7 @@ pub(crate) struct Writer {
 /// What a claim does where a member of a fleet has the index.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Members {
-    /// It is refused while any member sessions.
+    /// It is refused while any member is alive.
     Spare,
     Replace,
 }

@@ -356,6 +356,7 @@ impl<M: Memory> Ledger<M> {
         self.watermark().max(self.accepted.as_ref().and_then(|accepted| accepted.end.watermark))
     }
 
+    /// Decides the position: the last record before which all are settled. What is settled past it is listed as ranges.
     pub fn checkpoint(&self) -> Checkpoint {
         let mut checkpoint = self.base.clone();
         checkpoint.ended = self.is_ended();

@@ -175,6 +175,7 @@ impl ShardState {
         }
     }
 
+    /// The ledger's, but a shard has ended only once its sink has closed it too.
     pub fn checkpoint(&self) -> Checkpoint {
         let mut checkpoint = self.ledger.checkpoint();
         checkpoint.ended = self.is_ended();

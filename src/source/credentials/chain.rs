@@ -83,7 +83,7 @@ impl Chain {
         outcome
     }
 
-    /// The SDK keeps a parsed file for as long as its provider sessions, so each lookup builds a new provider.
+    /// The SDK keeps a parsed file for as long as its provider lives, so each lookup builds a new provider.
     async fn ask_sdk(&self) -> provider::Result {
         let Some(name) = &self.profile else {
             let config = self.loader().load().await;
