@@ -33,11 +33,20 @@ impl TimeReader {
         let text = text_of(json)?;
         let text = text.trim();
         let is_quoted = json.starts_with('"');
-        self.read_compact(text, is_quoted).or_else(|| from_number(text)).or_else(|| self.read_spelled(text))
+        let millis = |nanos: i128| nanos.div_euclid(1_000_000).try_into().ok();
+        match self.read_compact(text, is_quoted) {
+            Some(nanos) => millis(nanos),
+            None => from_number(text).or_else(|| millis(self.read_spelled(text)?)),
+        }
+    }
+
+    /// Gives the epoch nanoseconds of a time that is written by the calendar, and not as a count.
+    pub fn read_date_and_time(&self, text: &str, is_quoted: bool) -> Option<i128> {
+        self.read_compact(text, is_quoted).or_else(|| self.read_spelled(text))
     }
 
     /// `20240305` or `20240305102030`.
-    fn read_compact(&self, text: &str, is_quoted: bool) -> Option<i64> {
+    fn read_compact(&self, text: &str, is_quoted: bool) -> Option<i128> {
         if !matches!(text.len(), 8 | 14) || !text.bytes().all(|byte| byte.is_ascii_digit()) {
             return None;
         }
@@ -49,7 +58,7 @@ impl TimeReader {
     }
 
     /// ISO 8601, with or without a space before its zone.
-    fn read_spelled(&self, text: &str) -> Option<i64> {
+    fn read_spelled(&self, text: &str) -> Option<i128> {
         if let Some(time) = self.read_iso(text, None) {
             return Some(time);
         }
@@ -61,7 +70,7 @@ impl TimeReader {
     }
 
     /// It works on the calendar, since the library's instants end a day before the year 9999 does.
-    fn read_iso(&self, text: &str, zone_after_space: Option<TimeZone>) -> Option<i64> {
+    fn read_iso(&self, text: &str, zone_after_space: Option<TimeZone>) -> Option<i128> {
         let pieces = Pieces::parse(text).ok()?;
         let local = pieces.date().to_datetime(pieces.time().unwrap_or(Time::midnight()));
         let offset = match pieces.to_numeric_offset() {
@@ -74,8 +83,7 @@ impl TimeReader {
                 }
             }
         };
-        let millis = local.duration_since(EPOCH).as_nanos().div_euclid(1_000_000);
-        (millis - i128::from(offset.seconds()) * 1000).try_into().ok()
+        Some(local.duration_since(EPOCH).as_nanos() - i128::from(offset.seconds()) * 1_000_000_000)
     }
 }
 
@@ -86,6 +94,11 @@ fn zone_named(word: &str) -> Option<TimeZone> {
         offset if offset.starts_with(['+', '-']) => DateTimeParser::new().parse_time_zone(offset).ok(),
         _ => TimeZone::get(word).ok(),
     }
+}
+
+/// How many decimal places lie between the unit that `count` is in and a nanosecond. None if no unit gives a likely year.
+pub fn decimals_below_unit(count: i128) -> Option<u32> {
+    [9, 6, 3, 0].into_iter().find(|decimals| LIKELY_SECONDS.contains(&(count / 10i128.pow(9 - decimals))))
 }
 
 fn from_number(text: &str) -> Option<i64> {

@@ -3,12 +3,13 @@
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 const NON_FINITE: [&[u8]; 3] = [b"NaN", b"Infinity", b"-Infinity"];
 
-pub(crate) fn without_byte_order_mark(data: &[u8]) -> &[u8] {
+/// The data from its first character on.
+pub fn without_byte_order_mark(data: &[u8]) -> &[u8] {
     data.strip_prefix(BYTE_ORDER_MARK).unwrap_or(data)
 }
 
 /// A copy with quotes around each `NaN` and `Infinity`, for JSON that a parser has refused. None if there are none.
-pub(crate) fn with_non_finite_quoted(data: &[u8]) -> Option<Vec<u8>> {
+pub fn with_non_finite_quoted(data: &[u8]) -> Option<Vec<u8>> {
     quote_non_finite(data, |word| word)
 }
 

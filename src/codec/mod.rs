@@ -4,7 +4,7 @@
 
 mod batch;
 pub mod event_time;
-pub(crate) mod json;
+pub mod json;
 pub(crate) mod kpl;
 pub mod lines;
 pub mod pointer;
