@@ -206,6 +206,11 @@ impl SourceSettings {
         Ok(filter)
     }
 
+    pub(crate) fn dynamodb_streams(&self) -> std::collections::BTreeSet<String> {
+        let named = self.streams.iter().flat_map(|text| StreamName::parse(text));
+        named.filter(|named| named.service == Service::DynamoDb).map(|named| named.name).collect()
+    }
+
     /// What the records of `stream` are to a filter.
     pub(crate) fn subject_of(&self, stream: &str) -> Subject {
         let named = self.streams.iter().flat_map(|text| StreamName::parse(text)).find(|named| named.name == stream);

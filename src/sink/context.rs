@@ -1,6 +1,7 @@
 //! What a sink is built with, beside its own settings.
 
 use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -50,6 +51,11 @@ impl SinkContext<'_> {
     /// The profile that `--profile` names.
     pub fn aws_profile(&self) -> Option<&str> {
         self.aws.profile()
+    }
+
+    /// The names of the job's streams that are DynamoDB's.
+    pub fn dynamodb_streams(&self) -> BTreeSet<String> {
+        self.source.dynamodb_streams()
     }
 
     /// The ARN of each of the job's streams, by its name. A stream that the settings have by its name is asked for it.

@@ -14,6 +14,7 @@ struct Series {
     name: &'static str,
     help: &'static str,
     is_counter: bool,
+    label: Option<(&'static str, String)>,
     read: Box<dyn Fn() -> f64 + Send>,
 }
 
@@ -22,6 +23,7 @@ pub(crate) struct Sample {
     pub name: &'static str,
     pub help: &'static str,
     pub is_counter: bool,
+    pub label: Option<(&'static str, String)>,
     pub value: f64,
 }
 
@@ -39,25 +41,50 @@ impl Counter {
 impl Metrics {
     /// `name` gets the suffix `_total`.
     pub fn counter(&self, name: &'static str, help: &'static str) -> Counter {
+        self.add_counter(name, help, None)
+    }
+
+    /// One of several counters with the same name, which differ in the `value` of their `label`.
+    pub fn labelled_counter(
+        &self,
+        name: &'static str,
+        help: &'static str,
+        label: &'static str,
+        value: &str,
+    ) -> Counter {
+        self.add_counter(name, help, Some((label, value.into())))
+    }
+
+    fn add_counter(&self, name: &'static str, help: &'static str, label: Option<(&'static str, String)>) -> Counter {
         let counter = Counter::default();
         let total = counter.0.clone();
-        self.0.lock().push(Series { name, help, is_counter: true, read: Box::new(move || total.load(Relaxed) as f64) });
+        self.0.lock().push(Series {
+            name,
+            help,
+            is_counter: true,
+            label,
+            read: Box::new(move || total.load(Relaxed) as f64),
+        });
         counter
     }
 
     /// `read` is called at each scrape.
     pub fn gauge(&self, name: &'static str, help: &'static str, read: impl Fn() -> f64 + Send + 'static) {
-        self.0.lock().push(Series { name, help, is_counter: false, read: Box::new(read) });
+        self.0.lock().push(Series { name, help, is_counter: false, label: None, read: Box::new(read) });
     }
 
+    /// Those of one name lie together.
     pub(crate) fn samples(&self) -> Vec<Sample> {
-        let sample = |Series { name, help, is_counter, read }: &Series| Sample {
+        let sample = |Series { name, help, is_counter, label, read }: &Series| Sample {
             name,
             help,
             is_counter: *is_counter,
+            label: label.clone(),
             value: read(),
         };
-        self.0.lock().iter().map(sample).collect()
+        let mut samples: Vec<_> = self.0.lock().iter().map(sample).collect();
+        samples.sort_by_key(|sample| sample.name);
+        samples
     }
 }
 

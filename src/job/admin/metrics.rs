@@ -157,9 +157,17 @@ impl Collector for Scrape {
         for (name, kind, help, value) in self.per_process() {
             sample(&mut encoder.encode_descriptor(name, help, None, kind)?, kind, value)?;
         }
-        for series in self.sink_metrics.samples() {
-            let kind = if series.is_counter { Counter } else { Gauge };
-            sample(&mut encoder.encode_descriptor(series.name, series.help, None, kind)?, kind, series.value)?;
+        for alike in self.sink_metrics.samples().chunk_by(|left, right| left.name == right.name) {
+            let kind = if alike[0].is_counter { Counter } else { Gauge };
+            let mut family = encoder.encode_descriptor(alike[0].name, alike[0].help, None, kind)?;
+            for series in alike {
+                match &series.label {
+                    Some((name, value)) => {
+                        sample(&mut family.encode_family(&vec![(*name, value.as_str())])?, kind, series.value)?;
+                    }
+                    None => sample(&mut family, kind, series.value)?,
+                }
+            }
         }
         let counts = self.stage.latency_counts.iter().map(|count| count.load(Relaxed));
         let buckets: Vec<_> = Stats::LATENCY_BOUNDS.into_iter().chain([f64::MAX]).zip(counts).collect();

@@ -4,13 +4,17 @@
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 
-use super::columns::{Column, Types};
 use crate::sink::files::{FileStore, OWN_FOLDER};
+use crate::sinks::columns::Column;
 use crate::{Error, ErrorKind, Result};
 
 const FORMAT: u32 = 3;
 const LARGEST_RECORD: u64 = 4 << 20;
+
+/// By the column's name in lower case, since query engines do not tell names apart by case.
+type Types = BTreeMap<String, String>;
 
 #[derive(Serialize, Deserialize)]
 struct Recorded {
@@ -39,6 +43,7 @@ async fn known_types(file_store: &FileStore) -> Result<(u64, Types)> {
 /// `known`, with `columns` added.
 fn with_columns(mut known: Types, columns: &[Column], file_store: &FileStore) -> Result<Types> {
     for Column { name, kind, .. } in columns {
+        let Some(kind) = kind else { continue };
         let stored = known.entry(name.to_lowercase()).or_insert_with(|| kind.to_string());
         if *stored != kind.to_string() {
             let problem = format!("{name:?} is {kind}, but the files in {} have it as {stored}", file_store.name);

@@ -16,7 +16,6 @@ mod body;
 mod buffer_pool;
 mod chain;
 mod column_types;
-mod columns;
 mod encoders;
 mod factory;
 mod layout;
@@ -26,6 +25,8 @@ mod moved;
 mod names;
 #[cfg(feature = "parquet")]
 mod parquet;
+#[cfg(feature = "parquet")]
+mod parquet_columns;
 #[cfg(feature = "parquet")]
 mod parquet_huge;
 mod partition;

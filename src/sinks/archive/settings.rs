@@ -3,9 +3,8 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::columns;
-use super::columns::{Column, OWN_COLUMNS};
 use super::partition::Partitioning;
+use crate::sinks::columns::{self, Column};
 use crate::util::lenient::{Scalar, choice};
 use crate::util::{duration, lenient};
 use crate::{Error, Result};
@@ -13,6 +12,9 @@ use crate::{Error, Result};
 /// S3 takes at most 5 GiB in one request.
 const LARGEST_ROLL_SIZE: usize = 4 << 30;
 const SMALLEST_ROLL_SIZE: usize = 1 << 10;
+
+/// Every Parquet file begins with these columns.
+pub(super) const OWN_COLUMNS: [&str; 7] = ["stream", "shard", "sequence", "subsequence", "key", "timestamp", "data"];
 
 choice! {
     pub(crate) enum Format {
@@ -103,6 +105,15 @@ impl ArchiveSettings {
         }
         if self.format != Format::Parquet && !self.columns.is_empty() {
             return Err(Error::setting("sink.columns", "needs sink.format = \"parquet\""));
+        }
+        for Column { name, kind, .. } in &self.columns {
+            if OWN_COLUMNS.contains(&name.to_lowercase().as_str()) {
+                let problem = format!("the name {name:?} is taken; every file has {}", OWN_COLUMNS.join(", "));
+                return Err(Error::setting("sink.columns", problem));
+            }
+            if kind.is_none() {
+                return Err(Error::setting("sink.columns", format_args!("{name:?} needs a type")));
+            }
         }
         let columns = || OWN_COLUMNS.into_iter().chain(self.columns.iter().map(|column| column.name.as_str()));
         let is_column = |name: &&str| columns().any(|column| column.to_lowercase() == name.to_lowercase());

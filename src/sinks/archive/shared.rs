@@ -89,8 +89,7 @@ impl Archive {
     ) -> Result<Self> {
         retry_briefly(|| column_types::check(&file_store, &settings.columns)).await?;
         let layout = Layout::agree(&file_store, &job.store, Rules::of(settings, job)).await?;
-        let template = Template::new(settings, job.watermarks.time_reader()?)
-            .map_err(|cause| Error::setting("sink.columns", cause))?;
+        let template = Template::new(settings, job).map_err(|cause| Error::setting("sink.columns", cause))?;
         let mut settings = settings.clone();
         settings.partition.letters = layout.letters;
         let mut former_rules = None;

@@ -9,7 +9,7 @@ use super::parquet::ROW_GROUP_BYTES;
 #[cfg(feature = "parquet")]
 use super::parquet::Table;
 use super::settings::{ArchiveSettings, Encoding};
-use crate::codec::event_time::TimeReader;
+use crate::sink::SinkContext;
 
 /// Makes the bodies of one archive.
 pub(super) enum Template {
@@ -20,11 +20,11 @@ pub(super) enum Template {
 
 impl Template {
     #[cfg_attr(not(feature = "parquet"), allow(unused_variables))]
-    pub fn new(settings: &ArchiveSettings, times: TimeReader) -> anyhow::Result<Self> {
+    pub fn new(settings: &ArchiveSettings, job: &SinkContext<'_>) -> anyhow::Result<Self> {
         Ok(match settings.encoding() {
             #[cfg(feature = "parquet")]
             Encoding { format: super::settings::Format::Parquet, compression } => {
-                Self::Parquet(Table::new(&settings.columns, compression, times)?)
+                Self::Parquet(Table::new(&settings.columns, compression, job)?)
             }
             encoding => Self::Lines(encoding),
         })

@@ -4,12 +4,9 @@ use percent_encoding::percent_decode_str;
 use serde_json::json;
 
 use super::buffer_pool::{Accounts, Advice};
-use super::columns;
-use super::columns::Cell;
 use super::names::{FileName, chain_prefix, file_path, shard_stem};
 use super::partition::Partitioning;
 use super::period::Calendar;
-use crate::codec::event_time::TimeReader;
 use crate::testing::{for_seeds, fuzz, mutate};
 use crate::util::time;
 use crate::util::time::LogicalTime;
@@ -108,42 +105,6 @@ fn a_files_name_gives_back_its_shard_chain_and_number() {
         assert!(stem.len() < 200 && !stem.starts_with(['_', '.']));
     });
     assert_ne!(chain_prefix("r=EU/", "s").to_lowercase(), chain_prefix("r=eu/", "s").to_lowercase());
-}
-
-#[test]
-fn a_column_takes_what_fits_without_loss() {
-    for (kind, value, expected) in [
-        ("int64", "3.0", Some(Cell::Whole(3))),
-        ("int64", r#""9223372036854775807""#, Some(Cell::Whole(i64::MAX))),
-        ("int64", "9223372036854775808", None),
-        ("int64", "3.5", None),
-        ("double", "1e999", None),
-        ("double", r#""NaN""#, None),
-        ("double", "2", Some(Cell::Double(2.0))),
-        ("boolean", "2", None),
-        ("boolean", "1", Some(Cell::Boolean(true))),
-        ("boolean", r#""0""#, Some(Cell::Boolean(false))),
-        ("boolean", r#""FALSE""#, Some(Cell::Boolean(false))),
-        ("boolean", r#""True""#, Some(Cell::Boolean(true))),
-        ("double", "NaN", None),
-        ("timestamp", r#""0001-01-01T00:00:00""#, Some(Cell::Whole(-62_135_596_800_000))),
-        ("timestamp", r#""9999-12-31 23:59:59.999999""#, Some(Cell::Whole(253_402_300_799_999))),
-        ("boolean", "true", Some(Cell::Boolean(true))),
-        ("string", r#""a\nb""#, Some(Cell::Text("a\nb".into()))),
-        ("string", "[1]", Some(Cell::Text("[1]".into()))),
-        ("string", "null", None),
-        ("timestamp", "1700000000", Some(Cell::Whole(1_700_000_000_000))),
-        ("timestamp", "300000000000000", None),
-    ] {
-        let column = columns::deserialize(json!([{"name": "v", "pointer": "/v", "type": kind}])).unwrap().remove(0);
-        assert_eq!(
-            column.read(format!(r#"{{"v": {value}}}"#).as_bytes(), &TimeReader::default()),
-            expected,
-            "{kind} {value}"
-        );
-    }
-    let twin = columns::deserialize(json!([{"name": "Key", "pointer": "/v", "type": "string"}]));
-    assert!(twin.unwrap_err().to_string().contains("is taken"));
 }
 
 #[test]

@@ -139,3 +139,33 @@ async fn pyarrow_and_duckdb_read_each_record_of_an_archive_once_after_a_crash() 
         }
     }
 }
+
+#[tokio::test]
+#[ignore = "needs tests/clients/install.sh"]
+async fn pyarrow_reads_the_nested_columns_that_schema_prints() {
+    let mut world = World::with_archive(1, json!({"format": "parquet", "partition": "all"})).await;
+    let records = [
+        r#"{"day": "2024-03-05", "big": -9007199254740993.5, "lines": [{"n": [1, null], "m": {"a:b": 1}}, null, {"n": []}]}"#,
+        r#"{"lines": []}"#,
+        r#"{"lines": [{"m": {}}, {"m": {"c": 2, "d": null}}]}"#,
+    ];
+    for data in records {
+        world.kinesis.put("orders", "k", data.as_bytes());
+    }
+    let printed: serde_json::Value = toml::from_str(&world.succeeds("schema orders").await.stdout()).unwrap();
+    world.settings["sink"]["columns"] = printed["sink"]["columns"].clone();
+    world.kinesis.put("orders", "k", br#"{"day": "soon"}"#);
+    world.succeeds("run --until-caught-up").await.saying(&["column \"day\""]);
+
+    let script = "import json, sys, pyarrow.parquet as p
+print(json.dumps([list(row.values()) for row in p.read_table(sys.argv[1]).select(['day', 'big', 'lines']).to_pylist()], default=str))";
+    let python = concat!(env!("CARGO_MANIFEST_DIR"), "/target/clients/python/bin/python");
+    let output = std::process::Command::new(python).args(["-c", script]).arg(world.path("lake/all")).output().unwrap();
+    let expected = json!([
+        ["2024-03-05", "-9007199254740993.5", [{"n": [1, null], "m": [["a:b", 1]]}, null, {"n": [], "m": null}]],
+        [null, null, []],
+        [null, null, [{"n": null, "m": []}, {"n": null, "m": [["c", 2], ["d", null]]}]],
+        [null, null, null],
+    ]);
+    assert_eq!(serde_json::from_slice(&output.stdout).ok(), Some(expected), "{output:?}");
+}
