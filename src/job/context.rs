@@ -11,7 +11,7 @@ use super::handles;
 use super::launch::refuse_parked_keys;
 use super::settings::{ChosenSink, Layers, Settings};
 use crate::fetcher::{SourceSettings, first_listings};
-use crate::sink::{AnySink, AwsAccess, JobSignals, Metrics, SinkContext};
+use crate::sink::{AnySink, AwsAccess, JobSignals, Metrics, SinkContext, SinkSideline};
 use crate::sinks::Endpoint;
 use crate::source::aws::StreamName;
 use crate::source::credentials::Chain;
@@ -107,6 +107,10 @@ impl Context {
             Some(reason) => refuse_parked_keys(store, reason).await,
             None => Ok(()),
         }
+    }
+
+    pub async fn own_sideline(&self) -> Result<Option<Arc<dyn SinkSideline>>> {
+        self.sink.factory.own_sideline(&self.sink_context(self.store().await?)).await
     }
 
     /// For a command that uses the sink without running the job.

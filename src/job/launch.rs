@@ -56,11 +56,11 @@ impl Launch<'_> {
         };
         let sink = factory.build(&context).await?;
         // A factory need not have said in its profile what the sink turns out to be.
-        if let Some(reason) = sink.why_no_sideline()
-            && factory.profile().why_no_sideline.is_none()
-        {
+        if let Some(reason) = sink.why_no_sideline() {
             refuse_sideline(dmux, reason)?;
-            refuse_parked_keys(&builder.store, reason).await?;
+        }
+        if sink.is_transactional() {
+            refuse_parked_keys(&builder.store, "they were parked for another sink").await?;
         }
         if let Some(bytes) = sink.fetch_budget {
             builder.source.max_buffer = bytes;
@@ -87,7 +87,7 @@ pub(super) fn refuse_sideline(dmux: &DmuxSettings, reason: &str) -> Result<()> {
 }
 
 /// A sink that takes no replay could never get the parked records, nor those that follow them.
-pub(super) async fn refuse_parked_keys(store: &StateStore, reason: &str) -> Result<()> {
+pub(crate) async fn refuse_parked_keys(store: &StateStore, reason: &str) -> Result<()> {
     let sideline = StoreSideline::new(store.clone(), &Default::default());
     match retry_briefly(|| sideline.count_parked_keys()).await? {
         0 => Ok(()),

@@ -15,4 +15,5 @@ pub mod test_support;
 
 pub use builder::JobBuilder;
 pub use launch::Ending;
+pub(crate) use launch::refuse_parked_keys;
 pub use running::Job;

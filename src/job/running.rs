@@ -73,11 +73,14 @@ impl Job {
             drain_timeout: settings.drain_timeout,
             aws: context,
         };
+        let sink_sideline = context.own_sideline().await?;
         let launched = launch.start().await?;
         let Launched { fetcher, delivery, metrics } = &launched;
         let holds_connections = context.sink.factory.profile().holds_connections;
         let running = Running::new(fetcher.clone(), delivery.handle.clone(), holds_connections, metrics.clone());
-        admin.attach(running, JobView::of_running(fetcher.clone(), settings));
+        let mut view = JobView::of_running(fetcher.clone(), settings);
+        view.sink_sideline = sink_sideline;
+        admin.attach(running, view);
 
         let who = match role {
             Role::Fixed(subtask) => format!("subtask {}", subtask.index()),

@@ -27,13 +27,24 @@ pub struct ParkedRecord {
     pub(crate) labels: serde_json::Map<String, serde_json::Value>,
 }
 
+impl ParkedRecord {
+    /// For a sink that keeps a sideline of its own.
+    pub fn new(record: Record, error: String, attempts: u32, parked_at: i64) -> Self {
+        Self { record, error, attempts, parked_at, labels: Default::default() }
+    }
+}
+
 /// A parked key, and why its oldest record is parked.
 #[derive(Clone, Debug, Serialize)]
-pub(crate) struct ParkedKey {
-    stream: String,
-    key: Option<String>,
-    error: String,
-    parked_at: i64,
+pub struct ParkedKey {
+    /// The stream's name.
+    pub stream: String,
+    /// None for records without a key.
+    pub key: Option<String>,
+    /// The sink's words.
+    pub error: String,
+    /// In epoch milliseconds.
+    pub parked_at: i64,
 }
 
 /// Tells of the first few parked keys again and again, and reads each one's oldest record only once.
@@ -47,6 +58,13 @@ pub(crate) struct ParkedSample {
 
 impl ParkedSample {
     const MOST_KEYS: usize = 20;
+
+    /// Adds the keys of another sideline, until the next refresh.
+    pub fn add(&mut self, keys: Vec<ParkedKey>) {
+        self.all_keys += keys.len();
+        self.keys.extend(keys);
+        self.keys.truncate(Self::MOST_KEYS);
+    }
 
     pub async fn refresh(&mut self, sideline: &StoreSideline) -> Result<()> {
         let logs = sideline.selected(&Selection::all()).await?;

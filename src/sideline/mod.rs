@@ -8,8 +8,8 @@ mod replay_memory;
 mod replay_stage;
 mod selection;
 
-pub use listing::ParkedRecord;
-pub(crate) use listing::{ParkedKey, ParkedSample};
+pub(crate) use listing::ParkedSample;
+pub use listing::{ParkedKey, ParkedRecord};
 pub use parking::StoreSideline;
 pub(crate) use replay::Replay;
 pub use selection::Selection;

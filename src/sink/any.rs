@@ -13,7 +13,7 @@ use super::progress::JobProgress;
 use super::shard::ShardSink;
 use super::shard_driver::ShardDriver;
 use super::supervisor::supervise;
-use super::transactional::{Transactional, TransactionalSink};
+use super::transactional::{Transactional, TransactionalOptions, TransactionalSink};
 use crate::dmux::{Dmux, Sink};
 use crate::fetcher::Phase;
 use crate::memory::MemoryCost;
@@ -28,12 +28,13 @@ pub struct AnySink {
     pub(crate) memory_cost: MemoryCost,
     /// What is left of `source.max_buffer` for fetched records, if the sink has buffers of its own.
     pub(crate) fetch_budget: Option<usize>,
-    refuses_sideline: bool,
+    /// Set for a transactional sink, which cannot use the sideline in the job's state.
+    transactional: Option<TransactionalOptions>,
 }
 
 impl AnySink {
     pub(super) fn new(driver: impl Driver + 'static, memory_cost: MemoryCost) -> Self {
-        Self { driver: Arc::new(driver), memory_cost, fetch_budget: None, refuses_sideline: false }
+        Self { driver: Arc::new(driver), memory_cost, fetch_budget: None, transactional: None }
     }
 
     /// Gets batches on any worker, in key order.
@@ -48,7 +49,7 @@ impl AnySink {
 
     /// Commits records together with their positions, exactly once.
     pub fn transactional(sink: impl TransactionalSink) -> Self {
-        Self { refuses_sideline: true, ..Self::new(Transactional(Arc::new(sink)), MemoryCost::BY_SHARD) }
+        Self { transactional: Some(sink.options()), ..Self::new(Transactional(Arc::new(sink)), MemoryCost::BY_SHARD) }
     }
 
     /// For a sink that copies records while it sends them, so that `source.max_buffer` covers the copies.
@@ -65,7 +66,11 @@ impl AnySink {
 
     /// Parking a record would have to be a part of the sink's own transaction.
     pub(crate) fn why_no_sideline(&self) -> Option<&'static str> {
-        self.refuses_sideline.then_some("a record that a transactional sink refuses holds up its shard")
+        (!self.transactional?.can_park).then_some("a record that this sink refuses holds up its shard")
+    }
+
+    pub(crate) fn is_transactional(&self) -> bool {
+        self.transactional.is_some()
     }
 
     pub(crate) fn connect(&self, connection: Connection<'_>) -> Result<Delivery> {

@@ -1,10 +1,10 @@
 //! For a sink that calls an AWS service without its SDK crate: endpoints, TLS and Signature Version 4.
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use aws_config::SdkConfig;
 use aws_credential_types::Credentials;
-use aws_sigv4::http_request::{SignableBody, SignableRequest, SigningSettings, sign};
+use aws_sigv4::http_request::{SignableBody, SignableRequest, SignatureLocation, SigningSettings, sign};
 use aws_sigv4::sign::v4::SigningParams;
 use http::Request;
 
@@ -44,17 +44,37 @@ impl Signer {
         self.credentials.invalidate();
     }
 
+    /// Gives `url` with a signature in its query, for a GET between `time` and `lifetime` later.
+    pub async fn presign(&self, url: &str, time: SystemTime, lifetime: Duration) -> Result<String, Failure> {
+        let mut settings = SigningSettings::default();
+        settings.signature_location = SignatureLocation::QueryParams;
+        settings.expires_in = Some(lifetime);
+        let mut request = Request::get(url).body(()).map_err(Failure::fatal)?;
+        self.sign_with(&mut request, |()| SignableBody::empty(), time, settings).await?;
+        Ok(request.uri().to_string())
+    }
+
     /// Nothing that it signs may change afterwards.
     pub async fn sign<B>(
         &self,
         request: &mut Request<B>,
         signable_body: impl FnOnce(&B) -> SignableBody<'_>,
     ) -> Result<(), Failure> {
+        self.sign_with(request, signable_body, SystemTime::now(), SigningSettings::default()).await
+    }
+
+    async fn sign_with<B>(
+        &self,
+        request: &mut Request<B>,
+        signable_body: impl FnOnce(&B) -> SignableBody<'_>,
+        time: SystemTime,
+        settings: SigningSettings,
+    ) -> Result<(), Failure> {
         let identity = self.find_credentials().await?.into();
         let unsignable =
             |cause: &dyn std::fmt::Display| Failure::retry(format_args!("a request that cannot be signed ({cause})"));
         let parameters = SigningParams::builder().identity(&identity).region(&self.region).name(&self.service);
-        let parameters = parameters.time(SystemTime::now()).settings(SigningSettings::default()).build();
+        let parameters = parameters.time(time).settings(settings).build();
         let parameters = parameters.map_err(|cause| unsignable(&cause))?.into();
         let headers = request.headers().iter().filter_map(|(name, value)| Some((name.as_str(), value.to_str().ok()?)));
         let body = signable_body(request.body());

@@ -1,5 +1,7 @@
 //! How a sink is built from the `sink` table of a job's settings.
 
+use std::sync::Arc;
+
 use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
@@ -7,6 +9,7 @@ use serde_json::Value;
 
 use super::any::AnySink;
 use super::context::SinkContext;
+use super::sideline::SinkSideline;
 use crate::util::Result;
 use crate::util::lenient::read_table;
 
@@ -42,6 +45,8 @@ pub trait SinkFactory: Send + Sync + 'static {
     async fn build(&self, context: &SinkContext<'_>) -> Result<AnySink>;
 
     /// The sink for `sideline replay`, which must be [keyed](AnySink::keyed). By default it is that of `build`.
+    ///
+    /// A shard sink gives a keyed one here, or else says in its profile [why it has no sideline](SinkProfile::why_no_sideline).
     async fn build_for_replay(&self, context: &SinkContext<'_>) -> Result<AnySink> {
         self.build(context).await
     }
@@ -49,6 +54,11 @@ pub trait SinkFactory: Send + Sync + 'static {
     /// For `shardmux check`: tries the destination without delivering anything, and says what holds.
     async fn check(&self, _context: &SinkContext<'_>) -> Result<String> {
         Ok("the settings are valid".into())
+    }
+
+    /// The sideline of a transactional sink that [parks](super::TransactionalOptions::can_park) records itself.
+    async fn own_sideline(&self, _context: &SinkContext<'_>) -> Result<Option<Arc<dyn SinkSideline>>> {
+        Ok(None)
     }
 
     /// Where the records go. A state records it, and refuses a run that would send them elsewhere.

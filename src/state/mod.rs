@@ -5,6 +5,7 @@ mod bucket;
 mod bucket_region;
 mod conditional;
 mod decodings;
+mod definitions;
 mod deletions;
 mod failure_detector;
 pub mod files;

@@ -13,6 +13,7 @@ use crate::job::context::Context;
 use crate::job::settings::Settings;
 use crate::record::StreamStart;
 use crate::sideline::{ParkedSample, StoreSideline};
+use crate::sink::SinkSideline;
 use crate::source::{Listed, Listing, RecordPublisher};
 use crate::state::{Loader, StateStore};
 use crate::util::{Result, time};
@@ -40,6 +41,8 @@ pub(crate) struct JobView {
     pub store: StateStore,
     loader: Loader,
     parked: ParkedSample,
+    /// Set with a sink that parks records itself.
+    pub sink_sideline: Option<Arc<dyn SinkSideline>>,
     streams: Streams,
     fallback: Layout,
 }
@@ -47,7 +50,14 @@ pub(crate) struct JobView {
 impl JobView {
     fn new(store: StateStore, streams: Streams, settings: &Settings) -> Self {
         let fallback = Layout { parallelism: settings.parallelism(), assigner: Some(settings.source.assigner) };
-        Self { loader: Loader::new(&store), parked: ParkedSample::default(), store, streams, fallback }
+        Self {
+            loader: Loader::new(&store),
+            parked: ParkedSample::default(),
+            sink_sideline: None,
+            store,
+            streams,
+            fallback,
+        }
     }
 
     pub fn of_running(fetcher: FetcherHandle, settings: &Settings) -> Self {
@@ -61,7 +71,9 @@ impl JobView {
         let names = named.unwrap_or_else(|| starts.keys().cloned().collect());
         anyhow::ensure!(!names.is_empty(), "{store} holds no job; pass the job's --config or --state");
         let streams = Streams::Asked { publishers: context.publishers(&names).await, starts };
-        Ok(Self::new(store, streams, &context.settings))
+        // A status needs none of the sink's files, such as its password, so it is shown without them too.
+        let sink_sideline = context.own_sideline().await.inspect_err(|error| tracing::warn!("{error}")).ok().flatten();
+        Ok(Self { sink_sideline, ..Self::new(store, streams, &context.settings) })
     }
 
     pub async fn look(&mut self) -> Result<JobStatus> {
@@ -78,6 +90,12 @@ impl JobView {
             tokio::try_join!(self.loader.load(), self.store.last_heartbeats(), self.parked.refresh(&sideline))?;
         let Listings { by_stream, mut warnings, now } = listings;
         warnings.extend(by_stream.iter().filter_map(|(name, listing)| listing.warning(name)));
+        if let Some(sideline) = &self.sink_sideline {
+            match timeout(LISTING_TIMEOUT, sideline.keys()).await {
+                Ok(Ok(keys)) => self.parked.add(keys),
+                _ => warnings.push("the sink's parked keys cannot be read; `shardmux check` says why".into()),
+            }
+        }
         let members = heartbeats.iter().filter(|beat| beat.is_live_at(now)).map(|beat| &beat.presence).collect();
         Ok(assess(
             Evidence {

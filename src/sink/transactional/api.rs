@@ -20,6 +20,17 @@ pub trait TransactionalSink: Send + Sync + 'static {
         TransactionalOptions::default()
     }
 
+    /// The sink's settings that decide what becomes of a record, such as a statement. Positions keep a digest of these
+    /// and of the job's filter. A job whose state does not know that digest is refused.
+    fn definition(&self) -> String {
+        String::new()
+    }
+
+    /// For the job's metrics, from a sink that [parks](TransactionalOptions::can_park).
+    fn parked(&self) -> ParkedCounts {
+        ParkedCounts::default()
+    }
+
     /// Every position that is stored, by its key. It must show every commit that has returned.
     fn positions(&self) -> impl Future<Output = Result<BTreeMap<String, String>, Failure>> + Send;
 
@@ -27,8 +38,17 @@ pub trait TransactionalSink: Send + Sync + 'static {
     /// and says [`Commit::Conflict`].
     ///
     /// [`Failure::reject`] says that some record is refused, and the driver then finds out which. That record holds up
-    /// its own shard. Any other failure may have committed or not.
+    /// its own shard. Any other failure may have committed or not. After a [`Failure::timeout`] the next commits are smaller.
     fn commit(&self, transaction: &Transaction) -> impl Future<Output = Result<Commit, Failure>> + Send;
+}
+
+/// What a sink has in its own sideline.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ParkedCounts {
+    /// The keys that are parked now, in the whole job.
+    pub keys: u64,
+    /// The records that this process has parked so far.
+    pub records: u64,
 }
 
 /// When the driver commits.
@@ -40,11 +60,14 @@ pub struct TransactionalOptions {
     pub max_records: usize,
     /// A transaction takes no more records once their data has this size. The default is 16 MiB.
     pub max_bytes: usize,
+    /// Whether the sink heeds [`Transaction::refusal`], which `dmux.sideline` needs. It must then also park each later record of a
+    /// parked key. The default is no.
+    pub can_park: bool,
 }
 
 impl Default for TransactionalOptions {
     fn default() -> Self {
-        Self { commit_interval: Duration::from_millis(200), max_records: 10_000, max_bytes: 16 << 20 }
+        Self { commit_interval: Duration::from_millis(200), max_records: 10_000, max_bytes: 16 << 20, can_park: false }
     }
 }
 
@@ -53,12 +76,18 @@ impl Default for TransactionalOptions {
 pub struct Transaction {
     pub(super) slices: Vec<Slice>,
     pub(super) moves: Vec<Move>,
+    pub(super) refusal: Option<String>,
 }
 
 impl Transaction {
     /// Those of one shard are in their order. There may be none, as when only a shard's end is stored.
     pub fn records(&self) -> impl Iterator<Item = RawRecord<'_>> {
         self.slices.iter().flat_map(Slice::records)
+    }
+
+    /// If it is set, the sink has refused the transaction's one record with these words, and is now to park it.
+    pub fn refusal(&self) -> Option<&str> {
+        self.refusal.as_deref()
     }
 
     /// In the order of their keys, so that two writers that lock them cannot deadlock. No key comes twice.

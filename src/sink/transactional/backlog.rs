@@ -33,6 +33,8 @@ struct Queue {
 #[derive(Debug)]
 pub(super) struct Backlog<Id> {
     options: TransactionalOptions,
+    /// Below `max_records` after a commit has timed out.
+    most_records: usize,
     queues: BTreeMap<Id, Queue>,
     /// The records among which one was refused.
     suspects: Vec<Part<Id>>,
@@ -42,7 +44,13 @@ pub(super) struct Backlog<Id> {
 
 impl<Id: Copy + Ord> Backlog<Id> {
     pub fn new(options: TransactionalOptions) -> Self {
-        Self { options, queues: BTreeMap::new(), suspects: Vec::new(), last_served: None }
+        Self {
+            options,
+            most_records: options.max_records,
+            queues: BTreeMap::new(),
+            suspects: Vec::new(),
+            last_served: None,
+        }
     }
 
     pub fn add(&mut self, shard: Id, slice: Slice, now: Instant) {
@@ -80,7 +88,7 @@ impl<Id: Copy + Ord> Backlog<Id> {
     /// When the next commit should start. None if nothing waits.
     pub fn due(&self, now: Instant) -> Option<Instant> {
         let flowing = || self.queues.values().filter(|queue| queue.refusals == 0);
-        let is_full = flowing().map(|queue| queue.records).sum::<usize>() >= self.options.max_records
+        let is_full = flowing().map(|queue| queue.records).sum::<usize>() >= self.most_records
             || flowing().map(|queue| queue.bytes).sum::<usize>() >= self.options.max_bytes;
         if is_full || !self.suspects.is_empty() {
             return Some(now);
@@ -108,7 +116,7 @@ impl<Id: Copy + Ord> Backlog<Id> {
         for (shard, queue) in in_turn().filter(|(_, queue)| queue.refusals == 0) {
             let before = records;
             for record in queue.slices.iter().flat_map(Slice::records) {
-                if records >= self.options.max_records || bytes >= self.options.max_bytes {
+                if records >= self.most_records || bytes >= self.options.max_bytes {
                     break;
                 }
                 records += 1;
@@ -146,6 +154,16 @@ impl<Id: Copy + Ord> Backlog<Id> {
     /// Whether the shard has ended once `part` is committed.
     pub fn is_end(&self, part: Part<Id>) -> bool {
         self.queues.get(&part.shard).is_some_and(|queue| queue.is_ending && queue.records == part.records)
+    }
+
+    /// A commit of `records` has timed out. One of the same size might do so for ever.
+    pub fn note_timeout(&mut self, records: usize) {
+        self.most_records = (records / 2).max(1);
+    }
+
+    pub fn note_commit(&mut self) {
+        self.most_records =
+            self.most_records.saturating_add(self.most_records.div_ceil(8)).min(self.options.max_records);
     }
 
     /// The destination has the records of `part`.

@@ -30,6 +30,8 @@ pub(super) struct PositionBook {
     stored: Option<BTreeMap<ShardKey, StoredPosition>>,
     /// How often all sessions had to be dropped.
     pub restores: u64,
+    /// The digests of filters and statements that are known to be this job's.
+    pub definitions: BTreeSet<String>,
 }
 
 impl PositionBook {
@@ -56,9 +58,8 @@ impl PositionBook {
     }
 
     /// Takes a fresh read. Gives a shard whose position has gone back, if one has.
-    pub fn take_read(&mut self, texts: BTreeMap<String, String>) -> Result<Option<ShardKey>> {
-        let fresh = self.parse(texts)?;
-        let Some(known) = self.stored.replace(fresh) else { return Ok(None) };
+    pub fn take_read(&mut self, fresh: BTreeMap<ShardKey, StoredPosition>) -> Option<ShardKey> {
+        let known = self.stored.replace(fresh)?;
         let keys = known.keys().chain(self.stored.iter().flat_map(BTreeMap::keys));
         let has_gone_back = |key: &&ShardKey| match (known.get(*key).filter(|old| self.counts(old)), self.position(key))
         {
@@ -70,11 +71,11 @@ impl PositionBook {
         };
         let gone_back = { keys }.find(has_gone_back).cloned();
         self.restores += u64::from(gone_back.is_some());
-        Ok(gone_back)
+        gone_back
     }
 
     /// Keys of streams that this job does not read are passed over.
-    fn parse(&self, texts: BTreeMap<String, String>) -> Result<BTreeMap<ShardKey, StoredPosition>> {
+    pub fn parse(&self, texts: BTreeMap<String, String>) -> Result<BTreeMap<ShardKey, StoredPosition>> {
         let mut positions = BTreeMap::new();
         for (key, text) in texts {
             if !self.streams.values().any(|stream| key.starts_with(&stream.prefix)) {
@@ -98,9 +99,13 @@ impl PositionBook {
     }
 
     /// The position that a commit up to `checkpoint` stores. One that was adopted from a later era keeps that era.
-    pub fn next_position(&self, checkpoint: Checkpoint) -> StoredPosition {
+    pub fn next_position(&self, definition: &str, checkpoint: Checkpoint) -> StoredPosition {
         let key = checkpoint.key();
-        StoredPosition::new(self.position(&key).map_or(self.streams[&key.stream].era, |old| old.era), checkpoint)
+        StoredPosition::new(
+            self.position(&key).map_or(self.streams[&key.stream].era, |old| old.era),
+            definition.into(),
+            checkpoint,
+        )
     }
 
     /// The move of `shard` to `to`. Its first also compares the ends of its parents.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use tokio::sync::{mpsc, oneshot};
@@ -58,6 +59,8 @@ pub(super) struct Committer<K> {
     gate: Arc<DeliveryGate>,
     shards: BTreeMap<SessionId, OpenShard>,
     backlog: Backlog<SessionId>,
+    /// Whether the job has a sideline.
+    parks: bool,
     /// The commits in a row that have failed or met a conflict.
     failures: u32,
     /// Set after such a commit. The positions are read again before the next.
@@ -66,7 +69,12 @@ pub(super) struct Committer<K> {
 }
 
 impl<K: TransactionalSink> Committer<K> {
-    pub fn new(destination: Arc<Destination<K>>, gate: Arc<DeliveryGate>, mut options: TransactionalOptions) -> Self {
+    pub fn new(
+        destination: Arc<Destination<K>>,
+        gate: Arc<DeliveryGate>,
+        mut options: TransactionalOptions,
+        parks: bool,
+    ) -> Self {
         options.max_records = options.max_records.clamp(1, gate.largest_call);
         options.max_bytes = options.max_bytes.max(1);
         Self {
@@ -74,6 +82,7 @@ impl<K: TransactionalSink> Committer<K> {
             gate,
             shards: BTreeMap::new(),
             backlog: Backlog::new(options),
+            parks,
             failures: 0,
             retry_at: None,
             read_at: time::now() + READ_INTERVAL,
@@ -91,6 +100,9 @@ impl<K: TransactionalSink> Committer<K> {
                 self.stop_shards().await?;
                 continue;
             }
+            let parked = self.destination.sink.parked();
+            gate.stats.parked_keys.store(parked.keys, Relaxed);
+            gate.stats.parked_records.store(parked.records, Relaxed);
             let now = time::now();
             let due = self.backlog.due(now).map(|due| due.max(self.retry_at.unwrap_or(due)));
             let is_due = due.is_some_and(|due| due <= now);
@@ -199,9 +211,19 @@ impl<K: TransactionalSink> Committer<K> {
         transaction.moves.sort_by(|left, right| left.key.cmp(&right.key));
         transaction.moves.dedup_by(|left, right| left.key == right.key);
 
-        match destination.sink.commit(&transaction).await {
+        let mut outcome = destination.sink.commit(&transaction).await;
+        if let Err(failure) = &outcome
+            && failure.kind == FailureKind::Reject
+            && self.parks
+            && count(&parts) == 1
+        {
+            transaction.refusal = Some(failure.to_string());
+            outcome = destination.sink.commit(&transaction).await;
+        }
+        match outcome {
             Ok(Commit::Done) => {
                 self.failures = 0;
+                self.backlog.note_commit();
                 for advance in advances {
                     book.note_committed(advance.position.clone());
                     self.settle(advance);
@@ -217,7 +239,12 @@ impl<K: TransactionalSink> Committer<K> {
             Err(failure) if failure.kind == FailureKind::Reject && count(&parts) > 0 => {
                 self.note_refusal(&parts, &transaction, &failure);
             }
-            Err(failure) => self.retry_later(&failure),
+            Err(failure) => {
+                if failure.kind == FailureKind::Ambiguous {
+                    self.backlog.note_timeout(count(&parts));
+                }
+                self.retry_later(&failure);
+            }
         }
         Ok(())
     }
@@ -236,7 +263,7 @@ impl<K: TransactionalSink> Committer<K> {
             (None, _) => {}
         }
         checkpoint.ended = self.backlog.is_end(part);
-        let position = book.next_position(checkpoint);
+        let position = book.next_position(&self.destination.definition, checkpoint);
         transaction.slices.extend(slices);
         transaction.moves.extend(book.moves(handle.shard(), &position));
         Some(Advance { part, end, position })
@@ -268,7 +295,7 @@ impl<K: TransactionalSink> Committer<K> {
     fn note_refusal(&mut self, parts: &[Part<SessionId>], transaction: &Transaction, failure: &Failure) {
         let delay = |refusals| backoff::usual(refusals).max(failure.wait);
         let Some(id) = self.backlog.note_refused(parts, time::now(), delay) else { return };
-        let Some(slice) = transaction.slices.first() else { return };
+        let Some(slice) = transaction.slices.iter().find(|slice| slice.records().next().is_some()) else { return };
         let Some(refused) = slice.records().next() else { return };
         let record = Record { page: slice.page.clone(), index: refused.index, value: Ok(()) };
         let handle = &self.shards[&id].handle;

@@ -8,6 +8,7 @@ use tokio::sync::Mutex;
 
 use super::api::TransactionalSink;
 use super::book::{PositionBook, StreamEntry};
+use super::definition::{claim_positions, definition_of};
 use super::position::Era;
 use crate::dmux::FailureKind;
 use crate::fetcher::{DestinationPositions, DestinationView, replaced_by_reset};
@@ -20,14 +21,17 @@ pub(super) struct Destination<K> {
     pub sink: Arc<K>,
     /// It is locked for each call of the sink, so that no read is overtaken by our own commit.
     pub book: Mutex<PositionBook>,
+    /// The digest of the job's filter and statement.
+    pub definition: String,
     store: StateStore,
     /// The book's count, for those who must not wait for its lock.
     restores: Watched<u64>,
 }
 
 impl<K: TransactionalSink> Destination<K> {
-    pub fn new(sink: Arc<K>, store: StateStore) -> Self {
-        Self { sink, book: Mutex::default(), store, restores: Watched::default() }
+    pub fn new(sink: Arc<K>, store: StateStore, filter: &[String]) -> Self {
+        let definition = definition_of(filter, &sink.definition());
+        Self { sink, definition, book: Mutex::default(), store, restores: Watched::default() }
     }
 
     /// A failure that may heal has the kind `Store`.
@@ -39,7 +43,9 @@ impl<K: TransactionalSink> Destination<K> {
             let kind = if failure.kind == FailureKind::Fatal { ErrorKind::Sink } else { ErrorKind::Store };
             Error::new(kind, format_args!("{failure}, while reading the sink's positions"))
         })?;
-        if let Some(shard) = book.take_read(texts)? {
+        let fresh = book.parse(texts)?;
+        claim_positions(&self.store, &self.definition, &mut book.definitions, &Vec::from_iter(fresh.values())).await?;
+        if let Some(shard) = book.take_read(fresh) {
             tracing::warn!(
                 stream = &*shard.stream,
                 shard = &*shard.shard,

@@ -22,12 +22,16 @@ impl<K: TransactionalSink> Driver for Transactional<K> {
     fn connect(&self, Connection { fetcher, launcher, dmux, drain_timeout, .. }: Connection<'_>) -> Result<Delivery> {
         let control = fetcher.handle.control.clone();
         let gate = Arc::new(DeliveryGate::new(dmux, control.clone()));
-        let destination = Arc::new(Destination::new(self.0.clone(), launcher.store.clone()));
+        let destination = Arc::new(Destination::new(
+            self.0.clone(),
+            launcher.store.clone(),
+            &launcher.services.settings.source.filter,
+        ));
         let (sender, inputs) = mpsc::unbounded_channel();
         launcher.consumer = Some(Arc::new(Forwarder { committer: sender, drain_timeout }));
         launcher.destination = Some(destination.clone());
 
-        let committer = Committer::new(destination, gate.clone(), self.0.options());
+        let committer = Committer::new(destination, gate.clone(), self.0.options(), dmux.sideline.is_some());
         let background = async move {
             tokio::select! {
                 biased;

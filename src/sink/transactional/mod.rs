@@ -9,6 +9,7 @@
 //! 4. A position that has gone back means that the destination was restored. Every session of the process is then
 //!    dropped, and each subtask starts again from step 1, ended parents included.
 //! 5. A shard's first commit also checks that its parents are still ended, since a restore may have undone that.
+//! 6. A record that is refused is found by bisection. With a sideline it is committed once more, to be parked.
 //!
 //! `backlog.rs` decides what goes into each commit, and `committer.rs` is the one task that calls the sink.
 
@@ -16,9 +17,10 @@ mod api;
 mod backlog;
 mod book;
 mod committer;
+mod definition;
 mod destination;
 mod driver;
 mod position;
 
-pub use api::{Commit, Move, Transaction, TransactionalOptions, TransactionalSink};
+pub use api::{Commit, Move, ParkedCounts, Transaction, TransactionalOptions, TransactionalSink};
 pub(super) use driver::Transactional;

@@ -36,6 +36,7 @@ struct Content {
     format: u32,
     #[serde(flatten)]
     era: Era,
+    definition: String,
     position: Checkpoint,
 }
 
@@ -44,22 +45,24 @@ pub(super) struct StoredPosition {
     /// Exactly as the destination has it.
     pub text: String,
     pub era: Era,
+    /// The digest of the filter and statement of the job that has stored it.
+    pub definition: String,
     pub checkpoint: Checkpoint,
 }
 
 impl StoredPosition {
-    pub fn new(era: Era, mut checkpoint: Checkpoint) -> Self {
+    pub fn new(era: Era, definition: String, mut checkpoint: Checkpoint) -> Self {
         checkpoint.committed = None;
         checkpoint.settled = Default::default();
-        let content = Content { format: FORMAT, era, position: checkpoint };
+        let content = Content { format: FORMAT, era, definition, position: checkpoint };
         let text = serde_json::to_string(&content).expect("a position holds only text and numbers");
-        Self { text, era, checkpoint: content.position }
+        Self { text, era, definition: content.definition, checkpoint: content.position }
     }
 
     pub fn parse(text: String) -> Result<Self, String> {
         match serde_json::from_str::<Content>(&text) {
             Ok(content) if content.format > FORMAT => Err("has a newer format; upgrade shardmux".into()),
-            Ok(Content { era, position, .. }) => Ok(Self { text, era, checkpoint: position }),
+            Ok(Content { era, definition, position, .. }) => Ok(Self { text, era, definition, checkpoint: position }),
             Err(cause) => Err(format!("is unreadable ({cause}); restore it")),
         }
     }

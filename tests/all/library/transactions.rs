@@ -198,3 +198,34 @@ fn a_job_waits_for_a_destination_that_is_down_at_its_start_and_says_why() {
         job.stream.written().assert_once_in_order(&table.pairs());
     });
 }
+
+#[test]
+fn a_job_may_change_its_filter_but_another_job_cannot_take_its_positions() {
+    seeded(1, async {
+        let (mut job, table) = (Job::new(2), MemoryTable::default());
+        job.stream.write(20, 4);
+        catch_up(&job, &table).await.unwrap();
+        job.source.filter = vec![r#"{"partitionKey": [{"prefix": "k"}]}"#.into()];
+        job.stream.write(20, 4);
+        catch_up(&job, &table).await.unwrap();
+        job.stream.written().assert_once_in_order(&table.pairs());
+
+        let other = Job { stream: job.stream.clone(), ..Job::new(2) };
+        for _ in 0..2 {
+            let refusal = catch_up(&other, &table).await.unwrap_err();
+            assert!(refusal.kind() == ErrorKind::Settings && refusal.to_string().contains("sink.job"), "{refusal}");
+        }
+    });
+}
+
+#[test]
+fn commits_shrink_until_they_are_in_time() {
+    seeded(1, async {
+        let (job, table) = (Job::new(1), MemoryTable::default());
+        job.stream.write(200, 4);
+        let answer = |rows: &[_]| if rows.len() > 30 { Err(Failure::timeout("too slow")) } else { Ok(()) };
+        table.0.lock().before_commit = Some(Box::new(answer));
+        catch_up(&job, &table).await.unwrap();
+        job.stream.written().assert_once_in_order(&table.pairs());
+    });
+}
