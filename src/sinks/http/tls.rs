@@ -1,18 +1,14 @@
 //! Whom the sink trusts, and how it shows who it is.
 
-use std::path::Path;
 use std::sync::Arc;
 
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, RootCertStore};
 
 use super::settings::TlsSettings;
 use crate::sink::aws::tls_config;
+use crate::sinks::pem::{LARGEST_FILE, add_roots, certificates, private_key};
 use crate::util::text_file::read_text;
 use crate::{Error, Result};
-
-const LARGEST_FILE: u64 = 4 << 20;
 
 impl TlsSettings {
     pub(super) fn config(&self, is_https: bool) -> Result<ClientConfig> {
@@ -32,7 +28,7 @@ impl TlsSettings {
         let misfit = |cause| {
             Error::setting("sink.tls.key", format_args!("{key:?} is not a usable key for sink.tls.cert ({cause})"))
         };
-        builder.with_client_auth_cert(chain, private_key(key)?).map_err(misfit)
+        builder.with_client_auth_cert(chain, private_key("sink.tls.key", key)?).map_err(misfit)
     }
 
     /// The text of each file that is named. It is only for telling a change.
@@ -44,30 +40,8 @@ impl TlsSettings {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
         if let Some(path) = &self.ca {
-            for root in certificates("sink.tls.ca", path)? {
-                roots.add(root).map_err(|cause| Error::setting("sink.tls.ca", format_args!("{path:?}: {cause}")))?;
-            }
+            add_roots(&mut roots, "sink.tls.ca", path)?;
         }
         Ok(roots)
     }
-}
-
-/// A block that was pasted from YAML or a page is often indented.
-fn read_pem(key: &str, path: &Path) -> Result<String> {
-    let text = read_text(path, LARGEST_FILE).map_err(|cause| Error::setting(key, cause))?;
-    Ok(text.lines().flat_map(|line| [line.trim(), "\n"]).collect())
-}
-
-fn certificates(key: &str, path: &Path) -> Result<Vec<CertificateDer<'static>>> {
-    let found: Option<Vec<_>> =
-        CertificateDer::pem_slice_iter(read_pem(key, path)?.as_bytes()).map(Result::ok).collect();
-    let missing = || Error::setting(key, format_args!("{path:?} holds no whole PEM certificate (BEGIN CERTIFICATE)"));
-    found.filter(|found| !found.is_empty()).ok_or_else(missing)
-}
-
-/// The parser's own error may quote a line of the key.
-fn private_key(path: &Path) -> Result<PrivateKeyDer<'static>> {
-    let missing =
-        |_| Error::setting("sink.tls.key", format_args!("{path:?} holds no PEM private key, or one with a passphrase"));
-    PrivateKeyDer::from_pem_slice(read_pem("sink.tls.key", path)?.as_bytes()).map_err(missing)
 }
