@@ -34,6 +34,7 @@
 //! - `cli` (default): the `shardmux` binary. Turn default features off in a library.
 //! - `job` (default): `Job`, with the settings, the built-in sinks and the admin server.
 //! - `parquet` (default): Parquet files in the archive.
+//! - `postgres` (default): the PostgreSQL sink.
 //! - `emulator`: an embedded Kinesis endpoint for tests.
 
 #![deny(unsafe_code)]

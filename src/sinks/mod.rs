@@ -2,12 +2,16 @@
 
 mod archive;
 mod children;
+pub(crate) mod columns;
 mod excerpt;
 mod http;
 mod kcl;
 mod lambda;
 mod lines;
 mod null;
+mod pem;
+#[cfg(feature = "postgres")]
+pub(crate) mod postgres;
 
 pub(crate) use archive::ArchiveSettings;
 pub(crate) use children::run_reaper_if_asked;
@@ -25,4 +29,6 @@ pub(crate) const BUILT_IN: &[SinkType] = &[
     SinkType::of::<lines::FileSettings>(),
     SinkType::of::<lambda::LambdaSettings>(),
     SinkType::of::<kcl::KclSettings>(),
+    #[cfg(feature = "postgres")]
+    SinkType::of::<postgres::PostgresSettings>(),
 ];
