@@ -95,9 +95,12 @@ pub(crate) struct JobFlags {
     /// Where a new job starts: trim-horizon, latest, a date, a time, or a duration ago [default: trim-horizon]
     #[arg(long, value_name = "POSITION")]
     pub from: Option<String>,
-    /// stdout, null, file:PATH, archive:FOLDER, s3://bucket/prefix or an HTTP URL [default: stdout]
+    /// stdout, null, file:PATH, archive:FOLDER, s3://bucket/prefix, or an HTTP or PostgreSQL URL [default: stdout]
     #[arg(long)]
     pub sink: Option<String>,
+    /// The table, for PostgreSQL
+    #[arg(long)]
+    pub table: Option<String>,
     /// Read by enhanced fan-out under this name or ARN
     #[arg(long, help_heading = SCALING)]
     pub consumer: Option<String>,
@@ -138,6 +141,9 @@ pub(crate) enum Command {
     /// Print a stream's records, keeping no state
     #[command(after_help = "Examples:\n  shardmux tail orders\n  shardmux tail orders --from trim-horizon -n 10 --raw")]
     Tail(Tail),
+    /// Sample a stream, and print its columns as settings or as a CREATE TABLE
+    #[command(after_help = "Examples:\n  shardmux schema orders\n  shardmux schema orders --sql | psql \"$DATABASE\"")]
+    Schema(Schema),
     /// Try the settings, credentials, streams, state store and sink, without reading a record
     #[command(after_help = "Example:\n  shardmux check --config job.toml --parallelism 3")]
     Check(JobFlags),
@@ -206,6 +212,26 @@ pub(crate) struct Tail {
     pub until_caught_up: bool,
 }
 
+#[derive(Debug, Args)]
+pub(crate) struct Schema {
+    /// The stream's name or ARN
+    pub stream: String,
+    /// Print a CREATE TABLE for PostgreSQL
+    #[arg(long)]
+    pub sql: bool,
+    /// The table's name [default: the stream's]
+    #[arg(long, requires = "sql")]
+    pub table: Option<String>,
+    /// trim-horizon, a date, a time, or a duration ago such as 10m
+    #[arg(long, value_name = "POSITION", default_value = "trim-horizon")]
+    pub from: String,
+    /// The most records to look at
+    #[arg(long, short = 'n', value_name = "N", default_value = "10000")]
+    pub limit: usize,
+    #[command(flatten)]
+    pub payloads: Payloads,
+}
+
 #[derive(Debug, Subcommand)]
 pub(crate) enum StateCommand {
     /// Show the merged snapshot
@@ -231,9 +257,12 @@ pub(crate) enum StateCommand {
     /// Make the settings' sink the job's destination, from the present positions
     #[command(after_help = "Example:\n  shardmux state switch-sink --state ./state --sink http://127.0.0.1:8080/in")]
     SwitchSink {
-        /// stdout, null, file:PATH, archive:FOLDER, s3://bucket/prefix or an HTTP URL [default: the sink in the settings]
+        /// stdout, null, file:PATH, archive:FOLDER, s3://bucket/prefix, or an HTTP or PostgreSQL URL [default: the sink in the settings]
         #[arg(long)]
         sink: Option<String>,
+        /// The table, for PostgreSQL
+        #[arg(long)]
+        table: Option<String>,
         /// Do not ask
         #[arg(long, short)]
         yes: bool,
@@ -264,19 +293,35 @@ pub(crate) enum SidelineCommand {
         /// Print a record line for each, with its error
         #[arg(long)]
         json: bool,
+        #[command(flatten)]
+        sink: SinkFlags,
     },
     /// Send parked records to the sink in order, and hand their keys back
     #[command(after_help = "Example:\n  shardmux sideline replay --config job.toml --key order-17")]
     Replay {
         #[command(flatten)]
         keys: Keys,
-        /// stdout, null, file:PATH or an HTTP URL [default: the sink in the settings]
-        #[arg(long)]
-        sink: Option<String>,
+        #[command(flatten)]
+        sink: SinkFlags,
     },
     /// Discard parked records, and hand their keys back
     #[command(after_help = "Example:\n  shardmux sideline drop --config job.toml --key order-17")]
-    Drop(Keys),
+    Drop {
+        #[command(flatten)]
+        keys: Keys,
+        #[command(flatten)]
+        sink: SinkFlags,
+    },
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct SinkFlags {
+    /// stdout, null, file:PATH, or an HTTP or PostgreSQL URL [default: the sink in the settings]
+    #[arg(long)]
+    pub sink: Option<String>,
+    /// The table, for PostgreSQL
+    #[arg(long)]
+    pub table: Option<String>,
 }
 
 #[derive(Debug, Args)]

@@ -15,10 +15,16 @@ pub(super) fn builder_for(command: &Command, common: &Common) -> JobBuilder {
         }
         Command::Status(status) => flags.set_list("source.streams", &status.streams.names),
         Command::State(StateCommand::Import { streams, .. }) => flags.set_list("source.streams", &streams.names),
-        Command::State(StateCommand::SwitchSink { sink, .. })
-        | Command::Sideline(SidelineCommand::Replay { sink, .. }) => {
-            flags.0.layers.sink_flag = sink.clone();
+        Command::Schema(schema) => {
+            flags.set_payloads(&schema.payloads);
+            flags.set("source.from", Some(&schema.from));
         }
+        Command::State(StateCommand::SwitchSink { sink, table, .. }) => flags.set_sink(sink.as_ref(), table.as_ref()),
+        Command::Sideline(
+            SidelineCommand::List { sink, .. }
+            | SidelineCommand::Replay { sink, .. }
+            | SidelineCommand::Drop { sink, .. },
+        ) => flags.set_sink(sink.sink.as_ref(), sink.table.as_ref()),
         Command::Consumer(ConsumerCommand::Deregister { streams, consumer, .. }) => {
             flags.set_list("source.streams", &streams.names);
             flags.set("source.consumer", consumer.as_ref());
@@ -69,6 +75,11 @@ impl Flags {
         self.set("subtask.index", job.subtask_index.as_ref());
         self.set("subtask.parallelism", job.parallelism.as_ref());
         self.set("admin.listen", job.admin.as_ref());
-        self.0.layers.sink_flag = job.sink.clone();
+        self.set_sink(job.sink.as_ref(), job.table.as_ref());
+    }
+
+    fn set_sink(&mut self, sink: Option<&String>, table: Option<&String>) {
+        self.0.layers.sink_flag = sink.cloned();
+        self.set("sink.table", table);
     }
 }

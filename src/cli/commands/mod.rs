@@ -5,7 +5,9 @@ mod consumer;
 mod demo;
 mod progress;
 mod run;
+mod schema;
 mod sideline;
+mod sink_sideline;
 mod state;
 mod status;
 mod switch_sink;
@@ -28,6 +30,7 @@ pub(crate) async fn dispatch(Cli { command, common }: Cli) -> anyhow::Result<()>
             if *serve { demo::serve(port.unwrap_or(0)).await } else { demo::tour().await }
         }
         Command::Tail(options) => tail::tail(&context()?, options).await,
+        Command::Schema(options) => schema::schema(&context()?, options).await,
         Command::Check(_) => check::check(&context()?).await,
         Command::Status(options) => status::status(&context()?, options).await,
         Command::State(StateCommand::Show { json }) => state::show(&context()?, *json).await,
@@ -36,11 +39,11 @@ pub(crate) async fn dispatch(Cli { command, common }: Cli) -> anyhow::Result<()>
         }
         Command::State(StateCommand::SwitchSink { yes, .. }) => switch_sink::switch_sink(&context()?, *yes).await,
         Command::State(StateCommand::Import { file, yes, .. }) => state::import(&context()?, file, *yes).await,
-        Command::Sideline(SidelineCommand::List { key, json }) => {
+        Command::Sideline(SidelineCommand::List { key, json, .. }) => {
             sideline::list(&context()?, key.as_deref(), *json).await
         }
         Command::Sideline(SidelineCommand::Replay { keys, .. }) => sideline::replay(&context()?, keys).await,
-        Command::Sideline(SidelineCommand::Drop(keys)) => sideline::discard(&context()?, keys).await,
+        Command::Sideline(SidelineCommand::Drop { keys, .. }) => sideline::discard(&context()?, keys).await,
         Command::Consumer(ConsumerCommand::Deregister { yes, .. }) => consumer::deregister(&context()?, *yes).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();

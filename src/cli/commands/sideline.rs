@@ -3,12 +3,14 @@ use std::io::{self, Write};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use super::sink_sideline;
 use crate::cli::arguments::Keys;
 use crate::cli::tables::{Row, or_dash, table, time_cell};
 use crate::cli::terminal::{confirm, counter, say};
 use crate::cli::{memory, signals};
 use crate::codec::lines::RecordWriter;
 use crate::job::context::Context;
+use crate::job::refuse_parked_keys;
 use crate::sideline::{ParkedRecord, Replay, Selection, StoreSideline};
 use crate::sink::ReplayPlan;
 use crate::source::aws::StreamName;
@@ -25,12 +27,17 @@ pub(crate) async fn list(context: &Context, key: Option<&str>, json: bool) -> an
     let sideline = open(context).await?;
     let mut rows = Vec::new();
     let mut written = Ok(());
-    let visit = |parked: ParkedRecord| match json {
+    let mut visit = |parked: ParkedRecord| match json {
         true if written.is_ok() => written = write_json_line(parked),
         true => {}
         false => rows.push(row(&parked)),
     };
-    sideline.list(&key.map_or_else(Selection::all, Selection::key), visit).await?;
+    sideline.list(&key.map_or_else(Selection::all, Selection::key), &mut visit).await?;
+    if let Some(own) = context.own_sideline().await? {
+        for parked in own.keys().await?.iter().filter(|parked| key.is_none() || parked.key.as_deref() == key) {
+            own.list(parked, &mut visit).await?;
+        }
+    }
     match (json, rows.is_empty()) {
         // A reader that has gone is no error.
         (true, _) if written.as_ref().is_err_and(|cause| cause.kind() == io::ErrorKind::BrokenPipe) => {}
@@ -144,6 +151,10 @@ impl<'a> Chosen<'a> {
 }
 
 pub(crate) async fn replay(context: &Context, keys: &Keys) -> anyhow::Result<()> {
+    if let Some(own) = context.own_sideline().await? {
+        refuse_parked_keys(&context.store().await?, "they were parked for another sink").await?;
+        return sink_sideline::replay(&*own, keys).await;
+    }
     let profile = context.sink.factory.profile();
     if let Some(reason) = profile.why_no_sideline {
         anyhow::bail!(Error::setting("sink.type", format_args!("cannot take a replay, since {reason}; pass --sink")));
@@ -177,6 +188,12 @@ pub(crate) async fn replay(context: &Context, keys: &Keys) -> anyhow::Result<()>
 
 pub(crate) async fn discard(context: &Context, keys: &Keys) -> anyhow::Result<()> {
     let chosen = Chosen::find(context, keys).await?;
+    // A job whose sink has a sideline of its own does not start while the state's holds a key.
+    if chosen.key_count == 0
+        && let Some(own) = context.own_sideline().await?
+    {
+        return sink_sideline::discard(&*own, keys).await;
+    }
     chosen.ask(|records| format!("Discard {records} for good, with any that follow them meanwhile?")).await?;
     chosen.discard("dropped").await
 }

@@ -144,8 +144,11 @@ async fn commit(
     }
     // Warnings bear on the answer.
     log_queue::flush();
-    let question =
-        paragraph(format_args!("Start generation {} in {store}? Parked records stay.", state.generation() + 1));
+    let question = paragraph(format_args!(
+        "Start generation {} in {store}? Records that are read again are delivered or stored again, also in an \
+             archive or a table. Parked records stay.",
+        state.generation() + 1
+    ));
     confirm(&format!("\n{question}"), yes)?;
     Ok(say(format_args!("\nGeneration {} has started.", store.start_generation(starts, shards).await?))?)
 }
