@@ -22,6 +22,8 @@ mod output;
 mod page;
 mod parked_lines;
 mod payloads;
+#[cfg(feature = "postgres")]
+mod postgres;
 mod readers;
 mod run;
 mod services;

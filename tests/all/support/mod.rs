@@ -2,6 +2,8 @@ pub mod children;
 pub mod lake;
 pub mod memory;
 pub mod orders;
+#[cfg(feature = "postgres")]
+pub mod postgres;
 pub mod process;
 pub mod proxy;
 pub mod receiver;
