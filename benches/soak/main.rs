@@ -1,4 +1,4 @@
-//! `cargo bench --bench soak [-- MINUTES]`: the real binary as processes, under SIGKILL, resharding and rescaling.
+//! `cargo bench --bench soak [-- [postgres] MINUTES]`: the real binary as processes, under SIGKILL, resharding and rescaling.
 //!
 //! A second job of one subtask is never killed, to show whether memory and file handles stay flat. A third is a fleet
 //! that writes an archive.
@@ -6,6 +6,13 @@
 mod archive;
 #[path = "../common/mod.rs"]
 mod common;
+mod fleet;
+#[cfg(feature = "postgres")]
+mod postgres;
+#[cfg(feature = "postgres")]
+#[path = "../../tests/all/support/postgres.rs"]
+mod postgres_server;
+mod stream;
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
@@ -24,11 +31,8 @@ use tokio::time::sleep;
 
 use crate::archive::ArchivingFleet;
 use crate::common::{Running, serve, shardmux};
+use crate::stream::{KEYS, RECORDS_PER_TICK, Shards, TICK, TICKS_PER_DISTURBANCE};
 
-const KEYS: u64 = 500;
-const TICK: Duration = Duration::from_millis(100);
-const RECORDS_PER_TICK: u64 = 50;
-const TICKS_PER_DISTURBANCE: u64 = 20;
 const SAMPLES: u64 = 10;
 
 /// What one job's sink has seen. A record's data is its number within its key.
@@ -127,19 +131,23 @@ fn folder_bytes(path: &Path) -> u64 {
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
-    let minutes: u64 = common::arguments().first().map_or(Ok(10), |minutes| minutes.parse())?;
+    let arguments = common::arguments();
+    let minutes: u64 = arguments.iter().find(|word| *word != "postgres").map_or(Ok(10), |minutes| minutes.parse())?;
+    #[cfg(feature = "postgres")]
+    if arguments.iter().any(|word| word == "postgres") {
+        return postgres::soak(minutes * 600).await;
+    }
     let (kinesis, folder, ticks) = (Emulator::start().await?, tempfile::tempdir()?, minutes * 600);
-    kinesis.create_stream("orders", 4);
+    let mut shards = Shards::create(&kinesis);
     let (mut churned, mut steady) = (
         Job::new(&kinesis, folder.path().join("churned"), 2).await?,
         Job::new(&kinesis, folder.path().join("steady"), 1).await?,
     );
     let mut archiving = ArchivingFleet::new(&kinesis, folder.path());
-    let (mut open, mut closed, mut next_shard) = (vec![0, 1, 2, 3], Vec::new(), 4);
-    let (mut kills, mut reshards, mut rescales, mut samples) = (0, 0, 0, Vec::new());
+    let (mut kills, mut rescales, mut samples) = (0, 0, Vec::new());
     println!("seconds  resident MiB  file handles  state KiB");
     for tick in 1..=ticks {
-        churned.supervise().and(steady.supervise()).and(archiving.supervise())?;
+        churned.supervise().and(steady.supervise()).and(archiving.fleet.supervise())?;
         for serial in (tick - 1) * RECORDS_PER_TICK..tick * RECORDS_PER_TICK {
             kinesis.put("orders", &(serial % KEYS).to_string(), (serial / KEYS).to_string().as_bytes());
         }
@@ -155,24 +163,15 @@ async fn main() -> anyhow::Result<()> {
             continue;
         }
         churned.roll()?;
-        archiving.disturb()?;
-        let place = fastrand::usize(..open.len() - 1);
+        archiving.fleet.disturb()?;
         match fastrand::u8(..10) {
             0..4 => kills += churned.processes.remove(&fastrand::u32(..churned.parallelism)).iter().count(),
             4 => (churned.parallelism, rescales) = ((churned.parallelism + fastrand::u32(..3)) % 4 + 1, rescales + 1),
-            5..7 if open.len() > 4 => {
-                kinesis.merge("orders", open[place], open[place + 1]);
-                closed.extend(open.splice(place..place + 2, [next_shard]));
-                (next_shard, reshards) = (next_shard + 1, reshards + 1);
-            }
-            5..7 => {
-                kinesis.split("orders", open[place]);
-                closed.extend(open.splice(place..=place, [next_shard, next_shard + 1]));
-                (next_shard, reshards) = (next_shard + 2, reshards + 1);
-            }
+            5..7 => shards.reshard(&kinesis),
             _ => {}
         }
         // A shard expires some time after all jobs have read it.
+        let closed = &mut shards.closed;
         if closed.len() > 4
             && has_ended(&churned.state, closed[0]).await?
             && has_ended(&steady.state, closed[0]).await?
@@ -190,7 +189,7 @@ async fn main() -> anyhow::Result<()> {
         sleep(Duration::from_secs(2)).await;
         churned.roll()?;
     }
-    println!("{written} records, {kills} kills, {reshards} reshards, {rescales} rescales");
+    println!("{written} records, {kills} kills, {} reshards, {rescales} rescales", shards.reshards);
     for (name, job) in [("killed and rescaled", &churned), ("never killed", &steady)] {
         let Tally { distinct, repeated, out_of_order, .. } = *job.tally.lock();
         println!("{name}: {} lost, {out_of_order} out of order, {repeated} repeated", written - distinct);

@@ -13,6 +13,11 @@ mod fleet;
 mod handlers;
 mod latency;
 mod payloads;
+#[cfg(feature = "postgres")]
+mod postgres;
+#[cfg(feature = "postgres")]
+#[path = "../../tests/all/support/postgres.rs"]
+mod postgres_server;
 mod throughput;
 mod tls;
 mod workers;
@@ -53,6 +58,11 @@ async fn main() -> anyhow::Result<()> {
     }
     if wants("handlers") {
         handlers::python_children()?;
+    }
+    #[cfg(feature = "postgres")]
+    if wants("postgres") {
+        postgres::backlog()?;
+        postgres::visibility().await?;
     }
     if wants("scale") {
         throughput::scale()?;
