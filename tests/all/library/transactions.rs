@@ -1,5 +1,7 @@
 //! A user's own transactional sink, through the public interface and on virtual time.
 
+use std::collections::BTreeMap;
+
 use shardmux::sink::{AnySink, Failure};
 use shardmux::{Ending, ErrorKind, JobBuilder, StartFrom, test_support};
 use tokio::time::{Instant, sleep};
@@ -227,5 +229,34 @@ fn commits_shrink_until_they_are_in_time() {
         table.0.lock().before_commit = Some(Box::new(answer));
         catch_up(&job, &table).await.unwrap();
         job.stream.written().assert_once_in_order(&table.pairs());
+    });
+}
+
+#[derive(serde::Deserialize)]
+struct Fixture {
+    state: BTreeMap<String, String>,
+    positions: BTreeMap<String, String>,
+}
+
+/// The fixture's job sent 10 records elsewhere, switched, stored 20 across a split, and changed its filter after 10 of those.
+#[test]
+fn the_positions_and_the_state_of_format_3_open_whole() {
+    seeded(1, async {
+        let (mut job, table) = (Job::new(1), MemoryTable::default());
+        job.stream.write(10, 2);
+        job.stream.write(10, 2);
+        job.stream.split(0);
+        job.source.filter = vec![r#"{"partitionKey": [{"prefix": "k"}]}"#.into()];
+        job.stream.write(10, 2);
+        let Fixture { state, positions } =
+            serde_json::from_str(include_str!("../../fixtures/table-format-3.json")).unwrap();
+        job.storage.0.lock().by_name = state.into_iter().map(|(name, text)| (name, text.into())).collect();
+        table.0.lock().contents.positions = positions;
+        job.stream.write(4, 2);
+        catch_up(&job, &table).await.unwrap();
+        assert_eq!(table.pairs().len(), 4);
+        table.restore(Default::default());
+        catch_up(&job, &table).await.unwrap();
+        assert_eq!(table.pairs().len(), 24);
     });
 }

@@ -156,3 +156,12 @@ async fn replays_that_race_each_other_and_live_traffic_store_each_row_once_in_or
     }
     until_all_stored_once(&world, &database).await;
 }
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn the_sideline_table_of_format_3_is_replayed_whole() {
+    let (world, database) = start(1, EVENTS).await;
+    database.sql(include_str!("../../../fixtures/postgres-format-3.sql"));
+    world.succeeds("sideline replay --all").await;
+    assert_eq!(pairs(&database), [0, 1, 2].map(|n| ("k0".to_owned(), n)));
+}
