@@ -73,9 +73,9 @@ pub use fetcher::{
     ShardAssigner, SnapshotSettings, SourceSettings, WatermarkAssigner, WatermarkSettings, WatermarkTracker,
 };
 pub use fleet::FleetSettings;
-pub use job::test_support;
 #[cfg(feature = "job")]
 #[doc(hidden)]
+pub use job::test_support;
 #[cfg(feature = "job")]
 pub use job::{Ending, Job, JobBuilder};
 pub use record::{
