@@ -43,6 +43,7 @@ async fn the_python_sample_of_aws_checkpoints_all() {
         World::for_client(json!({"type": "kcl", "command": [installed("python/bin/sample_kclpy_app.py")]})).await;
     let log = world.run_client().await;
     assert!(!log.contains("WARN") && !log.contains("Traceback"), "{log}");
+    world.succeeds("state switch-sink --sink stdout --yes").await;
     let lines_run = world.succeeds("run --until-caught-up --sink stdout").await;
     assert_eq!(lines_run.pairs(), []);
     assert_eq!(world.json("state show --json").await["shards"][0]["ended"], true);
