@@ -202,9 +202,10 @@ async fn state_on_s3_serves_two_subtasks_a_takeover_and_a_rescale() {
     assert_eq!(stack.http.accepted().len(), before + 90);
     stack.written.assert_complete(&stack.http.accepted());
     assert_key_order(&stack.http.accepted());
+    // Two snapshots of each subtask, the job's record and the stream's start.
     let objects = stack.aws("s3", "GET", &stack.name, "", Value::Null).await.1;
     assert!(
-        objects.matches("<Key>jobs/a b/subtasks/").count() == 6 && objects.matches("<Key>").count() == 7,
+        objects.matches("<Key>jobs/a b/subtasks/").count() == 6 && objects.matches("<Key>").count() == 8,
         "{objects}"
     );
 }
