@@ -17,6 +17,8 @@ use crate::util::{WarningLimit, digest};
 
 /// A batch is copied about three times on its way, beside the byte budget.
 const MOST_BYTES: usize = 4 << 20;
+/// Each commit also describes the table and waits for the disk. With so many rows that is a small share.
+const MOST_RECORDS: usize = 40_000;
 
 #[derive(Serialize, Deserialize)]
 struct RecordedJob {
@@ -126,9 +128,9 @@ impl TransactionalSink for PostgresSink {
     fn options(&self) -> TransactionalOptions {
         TransactionalOptions {
             commit_interval: self.database.settings.commit_interval,
+            max_records: MOST_RECORDS,
             max_bytes: MOST_BYTES,
             can_park: true,
-            ..TransactionalOptions::default()
         }
     }
 
