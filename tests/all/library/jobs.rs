@@ -79,7 +79,7 @@ fn a_type_of_ones_own_is_chosen_and_checked_like_a_built_in_one() {
         job.stream.write(10, 2);
         let builder = || job.builder(0, 1).sink_type::<TallySettings>().sink_url("tally:paid");
         for (key, words) in
-            [("sink.path", "the sink is tally"), ("sink.lable", "did you mean `label`"), ("dmux.sise", "`size`")]
+            [("sink.path", "the sink is tally"), ("sink.labell", "did you mean `label`"), ("dmux.sise", "`size`")]
         {
             let refusal = catch_up(builder().set(key, "x")).await.unwrap_err();
             assert!(refusal.kind() == ErrorKind::Settings && refusal.to_string().contains(words), "{refusal}");
