@@ -138,8 +138,6 @@ async fn memory_keeps_to_the_budget_with_the_sink_down() {
             *reads.lock() >= shards && status.matches("budget_full").count() >= shards * 3 / 4
         };
         crate::support::until_async("a full budget", is_full).await;
-        let status = std::fs::read_to_string(format!("/proc/{}/status", run.child.id())).unwrap();
-        let peak_kib: u64 = status.split("VmHWM:").nth(1).unwrap().split_whitespace().next().unwrap().parse().unwrap();
-        assert!(peak_kib < (32 + 128) << 10, "{peak_kib} KiB with {shards} shards");
+        assert!(run.peak_mebibytes() < 32 + 128, "{} MiB with {shards} shards", run.peak_mebibytes());
     }
 }

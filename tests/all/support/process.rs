@@ -103,6 +103,9 @@ impl Site {
     }
 }
 
+#[cfg(target_os = "linux")]
+const RELEASE_CODE_MEBIBYTES: usize = 24;
+
 type Text = Arc<Mutex<String>>;
 
 /// It is killed when dropped.
@@ -169,11 +172,13 @@ impl Process {
         self.try_peak_mebibytes().unwrap()
     }
 
-    /// None once it has exited.
+    /// None once it has exited. An unoptimized binary maps over 50 MiB of code, so only as much counts as a release has.
     #[cfg(target_os = "linux")]
     pub fn try_peak_mebibytes(&self) -> Option<usize> {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id())).ok()?;
-        Some(status.split_once("VmHWM:")?.1.split_whitespace().next()?.parse::<usize>().ok()? >> 10)
+        let mebibytes =
+            |field| Some(status.split_once(field)?.1.split_whitespace().next()?.parse::<usize>().ok()? >> 10);
+        Some(mebibytes("VmHWM:")? - mebibytes("RssFile:")?.saturating_sub(RELEASE_CODE_MEBIBYTES))
     }
 
     /// The kernel ends the process in the middle of the first file that grows past `bytes`.
