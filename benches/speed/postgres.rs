@@ -56,12 +56,13 @@ pub fn backlog() -> anyhow::Result<()> {
         let mut run = shardmux(&feeder.addresses.http, &folder.path().join(round.to_string()));
         run.args(["--until-caught-up", "--sink", &database.url(), "--table", "orders"]);
         run.env("SHARDMUX_SOURCE__POLL_INTERVAL", "0");
-        let mut cpu_share = 0.0;
+        let server_before = server_seconds(&database)?;
+        let mut own_seconds = 0.0;
         let ours = rate(&database, BACKLOG.records, || {
-            let before = server_seconds(&database)?;
-            cpu_share = wait_for(&run.spawn()?)?.cpu_seconds / (server_seconds(&database)? - before);
+            own_seconds = wait_for(&run.spawn()?)?.cpu_seconds;
             Ok(())
         })?;
+        let cpu_share = own_seconds / (server_seconds(&database)? - server_before);
         database.sql(&format!("\\copy orders to '{file}'"));
         let copy = rate(&database, BACKLOG.records, || {
             database.sql(&format!("\\copy orders from '{file}'"));
