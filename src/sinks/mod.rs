@@ -1,14 +1,18 @@
 //! The built-in sinks. Each has a folder or a file, with its own settings, and uses only what the crate exports.
 
 mod archive;
+mod blocks;
 mod children;
 pub(crate) mod columns;
+mod encoders;
 mod excerpt;
 mod http;
 mod kcl;
 mod lambda;
 mod lines;
 mod null;
+#[cfg(feature = "parquet")]
+mod parquet;
 mod pem;
 #[cfg(feature = "postgres")]
 pub(crate) mod postgres;

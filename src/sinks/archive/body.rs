@@ -5,9 +5,6 @@ use bytes::Bytes;
 use crate::RawRecord;
 use crate::codec::lines::RecordWriter;
 
-/// Only decoding gives a record above this size. It gets special care, since a few copies of it pass the memory bound.
-pub(super) const HUGE_RECORD: usize = 16 << 20;
-
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Size {
     pub packed: usize,

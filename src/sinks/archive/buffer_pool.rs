@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::body::HUGE_RECORD;
 use crate::sink::SessionId;
+use crate::sinks::blocks::HUGE_RECORD;
 use crate::util::Watched;
 
 #[derive(Debug)]

@@ -5,7 +5,6 @@ use serde_json::{Value, json};
 use tokio::runtime::Handle;
 
 use super::column_types;
-use super::encoders::encoders;
 use super::layout::{Layout, Rules};
 use super::settings::ArchiveSettings;
 use super::shared::Archive;
@@ -13,6 +12,7 @@ use super::sink::ArchiveSink;
 use crate::Result;
 use crate::sink::files::FileStore;
 use crate::sink::{AnySink, Location, SinkContext, SinkFactory, SinkProfile, SinkSettings};
+use crate::sinks::encoders::encoders;
 use crate::util::resolve_path;
 
 /// A worker waits while a file is stored.

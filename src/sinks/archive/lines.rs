@@ -5,11 +5,11 @@ use std::io::{self, Write};
 
 use bytes::Bytes;
 
-use super::blocks::Blocks;
-use super::body::{Body, HUGE_RECORD, Size};
+use super::body::{Body, Size};
 use super::settings::{Compression, Format};
 use crate::RawRecord;
 use crate::codec::lines::{RecordWriter, escape_bytes};
+use crate::sinks::blocks::{Blocks, HUGE_RECORD};
 
 /// The line that passes it mostly still fits a buffer of 256 KiB.
 pub(super) const FRAME_BYTES: usize = 224 << 10;

@@ -11,12 +11,10 @@
 //! writer can only make a chain longer.
 
 mod batch;
-mod blocks;
 mod body;
 mod buffer_pool;
 mod chain;
 mod column_types;
-mod encoders;
 mod factory;
 mod layout;
 mod lines;
@@ -25,10 +23,6 @@ mod moved;
 mod names;
 #[cfg(feature = "parquet")]
 mod parquet;
-#[cfg(feature = "parquet")]
-mod parquet_columns;
-#[cfg(feature = "parquet")]
-mod parquet_huge;
 mod partition;
 mod period;
 mod settings;

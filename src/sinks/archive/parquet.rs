@@ -6,15 +6,11 @@ use std::sync::Arc;
 use bytes::Bytes;
 use parquet::basic;
 use parquet::errors::Result;
-use parquet::file::metadata::{KeyValue, ParquetMetaDataReader};
+use parquet::file::metadata::ParquetMetaDataReader;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
-use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::Type;
 
-use super::blocks::Blocks;
-use super::body::{Body, HUGE_RECORD, Size};
-use super::parquet_columns::{Leaf, Levels, bytes_field, field, leaf_count, push};
-use super::parquet_huge::{Chunk, encode_chunk};
+use super::body::{Body, Size};
 use super::settings::{Compression, OWN_COLUMNS};
 use super::times::time_of;
 use crate::RawRecord;
@@ -22,14 +18,12 @@ use crate::codec::event_time::TimeReader;
 use crate::codec::lines::RecordWriter;
 use crate::sink::SinkContext;
 use crate::sink::files::{FileStore, StoredFile};
-use crate::sinks::columns::{Column, ColumnType, Field, FieldReader, Misfit, MisfitCounter, Value};
+use crate::sinks::blocks::HUGE_RECORD;
+use crate::sinks::columns::{Column, ColumnType, Field, FieldReader, Misfit, MisfitCounter, TableType, Value};
+use crate::sinks::parquet::{ParquetWriter, VALUES_AT_ONCE, field};
 
 pub(super) const ROW_GROUP_BYTES: usize = 4 << 20;
-/// About what the writer keeps of each column of each row group, for the footer.
-const METADATA_BYTES: usize = 1 << 10;
 const LARGEST_FOOTER: u64 = 32 << 20;
-/// A page is cut only between two calls of the writer, which each take at most so many values.
-const VALUES_AT_ONCE: usize = 128;
 
 /// The types of [`OWN_COLUMNS`], but for the last, which holds bytes.
 const OWN_TYPES: [ColumnType; DATA_COLUMN] = [
@@ -67,7 +61,7 @@ impl Table {
         };
         let columns: Vec<_> = columns.iter().map(typed).collect();
         let fields = OWN_COLUMNS.iter().zip(&OWN_TYPES).map(|(name, kind)| field(name, kind));
-        let fields = fields.chain([bytes_field(OWN_COLUMNS[DATA_COLUMN])]);
+        let fields = fields.chain([field(OWN_COLUMNS[DATA_COLUMN], &ColumnType::Table(TableType::Binary))]);
         let fields = fields.chain(columns.iter().map(|column| field(&column.name, &column.kind)));
         let schema = Type::group_type_builder("record").with_fields(fields.collect::<Result<_>>()?).build()?;
         let properties = WriterProperties::builder()
@@ -94,22 +88,20 @@ impl Table {
         }))
     }
 
-    /// Adds the record's typed values to `leaves`, and gives how many are null.
-    fn push_typed(&self, record: RawRecord<'_>, mut leaves: &mut [Leaf]) -> u64 {
+    /// Adds the record's typed values to `writer`, and gives how many are null.
+    fn push_typed(&self, record: RawRecord<'_>, writer: &mut ParquetWriter) -> u64 {
         if self.columns.is_empty() {
             return 0;
         }
         self.reader.read(record, self.table_streams.contains(record.shard().stream()), |row| {
             let mut nulls = 0;
-            for (TypedColumn { name, kind }, field) in self.columns.iter().zip(&row.fields) {
+            for (index, (TypedColumn { name, kind }, field)) in self.columns.iter().zip(&row.fields).enumerate() {
                 let value = self.value_of(field, kind).unwrap_or_else(|misfit| {
                     self.misfits.note(name, misfit, "it is null");
                     Value::Null
                 });
                 nulls += u64::from(value == Value::Null);
-                let (own, others) = std::mem::take(&mut leaves).split_at_mut(leaf_count(kind));
-                push(own, kind, &value, Levels::default());
-                leaves = others;
+                writer.push(DATA_COLUMN + 1 + index, &value);
             }
             nulls
         })
@@ -155,18 +147,12 @@ pub(super) async fn read_column_types(
 
 pub(super) struct ParquetFile {
     table: Arc<Table>,
-    writer: SerializedFileWriter<Blocks>,
-    waiting: Vec<Leaf>,
-    /// Stands for the column `data` in a row group of one huge record.
-    huge_data: Option<Chunk>,
-    loose_bytes: usize,
+    writer: ParquetWriter,
 }
 
 impl ParquetFile {
     pub fn new(table: Arc<Table>) -> Result<Self> {
-        let writer = SerializedFileWriter::new(Blocks::default(), table.schema.clone(), table.properties.clone())?;
-        let waiting = writer.schema_descr().columns().iter().map(|_| Leaf::default()).collect();
-        Ok(Self { table, writer, waiting, huge_data: None, loose_bytes: 0 })
+        Ok(Self { writer: ParquetWriter::new(table.schema.clone(), table.properties.clone())?, table })
     }
 }
 
@@ -175,9 +161,9 @@ impl Body for ParquetFile {
         let is_huge = record.data().len() > HUGE_RECORD;
         if is_huge {
             self.pack()?;
-            self.huge_data = Some(encode_chunk(self.writer.schema_descr().column(DATA_COLUMN), record.data())?);
+            self.writer.push_huge(DATA_COLUMN, record.data())?;
         } else {
-            self.waiting[DATA_COLUMN].push_data(record.data());
+            self.writer.push(DATA_COLUMN, &Value::Bytes(record.data().into()));
         }
         let own = [
             Value::Text(record.shard().stream().into()),
@@ -187,51 +173,31 @@ impl Body for ParquetFile {
             record.key().map_or(Value::Null, |key| Value::Text(key.into())),
             Value::Whole(time_of(record)),
         ];
-        for (index, (value, kind)) in own.iter().zip(&OWN_TYPES).enumerate() {
-            push(&mut self.waiting[index..=index], kind, value, Levels::default());
+        for (column, value) in own.iter().enumerate() {
+            self.writer.push(column, value);
         }
-        let nulls = self.table.push_typed(record, &mut self.waiting[DATA_COLUMN + 1..]);
-        self.loose_bytes = self.waiting.iter().map(Leaf::used_bytes).sum();
-        if is_huge || self.loose_bytes >= ROW_GROUP_BYTES {
+        let nulls = self.table.push_typed(record, &mut self.writer);
+        if is_huge || self.writer.loose_bytes() >= ROW_GROUP_BYTES {
             self.pack()?;
         }
         Ok(nulls)
     }
 
     fn size(&self) -> Size {
-        let metadata = self.writer.flushed_row_groups().len() * self.waiting.len() * METADATA_BYTES;
         Size {
-            packed: self.writer.bytes_written() + metadata,
-            loose: self.loose_bytes,
-            loose_memory: self.waiting.iter().map(Leaf::memory).sum(),
+            packed: self.writer.packed_bytes() + self.writer.footer_bytes(),
+            loose: self.writer.loose_bytes(),
+            loose_memory: self.writer.loose_memory(),
         }
     }
 
     fn pack(&mut self) -> anyhow::Result<()> {
-        if std::mem::take(&mut self.loose_bytes) == 0 {
-            return Ok(());
-        }
-        let descriptors = self.writer.schema_descr().columns().to_vec();
-        let mut group = self.writer.next_row_group()?;
-        for (index, (leaf, descriptor)) in self.waiting.iter_mut().zip(descriptors).enumerate() {
-            if index == DATA_COLUMN
-                && let Some(Chunk { bytes, summary }) = self.huge_data.take()
-            {
-                group.append_column(&bytes, summary)?;
-                continue;
-            }
-            let mut column = group.next_column()?.expect("the schema has a column for each of these");
-            std::mem::take(leaf).write(&mut column, &descriptor)?;
-            column.close()?;
-        }
-        group.close()?;
-        Ok(())
+        Ok(self.writer.pack()?)
     }
 
     /// `stamp` goes into the footer, behind all that comes from records.
     fn finish(mut self: Box<Self>, stamp: &str) -> anyhow::Result<Vec<Bytes>> {
-        self.pack()?;
-        self.writer.append_key_value_metadata(KeyValue::new("shardmux".into(), stamp.to_owned()));
-        Ok(self.writer.into_inner()?.into_chunks())
+        self.writer.add_note("shardmux", stamp);
+        Ok(self.writer.finish()?.chunks)
     }
 }

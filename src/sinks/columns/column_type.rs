@@ -24,6 +24,24 @@ pub(crate) enum ColumnType {
     /// Its keys are strings.
     Map(Box<ColumnType>),
     Struct(Vec<Member>),
+    Table(TableType),
+}
+
+/// A type that a table's own column may have, and that `sink.columns` cannot name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum TableType {
+    Int32,
+    Float,
+    Binary,
+    /// So many bytes.
+    Fixed(u16),
+    Uuid,
+    /// In microseconds.
+    TimeOfDay,
+    /// In microseconds. Without a zone it takes the time as it is written, or in UTC if that names a zone.
+    Timestamp {
+        has_zone: bool,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -51,6 +69,7 @@ impl fmt::Display for ColumnType {
                 let members: Vec<_> = members.iter().map(|Member { name, kind }| format!("{name}:{kind}")).collect();
                 write!(f, "struct<{}>", members.join(","))
             }
+            Self::Table(kind) => write!(f, "{kind:?}"),
             plain => f.write_str(PLAIN.iter().find(|(_, kind)| kind == plain).map_or("", |(name, _)| name)),
         }
     }

@@ -2,7 +2,7 @@
 //!
 //! `source.rs` says what a column takes, `fields.rs` finds that in a record, and `field.rs` reads it as a type.
 //! No value is cut, rounded or guessed. One that does not fit is a [`Misfit`], and the sink decides what follows.
-#![cfg_attr(not(all(feature = "parquet", feature = "postgres")), allow(dead_code, unused_imports))]
+#![cfg_attr(not(all(feature = "iceberg", feature = "postgres")), allow(dead_code, unused_imports))]
 
 mod column_type;
 mod dynamodb;
@@ -15,7 +15,7 @@ mod settings;
 mod source;
 mod value;
 
-pub(crate) use column_type::ColumnType;
+pub(crate) use column_type::{ColumnType, Member, TableType};
 pub(crate) use dynamodb::Change;
 pub(crate) use field::{Field, Misfit};
 pub(crate) use fields::{FieldReader, Row};

@@ -3,16 +3,21 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use super::column_type::{ColumnType, Member};
+use jiff::civil::Time;
+
+use super::column_type::{ColumnType, Member, TableType};
 use super::field::{Field, Misfit, YEARS};
 use super::fields::{NameMatch, for_each_member};
 use crate::codec::event_time::TimeReader;
+
+const MOST_PARTS: usize = 250_000;
 
 #[derive(Debug, PartialEq)]
 pub(crate) enum Value<'a> {
     Null,
     Text(Cow<'a, str>),
-    /// A whole number, or a time in epoch milliseconds.
+    Bytes(Cow<'a, [u8]>),
+    /// A whole number, or a time in the unit of its type.
     Whole(i64),
     Double(f64),
     Boolean(bool),
@@ -27,10 +32,13 @@ pub(crate) enum Value<'a> {
 }
 
 impl<'a> Value<'a> {
-    /// A nested value fits only if all its parts do. A time is read like an event time, to the millisecond.
+    /// A nested value fits only if all its parts do. [`ColumnType::Timestamp`] is read like an event time.
     pub fn read(field: &'a Field<'_>, kind: &ColumnType, times: &TimeReader) -> Result<Self, Misfit> {
         if !field.has_value() {
             return Ok(Self::Null);
+        }
+        if matches!(kind, ColumnType::List(_) | ColumnType::Map(_) | ColumnType::Struct(_)) {
+            require_few_parts(field)?;
         }
         Ok(match kind {
             ColumnType::String => Self::Text(field.text()?),
@@ -49,6 +57,7 @@ impl<'a> Value<'a> {
                     _ => return Err(Misfit("has more digits than the type")),
                 }
             }
+            ColumnType::Table(kind) => Self::read_table_type(field, *kind, times)?,
             ColumnType::List(element) => {
                 let elements = field.elements()?.into_iter().map(|part| read_part(&part, element, times));
                 Self::List(elements.collect::<Result<_, _>>()?)
@@ -71,11 +80,61 @@ impl<'a> Value<'a> {
             }
         })
     }
+
+    fn read_table_type(field: &'a Field<'_>, kind: TableType, times: &TimeReader) -> Result<Self, Misfit> {
+        let microseconds = |nanos: i128| match i64::try_from(nanos / 1000) {
+            Ok(micros) if nanos % 1000 == 0 => Ok(Self::Whole(micros)),
+            _ => Err(Misfit("is finer than a microsecond")),
+        };
+        match kind {
+            TableType::Int32 => match i32::try_from(field.whole()?) {
+                Ok(number) => Ok(Self::Whole(number.into())),
+                Err(_) => Err(Misfit("is not a whole number of 32 bits")),
+            },
+            TableType::Float => Ok(Self::Double(field.float::<f32>()?.into())),
+            TableType::Binary => Ok(Self::Bytes(field.bytes()?)),
+            TableType::Fixed(length) => match field.bytes()? {
+                bytes if bytes.len() == usize::from(length) => Ok(Self::Bytes(bytes)),
+                _ => Err(Misfit("has another length than the type")),
+            },
+            TableType::Uuid => match uuid::Uuid::try_parse(&field.text()?) {
+                Ok(uuid) => Ok(Self::Bytes(uuid.as_bytes().to_vec().into())),
+                Err(_) => Err(Misfit("is not a UUID")),
+            },
+            TableType::TimeOfDay => {
+                let text = field.text()?;
+                // The parser would also take a date or a zone, and drop it.
+                let is_plain = text.bytes().all(|byte| byte.is_ascii_digit() || b":.".contains(&byte));
+                match text.parse::<Time>() {
+                    Ok(time) if is_plain && text.contains(':') => {
+                        microseconds(time.duration_since(Time::midnight()).as_nanos())
+                    }
+                    _ => Err(Misfit("is not a time of day")),
+                }
+            }
+            TableType::Timestamp { has_zone: true } => microseconds(field.nanoseconds(times)?),
+            TableType::Timestamp { has_zone: false } => microseconds(field.nanoseconds(&TimeReader::default())?),
+        }
+    }
+}
+
+/// Each part takes some hundred bytes while it is read, so a record of millions would pass the memory bound.
+fn require_few_parts(field: &Field<'_>) -> Result<(), Misfit> {
+    let json = match field {
+        Field::Json(json) => json.as_bytes(),
+        Field::Data(data) => data,
+        _ => return Ok(()),
+    };
+    if json.len() > MOST_PARTS && memchr::memchr_iter(b',', json).count() > MOST_PARTS {
+        return Err(Misfit("has more than 250,000 parts"));
+    }
+    Ok(())
 }
 
 fn read_part(field: &Field<'_>, kind: &ColumnType, times: &TimeReader) -> Result<Value<'static>, Misfit> {
     Ok(match Value::read(field, kind, times)? {
         Value::Text(text) => Value::Text(text.into_owned().into()),
+        Value::Bytes(bytes) => Value::Bytes(bytes.into_owned().into()),
         Value::Null => Value::Null,
         Value::Whole(number) => Value::Whole(number),
         Value::Double(number) => Value::Double(number),

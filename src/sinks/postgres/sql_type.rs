@@ -117,7 +117,9 @@ impl SqlType {
             {
                 return Self { is_array: true, ..Self::of_column(element) };
             }
-            ColumnType::List(_) | ColumnType::Map(_) | ColumnType::Struct(_) => return Self::json(),
+            ColumnType::List(_) | ColumnType::Map(_) | ColumnType::Struct(_) | ColumnType::Table(_) => {
+                return Self::json();
+            }
         };
         Self { name: name.into(), rule, is_array: false }
     }

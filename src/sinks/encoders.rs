@@ -1,4 +1,4 @@
-//! The threads that encode and compress the archive's files.
+//! The threads that encode and compress files.
 
 use std::sync::LazyLock;
 use std::time::Duration;

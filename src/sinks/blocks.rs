@@ -4,6 +4,8 @@ use std::io::{self, Write};
 
 use bytes::Bytes;
 
+/// Only decoding gives a record above this size. It gets special care, since a few copies of it pass the memory bound.
+pub(super) const HUGE_RECORD: usize = 16 << 20;
 const BLOCK_BYTES: usize = 64 << 10;
 
 #[derive(Default)]
@@ -15,6 +17,11 @@ pub(super) struct Blocks {
 impl Blocks {
     pub fn len(&self) -> usize {
         self.full.len() * BLOCK_BYTES + self.last.len()
+    }
+
+    /// Takes out the blocks that are full.
+    pub fn take_full(&mut self) -> Vec<Bytes> {
+        std::mem::take(&mut self.full)
     }
 
     pub fn into_chunks(mut self) -> Vec<Bytes> {

@@ -21,7 +21,8 @@ pub(super) struct Chunk {
 
 /// It is compressed with zstd whatever the file's setting is, since each chunk names its own codec.
 pub(super) fn encode_chunk(column: ColumnDescPtr, value: &[u8]) -> Result<Chunk> {
-    let pieces = [&ONE_DEFINED_VALUE[..], &u32::try_from(value.len())?.to_le_bytes(), value];
+    let levels = if column.max_def_level() > 0 { &ONE_DEFINED_VALUE[..] } else { &[] };
+    let pieces = [levels, &u32::try_from(value.len())?.to_le_bytes(), value];
     let plain_bytes = pieces.iter().map(|piece| piece.len()).sum();
     let mut encoder = zstd::Encoder::new(Vec::new(), zstd::DEFAULT_COMPRESSION_LEVEL)?;
     encoder.set_pledged_src_size(Some(plain_bytes as u64))?;
