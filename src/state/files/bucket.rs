@@ -5,10 +5,11 @@ use std::ops::Range;
 use async_trait::async_trait;
 use bytes::Bytes;
 use object_store::list::{PaginatedListOptions, PaginatedListStore};
+use object_store::multipart::{MultipartStore, PartId};
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt, PutMode};
 
-use super::{Entries, FileBackend, PageStart, StoredFile};
+use super::{Entries, FileBackend, PageStart, StoredFile, Upload};
 use crate::state::Bucket;
 
 fn key(bucket: &Bucket, path: &str) -> String {
@@ -57,5 +58,37 @@ impl FileBackend for Bucket {
             folders: page.result.common_prefixes.iter().filter_map(relative).map(|folder| folder + "/").collect(),
             next_page: page.page_token,
         })
+    }
+
+    async fn put(&self, path: &str, chunks: &[Bytes]) -> anyhow::Result<()> {
+        let outcome = self.s3.put(&location(self, path)?, chunks.iter().cloned().collect()).await;
+        outcome.map(drop).map_err(|error| self.credentials.noting_refusal(error))
+    }
+
+    async fn delete(&self, path: &str) -> anyhow::Result<()> {
+        match self.s3.delete(&location(self, path)?).await {
+            Err(object_store::Error::NotFound { .. }) => Ok(()),
+            outcome => outcome.map_err(|error| self.credentials.noting_refusal(error)),
+        }
+    }
+
+    async fn begin_upload(&self, path: &str) -> anyhow::Result<String> {
+        self.s3.create_multipart(&location(self, path)?).await.map_err(|error| self.credentials.noting_refusal(error))
+    }
+
+    async fn upload_part(&self, upload: &Upload, chunks: &[Bytes]) -> anyhow::Result<String> {
+        let payload = chunks.iter().cloned().collect();
+        let part = self.s3.put_part(&location(self, &upload.path)?, &upload.id, upload.receipts.len(), payload).await;
+        Ok(part.map_err(|error| self.credentials.noting_refusal(error))?.content_id)
+    }
+
+    async fn finish_upload(&self, upload: &Upload) -> anyhow::Result<()> {
+        let parts = upload.receipts.iter().map(|receipt| PartId { content_id: receipt.clone() }).collect();
+        let outcome = self.s3.complete_multipart(&location(self, &upload.path)?, &upload.id, parts).await;
+        outcome.map(drop).map_err(|error| self.credentials.noting_refusal(error))
+    }
+
+    async fn abort_upload(&self, upload: &Upload) -> anyhow::Result<()> {
+        Ok(self.s3.abort_multipart(&location(self, &upload.path)?, &upload.id).await?)
     }
 }

@@ -25,6 +25,8 @@ pub const OWN_FOLDER: &str = "_shardmux/";
 pub const PARALLEL_REQUESTS: usize = 32;
 const TIME_LIMIT: Duration = Duration::from_secs(15);
 const SLOWEST_BYTES_A_SECOND: u64 = 256 << 10;
+const USUAL_WHOLE_FILE: u64 = 4 << 20;
+const LARGEST_WHOLE_FILE: u64 = 256 << 20;
 
 /// One file of a listing.
 #[derive(Clone, Debug)]
@@ -54,6 +56,17 @@ pub struct Entries {
     next_page: Option<String>,
 }
 
+/// A large file on its way to the store. Nobody sees it before it is finished.
+#[derive(Debug)]
+pub struct Upload {
+    path: String,
+    /// The backend's name for it.
+    id: String,
+    /// What the backend gave for each part.
+    receipts: Vec<String>,
+    bytes: u64,
+}
+
 /// Where a page of a listing starts.
 enum PageStart {
     First,
@@ -74,9 +87,29 @@ trait FileBackend: Send + Sync {
 
     /// The files and folders whose path begins with `prefix`, and has no further level.
     async fn list(&self, prefix: &str, start: PageStart) -> anyhow::Result<Entries>;
+
+    /// Stores a whole file durably, in the place of any other.
+    async fn put(&self, path: &str, chunks: &[Bytes]) -> anyhow::Result<()>;
+
+    /// A missing file is no error.
+    async fn delete(&self, path: &str) -> anyhow::Result<()>;
+
+    /// Gives the upload's id.
+    async fn begin_upload(&self, path: &str) -> anyhow::Result<String>;
+
+    /// Stores the part after those that `upload` notes, and gives its receipt. The same part may come again.
+    async fn upload_part(&self, upload: &Upload, chunks: &[Bytes]) -> anyhow::Result<String>;
+
+    async fn finish_upload(&self, upload: &Upload) -> anyhow::Result<()>;
+
+    async fn abort_upload(&self, upload: &Upload) -> anyhow::Result<()>;
 }
 
-/// Files that are created once, whole or not at all. Each request has a time limit, and fails with [`ErrorKind::Store`].
+fn size_of_chunks(chunks: &[Bytes]) -> u64 {
+    chunks.iter().map(|chunk| chunk.len() as u64).sum()
+}
+
+/// Files that are stored whole or not at all. Each request has a time limit, and fails with [`ErrorKind::Store`].
 pub struct FileStore {
     /// The path or URL, as messages show it.
     pub name: String,
@@ -142,8 +175,47 @@ impl FileStore {
 
     /// One request, and the store's own answer to it.
     async fn try_create(&self, path: &str, chunks: &[Bytes]) -> Result<bool> {
-        let bytes = chunks.iter().map(|chunk| chunk.len() as u64).sum();
-        self.request("write to", bytes, self.backend.create(path, chunks)).await
+        self.request("write to", size_of_chunks(chunks), self.backend.create(path, chunks)).await
+    }
+
+    /// Stores a file in one request, in the place of any other.
+    pub async fn put(&self, path: &str, chunks: &[Bytes]) -> Result<()> {
+        self.request("write to", size_of_chunks(chunks), self.backend.put(path, chunks)).await
+    }
+
+    /// A missing file is no error.
+    pub async fn delete(&self, path: &str) -> Result<()> {
+        self.request("delete from", 0, self.backend.delete(path)).await
+    }
+
+    /// Begins a file that is stored in parts. It must be finished or aborted.
+    pub async fn begin_upload(&self, path: &str) -> Result<Upload> {
+        let id = self.request("write to", 0, self.backend.begin_upload(path)).await?;
+        Ok(Upload { path: path.into(), id, receipts: Vec::new(), bytes: 0 })
+    }
+
+    /// S3 wants at least 5 MiB in each part but the last. After a failure, the same part may be given again.
+    pub async fn upload_part(&self, upload: &mut Upload, chunks: &[Bytes]) -> Result<()> {
+        let bytes = size_of_chunks(chunks);
+        let receipt = self.request("write to", bytes, self.backend.upload_part(upload, chunks)).await?;
+        upload.receipts.push(receipt);
+        upload.bytes += bytes;
+        Ok(())
+    }
+
+    /// Makes the parts one file.
+    pub async fn finish_upload(&self, upload: &Upload) -> Result<()> {
+        self.request("write to", upload.bytes / 16, self.backend.finish_upload(upload)).await
+    }
+
+    /// Removes the parts.
+    pub async fn abort_upload(&self, upload: &Upload) -> Result<()> {
+        self.request("delete from", 0, self.backend.abort_upload(upload)).await
+    }
+
+    /// A whole file of unknown size, up to 256 MiB. None if there is no such file.
+    pub async fn read_whole(&self, path: &str) -> Result<Option<Bytes>> {
+        self.request("read", USUAL_WHOLE_FILE, self.backend.read(path, 0..LARGEST_WHOLE_FILE)).await
     }
 
     /// None if there is no such file. `range` may reach past its end.

@@ -5,7 +5,7 @@ use std::ops::Range;
 use async_trait::async_trait;
 use bytes::Bytes;
 
-use super::{Entries, FileBackend, PageStart, StoredFile, split_path};
+use super::{Entries, FileBackend, PageStart, StoredFile, Upload, split_path};
 use crate::state::Storage;
 
 pub(super) struct OnStorage<S>(pub S);
@@ -37,5 +37,40 @@ impl<S: Storage> FileBackend for OnStorage<S> {
         }
         entries.folders.dedup();
         Ok(entries)
+    }
+
+    async fn put(&self, path: &str, chunks: &[Bytes]) -> anyhow::Result<()> {
+        self.0.delete(path).await?;
+        self.create(path, chunks).await.map(drop)
+    }
+
+    async fn delete(&self, path: &str) -> anyhow::Result<()> {
+        self.0.delete(path).await
+    }
+
+    async fn begin_upload(&self, path: &str) -> anyhow::Result<String> {
+        Ok(format!("{path}.part"))
+    }
+
+    async fn upload_part(&self, upload: &Upload, chunks: &[Bytes]) -> anyhow::Result<String> {
+        let part = format!("{}{}", upload.id, upload.receipts.len());
+        self.put(&part, chunks).await?;
+        Ok(part)
+    }
+
+    async fn finish_upload(&self, upload: &Upload) -> anyhow::Result<()> {
+        let mut chunks = Vec::new();
+        for part in &upload.receipts {
+            chunks.push(self.0.read(part).await?.ok_or_else(|| anyhow::anyhow!("{part} is gone"))?.into());
+        }
+        self.put(&upload.path, &chunks).await?;
+        self.abort_upload(upload).await
+    }
+
+    async fn abort_upload(&self, upload: &Upload) -> anyhow::Result<()> {
+        for part in &upload.receipts {
+            self.0.delete(part).await?;
+        }
+        Ok(())
     }
 }
