@@ -42,4 +42,4 @@ pub use progress::{Completeness, JobProgress};
 pub use shard::{CloseReason, ShardSink, ShardSinkOptions};
 pub use sideline::{RecordParts, SinkSideline};
 pub use slice::Slice;
-pub use transactional::{Commit, Move, ParkedCounts, Transaction, TransactionalOptions, TransactionalSink};
+pub use transactional::{Commit, Move, ParkedCounts, Staged, Transaction, TransactionalOptions, TransactionalSink};

@@ -40,6 +40,32 @@ pub trait TransactionalSink: Send + Sync + 'static {
     /// [`Failure::reject`] says that some record is refused, and the driver then finds out which. That record holds up
     /// its own shard. Any other failure may have committed or not. After a [`Failure::timeout`] the next commits are smaller.
     fn commit(&self, transaction: &Transaction) -> impl Future<Output = Result<Commit, Failure>> + Send;
+
+    /// For a sink that [stages](TransactionalOptions::stages): writes records where only the next commit makes them count.
+    ///
+    /// After a failure all that is staged is discarded and read again, so try what may heal for a while first.
+    fn stage(&self, _slices: Vec<Slice>) -> impl Future<Output = Result<Staged, Failure>> + Send {
+        async { Ok(Staged::HasRoom) }
+    }
+
+    /// Makes all that is staged durable. Only `commit` and `discard` follow, and a failure counts as in `stage`.
+    fn prepare(&self) -> impl Future<Output = Result<(), Failure>> + Send {
+        async { Ok(()) }
+    }
+
+    /// Forgets what is staged. A commit without a clear answer may have landed, or may yet, so its files must stay.
+    fn discard(&self) -> impl Future<Output = ()> + Send {
+        async {}
+    }
+}
+
+/// Whether a sink can stage more before the next commit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Staged {
+    /// It can.
+    HasRoom,
+    /// The commit should come now.
+    Full,
 }
 
 /// What a sink has in its own sideline.
@@ -63,11 +89,20 @@ pub struct TransactionalOptions {
     /// Whether the sink heeds [`Transaction::refusal`], which `dmux.sideline` needs. It must then also park each later record of a
     /// parked key. The default is no.
     pub can_park: bool,
+    /// For commits that are too large to wait in memory. Records then go to [`stage`](TransactionalSink::stage) as they
+    /// come, at most `max_records` and `max_bytes` at a time, and a transaction has only moves. The default is no.
+    pub stages: bool,
 }
 
 impl Default for TransactionalOptions {
     fn default() -> Self {
-        Self { commit_interval: Duration::from_millis(200), max_records: 10_000, max_bytes: 16 << 20, can_park: false }
+        Self {
+            commit_interval: Duration::from_millis(200),
+            max_records: 10_000,
+            max_bytes: 16 << 20,
+            can_park: false,
+            stages: false,
+        }
     }
 }
 
@@ -77,6 +112,7 @@ pub struct Transaction {
     pub(super) slices: Vec<Slice>,
     pub(super) moves: Vec<Move>,
     pub(super) refusal: Option<String>,
+    pub(super) obsolete_keys: Vec<String>,
 }
 
 impl Transaction {
@@ -93,6 +129,11 @@ impl Transaction {
     /// In the order of their keys, so that two writers that lock them cannot deadlock. No key comes twice.
     pub fn moves(&self) -> &[Move] {
         &self.moves
+    }
+
+    /// The positions of ended shards that have expired from their stream. The sink may delete them with this commit.
+    pub fn obsolete_keys(&self) -> &[String] {
+        &self.obsolete_keys
     }
 }
 

@@ -2,12 +2,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::api::Move;
 use super::position::{Era, StoredPosition};
 use crate::record::{Checkpoint, Shard, ShardKey};
+use crate::source::Listed;
 use crate::state::{JobState, merge_into};
-use crate::util::{Error, ErrorKind, Result};
+use crate::util::{Error, ErrorKind, Result, time};
+
+/// An ended shard's position is kept this long past the retention, so that every member's listing has lost the shard.
+const OBSOLETE_AFTER: Duration = Duration::from_hours(24);
 
 /// How one stream's positions are kept.
 #[derive(Debug)]
@@ -44,7 +49,7 @@ impl PositionBook {
     }
 
     /// What is stored for a shard, even if it does not count.
-    fn stored(&self, key: &ShardKey) -> Option<&StoredPosition> {
+    pub fn stored(&self, key: &ShardKey) -> Option<&StoredPosition> {
         self.stored.as_ref()?.get(key)
     }
 
@@ -58,13 +63,17 @@ impl PositionBook {
     }
 
     /// Takes a fresh read. Gives a shard whose position has gone back, if one has.
-    pub fn take_read(&mut self, fresh: BTreeMap<ShardKey, StoredPosition>) -> Option<ShardKey> {
+    pub fn take_read(
+        &mut self,
+        fresh: BTreeMap<ShardKey, StoredPosition>,
+        listings: &[Arc<Listed>],
+    ) -> Option<ShardKey> {
         let known = self.stored.replace(fresh)?;
         let keys = known.keys().chain(self.stored.iter().flat_map(BTreeMap::keys));
         let has_gone_back = |key: &&ShardKey| match (known.get(*key).filter(|old| self.counts(old)), self.position(key))
         {
             (Some(old), Some(new)) => !new.follows(old),
-            (Some(_), None) => true,
+            (Some(old), None) => !self.is_obsolete(old, listings, Duration::ZERO),
             // A later era may have begun anywhere, also before the place at which our session began.
             (None, Some(new)) => new.era.compare(self.streams[&key.stream].era).is_gt(),
             (None, None) => false,
@@ -72,6 +81,28 @@ impl PositionBook {
         let gone_back = { keys }.find(has_gone_back).cloned();
         self.restores += u64::from(gone_back.is_some());
         gone_back
+    }
+
+    /// Whether nothing can read the shard again. One in the baseline would look unfinished without its position.
+    fn is_obsolete(&self, position: &StoredPosition, listings: &[Arc<Listed>], margin: Duration) -> bool {
+        let checkpoint = &position.checkpoint;
+        if !checkpoint.ended {
+            return false;
+        }
+        let key = checkpoint.key();
+        let Some(listed) = listings.iter().find(|listed| listed.stream == key.stream) else { return false };
+        let (Some(retention), Some(through)) = (listed.retention, checkpoint.through) else { return false };
+        listed.topology.get(&key.shard).is_none()
+            && time::between(through, listed.time) > retention + margin
+            && !self.streams[&key.stream].baseline.iter().any(|entry| entry.key() == key && !entry.ended)
+    }
+
+    /// The keys that a commit may delete, unless it has `moves` for them.
+    pub fn obsolete_keys(&self, listings: &[Arc<Listed>], moves: &[Move]) -> Vec<String> {
+        let positions = self.stored.iter().flatten();
+        let obsolete = positions.filter(|(_, position)| self.is_obsolete(position, listings, OBSOLETE_AFTER));
+        let keys = obsolete.map(|(shard, _)| self.key_of(shard));
+        keys.filter(|key| !moves.iter().any(|step| step.key == *key)).collect()
     }
 
     /// Keys of streams that this job does not read are passed over.

@@ -1,5 +1,7 @@
 //! The one task that commits the records of all shards in a process.
 
+mod staging;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -7,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::{mpsc, oneshot};
 
+use self::staging::{STAGE_INTERVAL, Staging};
 use super::api::{Commit, Transaction, TransactionalOptions, TransactionalSink};
 use super::backlog::{Backlog, Part, count};
 use super::book::PositionBook;
@@ -42,8 +45,8 @@ struct OpenShard {
     decoding: Decoding,
     restores: u64,
     is_stopping: bool,
-    /// The shard's task waits until this is dropped.
-    _closed: oneshot::Sender<()>,
+    /// The shard's task waits until this is dropped, or gives up at the stop's deadline.
+    closed: oneshot::Sender<()>,
 }
 
 /// One shard's part of a transaction.
@@ -59,6 +62,9 @@ pub(super) struct Committer<K> {
     gate: Arc<DeliveryGate>,
     shards: BTreeMap<SessionId, OpenShard>,
     backlog: Backlog<SessionId>,
+    /// It stays empty unless the sink stages.
+    staging: Staging,
+    stages: bool,
     /// Whether the job has a sideline.
     parks: bool,
     /// The commits in a row that have failed or met a conflict.
@@ -77,11 +83,17 @@ impl<K: TransactionalSink> Committer<K> {
     ) -> Self {
         options.max_records = options.max_records.clamp(1, gate.largest_call);
         options.max_bytes = options.max_bytes.max(1);
+        let staging = Staging::new(options.commit_interval);
+        if options.stages {
+            options.commit_interval = options.commit_interval.min(STAGE_INTERVAL);
+        }
         Self {
             destination,
             gate,
             shards: BTreeMap::new(),
             backlog: Backlog::new(options),
+            staging,
+            stages: options.stages,
             parks,
             failures: 0,
             retry_at: None,
@@ -91,6 +103,9 @@ impl<K: TransactionalSink> Committer<K> {
 
     /// It ends only with a failure that is fatal.
     pub async fn run(mut self, mut inputs: mpsc::UnboundedReceiver<Input>) -> Result<()> {
+        if self.stages {
+            return self.run_staging(inputs).await;
+        }
         let gate = self.gate.clone();
         loop {
             while let Ok(input) = inputs.try_recv() {
@@ -123,7 +138,7 @@ impl<K: TransactionalSink> Committer<K> {
         match input {
             Input::Open { shard: handle, restores, closed } => {
                 let Some(decoding) = handle.read(|state| state.checkpoint().decoding) else { return };
-                let shard = OpenShard { handle, decoding, restores, is_stopping: false, _closed: closed };
+                let shard = OpenShard { handle, decoding, restores, is_stopping: false, closed };
                 self.shards.insert(shard.handle.session_id(), shard);
             }
             Input::Page(id, page) if self.shards.contains_key(&id) => {
@@ -167,8 +182,21 @@ impl<K: TransactionalSink> Committer<K> {
             Err(error) if error.kind() == ErrorKind::Store => tracing::debug!("{error}"),
             outcome => outcome?,
         }
+        self.review_staged(&book).await;
         self.catch_up_with(&book);
         Ok(())
+    }
+
+    /// After a failure the positions are read before anything else is tried. False if that has failed too.
+    async fn read_after_failure(&mut self, book: &mut PositionBook) -> Result<bool> {
+        if self.retry_at.is_some() {
+            match self.destination.read(book).await {
+                Ok(()) => self.retry_at = None,
+                Err(error) if error.kind() == ErrorKind::Store => self.retry_later(&Failure::outage(error)),
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(self.retry_at.is_none())
     }
 
     /// Drops the sessions that must not commit any more, and settles the records that the destination already has.
@@ -191,15 +219,8 @@ impl<K: TransactionalSink> Committer<K> {
     async fn commit(&mut self, is_wanted: impl Fn(SessionId) -> bool) -> Result<()> {
         let destination = self.destination.clone();
         let mut book = destination.book.lock().await;
-        if self.retry_at.is_some() {
-            match destination.read(&mut book).await {
-                Ok(()) => self.retry_at = None,
-                Err(error) if error.kind() == ErrorKind::Store => {
-                    self.retry_later(&Failure::outage(error));
-                    return Ok(());
-                }
-                Err(error) => return Err(error),
-            }
+        if !self.read_after_failure(&mut book).await? {
+            return Ok(());
         }
         self.catch_up_with(&book);
         let parts = self.backlog.plan(is_wanted, time::now());
@@ -208,8 +229,7 @@ impl<K: TransactionalSink> Committer<K> {
         }
         let mut transaction = Transaction::default();
         let advances: Vec<_> = parts.iter().filter_map(|part| self.add(*part, &book, &mut transaction)).collect();
-        transaction.moves.sort_by(|left, right| left.key.cmp(&right.key));
-        transaction.moves.dedup_by(|left, right| left.key == right.key);
+        self.complete(&mut transaction, &book);
 
         let mut outcome = destination.sink.commit(&transaction).await;
         if let Err(failure) = &outcome
@@ -251,22 +271,41 @@ impl<K: TransactionalSink> Committer<K> {
 
     /// None if the shard's session has just ended.
     fn add(&self, part: Part<SessionId>, book: &PositionBook, transaction: &mut Transaction) -> Option<Advance> {
-        let handle = &self.shards[&part.shard].handle;
-        let mut checkpoint = handle.read(|state| state.checkpoint())?;
         let slices = self.backlog.slices(part);
         let end = slices.last().map(Slice::end);
-        match (&end, book.position(&handle.shard().key)) {
+        let position = self.add_move(part.shard, end.as_ref(), self.backlog.is_end(part), book, transaction)?;
+        transaction.slices.extend(slices);
+        Some(Advance { part, end, position })
+    }
+
+    /// Moves the shard up to `end`, and gives its new position. None if its session has just ended.
+    fn add_move(
+        &self,
+        id: SessionId,
+        end: Option<&AckToken>,
+        is_end: bool,
+        book: &PositionBook,
+        transaction: &mut Transaction,
+    ) -> Option<StoredPosition> {
+        let handle = &self.shards.get(&id)?.handle;
+        let mut checkpoint = handle.read(|state| state.checkpoint())?;
+        match (end, book.position(&handle.shard().key)) {
             (Some(end), _) => end.apply(&mut checkpoint),
             (None, Some(stored)) if stored.checkpoint.compare(&checkpoint).is_gt() => {
                 checkpoint = stored.checkpoint.clone()
             }
             (None, _) => {}
         }
-        checkpoint.ended = self.backlog.is_end(part);
+        checkpoint.ended = is_end;
         let position = book.next_position(&self.destination.definition, checkpoint);
-        transaction.slices.extend(slices);
         transaction.moves.extend(book.moves(handle.shard(), &position));
-        Some(Advance { part, end, position })
+        Some(position)
+    }
+
+    fn complete(&self, transaction: &mut Transaction, book: &PositionBook) {
+        transaction.moves.sort_by(|left, right| left.key.cmp(&right.key));
+        transaction.moves.dedup_by(|left, right| left.key == right.key);
+        transaction.obsolete_keys = book.obsolete_keys(&self.destination.listings(), &transaction.moves);
     }
 
     fn settle(&mut self, Advance { part, end, position }: Advance) {
@@ -287,8 +326,10 @@ impl<K: TransactionalSink> Committer<K> {
         self.failures = self.failures.saturating_add(1);
         self.retry_at = Some(time::later(time::now(), backoff::usual(self.failures).max(failure.wait)));
         let message = self.gate.note_retry(failure, "a commit");
-        for id in self.backlog.waiting_shards() {
-            self.shards[&id].handle.note_failure(message.clone());
+        for id in self.backlog.waiting_shards().chain(self.staging.shards()) {
+            if let Some(shard) = self.shards.get(&id) {
+                shard.handle.note_failure(message.clone());
+            }
         }
     }
 

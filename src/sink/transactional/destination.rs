@@ -11,7 +11,7 @@ use super::book::{PositionBook, StreamEntry};
 use super::definition::{claim_positions, definition_of};
 use super::position::Era;
 use crate::dmux::FailureKind;
-use crate::fetcher::{DestinationPositions, DestinationView, replaced_by_reset};
+use crate::fetcher::{DestinationPositions, DestinationView, FetcherHandle, replaced_by_reset};
 use crate::record::StreamStart;
 use crate::source::Listed;
 use crate::state::{JobState, StateStore};
@@ -24,14 +24,19 @@ pub(super) struct Destination<K> {
     /// The digest of the job's filter and statement.
     pub definition: String,
     store: StateStore,
+    fetcher: FetcherHandle,
     /// The book's count, for those who must not wait for its lock.
     restores: Watched<u64>,
 }
 
 impl<K: TransactionalSink> Destination<K> {
-    pub fn new(sink: Arc<K>, store: StateStore, filter: &[String]) -> Self {
+    pub fn new(sink: Arc<K>, store: StateStore, fetcher: FetcherHandle, filter: &[String]) -> Self {
         let definition = definition_of(filter, &sink.definition());
-        Self { sink, definition, book: Mutex::default(), store, restores: Watched::default() }
+        Self { sink, definition, book: Mutex::default(), store, fetcher, restores: Watched::default() }
+    }
+
+    pub fn listings(&self) -> Vec<Arc<Listed>> {
+        self.fetcher.streams.listings()
     }
 
     /// A failure that may heal has the kind `Store`.
@@ -45,7 +50,7 @@ impl<K: TransactionalSink> Destination<K> {
         })?;
         let fresh = book.parse(texts)?;
         claim_positions(&self.store, &self.definition, &mut book.definitions, &Vec::from_iter(fresh.values())).await?;
-        if let Some(shard) = book.take_read(fresh) {
+        if let Some(shard) = book.take_read(fresh, &self.listings()) {
             tracing::warn!(
                 stream = &*shard.stream,
                 shard = &*shard.shard,

@@ -25,6 +25,7 @@ impl<K: TransactionalSink> Driver for Transactional<K> {
         let destination = Arc::new(Destination::new(
             self.0.clone(),
             launcher.store.clone(),
+            fetcher.handle(),
             &launcher.services.settings.source.filter,
         ));
         let (sender, inputs) = mpsc::unbounded_channel();
@@ -60,7 +61,7 @@ impl ShardConsumer for Forwarder {
         while let Some(Some(message)) = stop.interrupt(messages.recv()).await {
             match message {
                 ShardMessage::Open => None,
-                // Records wait in their pages for the commit, so only the byte budget holds reading back.
+                // Records wait in their pages for the committer, so only the byte budget holds reading back.
                 ShardMessage::Page { page, .. } => send(Input::Page(id, page)),
                 ShardMessage::Flush | ShardMessage::MemoryFull => send(Input::Hurry(id)),
                 ShardMessage::End => send(Input::End(id)),

@@ -10,6 +10,8 @@
 //!    dropped, and each subtask starts again from step 1, ended parents included.
 //! 5. A shard's first commit also checks that its parents are still ended, since a restore may have undone that.
 //! 6. A record that is refused is found by bisection. With a sideline it is committed once more, to be parked.
+//! 7. A sink that stages takes records before their commit, and cannot give single ones back. So if a shard among them is
+//!    lost, or its position moves, all that is staged is discarded and those shards are read again (`committer/staging.rs`).
 //!
 //! `backlog.rs` decides what goes into each commit, and `committer.rs` is the one task that calls the sink.
 
@@ -22,5 +24,5 @@ mod destination;
 mod driver;
 mod position;
 
-pub use api::{Commit, Move, ParkedCounts, Transaction, TransactionalOptions, TransactionalSink};
+pub use api::{Commit, Move, ParkedCounts, Staged, Transaction, TransactionalOptions, TransactionalSink};
 pub(super) use driver::Transactional;

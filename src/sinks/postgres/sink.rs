@@ -131,6 +131,7 @@ impl TransactionalSink for PostgresSink {
             max_records: MOST_RECORDS,
             max_bytes: MOST_BYTES,
             can_park: true,
+            stages: false,
         }
     }
 

@@ -55,6 +55,8 @@ pub enum Bug {
     CommitsRowsApart,
     /// The positions outlive a restore of the rows.
     HidesARestore,
+    /// Staged rows that were given up go into the next commit.
+    KeepsDiscardedRows,
 }
 
 /// The sink that a job begins with.
@@ -63,6 +65,8 @@ pub enum SinkKind {
     Keyed,
     Archive,
     Table,
+    /// A table that takes its rows before their commit, as Iceberg does.
+    StagingTable,
 }
 
 pub struct Process {
@@ -138,7 +142,8 @@ impl Job {
             is_stormy: false.into(),
             is_fleet,
             lake: Lake::at_random(),
-            table: (sink == SinkKind::Table).then(Table::at_random),
+            table: matches!(sink, SinkKind::Table | SinkKind::StagingTable)
+                .then(|| Table::at_random(sink == SinkKind::StagingTable)),
             destination: Mutex::new(Destination { is_archive: sink == SinkKind::Archive, switched_at: None }),
             bug,
         };
@@ -386,7 +391,7 @@ async fn run(wiring: Wiring, settings: Settings, stage: Arc<OnceLock<DmuxHandle>
 async fn run_into_table(wiring: Wiring, settings: Settings, stage: Arc<OnceLock<DmuxHandle>>) -> shardmux::Result<()> {
     let mut builder = shardmux::Job::builder()
         .state_store(wiring.store())
-        .sink(AnySink::transactional(Connection(wiring.clone())))
+        .sink(AnySink::transactional(Connection(wiring.clone(), Mutex::default())))
         .set("subtask.parallelism", wiring.subtask.parallelism());
     builder = if wiring.world.is_fleet {
         builder.set("subtask.index", "any").set("fleet.heartbeat", "700ms").set("fleet.rebalance_interval", "3s")

@@ -40,6 +40,8 @@ fn run(seed: u64, bug: Option<Bug>) -> Result<Vec<String>, String> {
             Some(Bug::ComparesNoPosition | Bug::ComparesNoParent | Bug::CommitsRowsApart | Bug::HidesARestore) => {
                 SinkKind::Table
             }
+            Some(Bug::KeepsDiscardedRows) => SinkKind::StagingTable,
+            None if seed % 5 == 1 => SinkKind::StagingTable,
             None if seed % 5 == 4 => SinkKind::Archive,
             None if seed % 5 == 3 => SinkKind::Table,
             _ => SinkKind::Keyed,
@@ -110,6 +112,7 @@ fn the_checker_catches_planted_bugs() {
         (Bug::ComparesNoParent, "order"),
         (Bug::CommitsRowsApart, "twice"),
         (Bug::HidesARestore, "order"),
+        (Bug::KeepsDiscardedRows, "twice"),
     ] {
         let is_caught =
             (0..100).filter_map(|seed| run(seed, Some(bug)).err()).any(|broken| broken.starts_with(expected));

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use parking_lot::Mutex;
-use shardmux::sink::{Commit, Failure, Move, Transaction, TransactionalOptions, TransactionalSink};
+use shardmux::sink::{Commit, Failure, Move, Slice, Staged, Transaction, TransactionalOptions, TransactionalSink};
 use tokio::time::sleep;
 
 use super::faults::{Wiring, World};
@@ -18,10 +18,11 @@ pub struct Table {
 }
 
 impl Table {
-    pub fn at_random() -> Self {
+    pub fn at_random(stages: bool) -> Self {
         let options = TransactionalOptions {
             commit_interval: ms([0, 200, 3000][fastrand::usize(..3)]),
             max_records: [3, 10_000][fastrand::usize(..2)],
+            stages,
             ..TransactionalOptions::default()
         };
         Self { options, contents: Mutex::default(), backup: Mutex::default() }
@@ -67,7 +68,8 @@ fn land(world: &World, moves: &[Move], rows: Vec<Row>) -> Commit {
     Commit::Done
 }
 
-pub struct Connection(pub Wiring);
+/// The second field has the rows that are staged.
+pub struct Connection(pub Wiring, pub Mutex<Vec<Row>>);
 
 impl TransactionalSink for Connection {
     fn options(&self) -> TransactionalOptions {
@@ -82,11 +84,12 @@ impl TransactionalSink for Connection {
     async fn commit(&self, transaction: &Transaction) -> Result<Commit, Failure> {
         let Wiring { world, power, .. } = &self.0;
         let moves = transaction.moves().to_vec();
-        let mut rows = rows_of(transaction);
+        let mut rows = rows_of(transaction.records());
         power.pass(50).await;
         if rows.iter().any(|row| world.poison.lock().contains(&row.pair)) {
             return Err(Failure::reject("poison"));
         }
+        rows.extend(self.1.lock().iter().cloned());
         if world.chance(4) {
             let world = world.clone();
             let delay = ms(fastrand::u64(..8000));
@@ -101,6 +104,30 @@ impl TransactionalSink for Connection {
             self.0.request_to_sink(|| land(world, &[], early)).await.map_err(Failure::outage)?;
         }
         let outcome = self.0.request_to_sink(|| land(world, &moves, rows)).await.map_err(Failure::outage)?;
-        if world.chance(4) { Err(Failure::outage("the connection broke before the answer")) } else { Ok(outcome) }
+        if world.chance(4) {
+            return Err(Failure::outage("the connection broke before the answer"));
+        }
+        if outcome == Commit::Done {
+            self.1.lock().clear();
+        }
+        Ok(outcome)
+    }
+
+    async fn stage(&self, slices: Vec<Slice>) -> Result<Staged, Failure> {
+        let rows = rows_of(slices.iter().flat_map(Slice::records));
+        self.0.request_to_sink(|| self.1.lock().extend(rows)).await.map_err(Failure::outage)?;
+        Ok(if self.1.lock().len() > 40 { Staged::Full } else { Staged::HasRoom })
+    }
+
+    async fn prepare(&self) -> Result<(), Failure> {
+        self.0.power.pass(100).await;
+        self.0.request_to_sink(|| ()).await.map_err(Failure::outage)
+    }
+
+    async fn discard(&self) {
+        self.0.power.pass(20).await;
+        if self.0.world.bug != Some(Bug::KeepsDiscardedRows) {
+            self.1.lock().clear();
+        }
     }
 }

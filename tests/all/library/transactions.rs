@@ -260,3 +260,23 @@ fn the_positions_and_the_state_of_format_3_open_whole() {
         assert_eq!(table.pairs().len(), 24);
     });
 }
+
+#[test]
+fn the_position_of_a_shard_that_has_long_expired_is_deleted_and_nothing_is_read_again() {
+    seeded(1, async {
+        let (job, table) = (Job::new(1), MemoryTable::default());
+        job.stream.contents.lock().retention = ms(3_600_000);
+        job.stream.write(10, 6);
+        job.stream.split(0);
+        let has_parent = || table.0.lock().contents.positions.keys().any(|key| key.ends_with("000000000000"));
+        for half_hours in 0..53 {
+            job.stream.write(6, 6);
+            catch_up(&job, &table).await.unwrap();
+            assert!(has_parent() || half_hours >= 50);
+            sleep(ms(1_800_000)).await;
+            job.stream.expire(0);
+        }
+        assert!(!has_parent());
+        job.stream.written().assert_once_in_order(&table.pairs());
+    });
+}

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use shardmux::RawRecord;
 use shardmux::sink::{Commit, Failure, Move, Transaction, TransactionalSink};
 
 use super::orders::{Pair, number};
@@ -21,8 +22,8 @@ pub struct Row {
     pub pair: Pair,
 }
 
-pub fn rows_of(transaction: &Transaction) -> Vec<Row> {
-    let rows = transaction.records().map(|record| Row {
+pub fn rows_of<'a>(records: impl Iterator<Item = RawRecord<'a>>) -> Vec<Row> {
+    let rows = records.map(|record| Row {
         generation: record.generation(),
         pair: (record.key().unwrap().into(), number(record.data())),
     });
@@ -87,11 +88,12 @@ impl TransactionalSink for MemoryTable {
         if !transaction.moves().iter().all(|step| table.contents.allows(step)) {
             return Ok(Commit::Conflict);
         }
-        let rows = rows_of(transaction);
+        let rows = rows_of(transaction.records());
         if let Some(answer) = &mut table.before_commit {
             answer(&rows)?;
         }
         table.contents.apply(transaction.moves());
+        table.contents.positions.retain(|key, _| !transaction.obsolete_keys().contains(key));
         table.contents.rows.extend(rows);
         table.commits += 1;
         if table.answers_to_lose > 0 {
