@@ -33,6 +33,7 @@
 //!
 //! - `cli` (default): the `shardmux` binary. Turn default features off in a library.
 //! - `job` (default): `Job`, with the settings, the built-in sinks and the admin server.
+//! - `iceberg` (default): the Iceberg sink.
 //! - `parquet` (default): Parquet files in the archive.
 //! - `postgres` (default): the PostgreSQL sink.
 //! - `emulator`: an embedded Kinesis endpoint for tests.

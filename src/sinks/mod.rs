@@ -7,6 +7,8 @@ pub(crate) mod columns;
 mod encoders;
 mod excerpt;
 mod http;
+#[cfg(feature = "iceberg")]
+mod iceberg;
 mod kcl;
 mod lambda;
 mod lines;
@@ -29,6 +31,8 @@ pub(crate) const BUILT_IN: &[SinkType] = &[
     SinkType::of::<lines::StdoutSettings>(),
     SinkType::of::<null::NullSink>(),
     SinkType::of::<http::HttpSettings>(),
+    #[cfg(feature = "iceberg")]
+    SinkType::of::<iceberg::IcebergSettings>(),
     SinkType::of::<archive::ArchiveSettings>(),
     SinkType::of::<lines::FileSettings>(),
     SinkType::of::<lambda::LambdaSettings>(),

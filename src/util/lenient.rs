@@ -64,7 +64,7 @@ pub(crate) fn some_whole<'de, D: Deserializer<'de>, N: TryFrom<u64>>(deserialize
 }
 
 /// Text that may have been written as a bare number.
-pub(crate) fn some_text<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
+pub fn some_text<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
     Ok(Some(Scalar::deserialize(deserializer)?.to_string()))
 }
 

@@ -19,11 +19,11 @@ pub(crate) struct Endpoint {
     /// Scheme, host and port: the only part that may be shown.
     pub origin: String,
 
-    pub(super) path: String,
+    pub path: String,
     pub(super) query: Option<String>,
     password: String,
     /// From a user and password in the URL.
-    pub(super) credentials: Option<(HeaderName, HeaderValue)>,
+    pub credentials: Option<(HeaderName, HeaderValue)>,
 }
 
 impl Endpoint {
@@ -58,7 +58,7 @@ impl Endpoint {
     }
 
     /// What must not be shown, should the service quote it.
-    pub(super) fn secrets(&self) -> Vec<Vec<u8>> {
+    pub fn secrets(&self) -> Vec<Vec<u8>> {
         let pairs = self.query.iter().flat_map(|query| query.split('&'));
         let values = pairs.map(|pair| pair.split_once('=').map_or(pair, |(_, value)| value));
         let tokens = self.path.split('/').filter(|segment| segment.len() >= SHORTEST_TOKEN_IN_PATH);

@@ -10,7 +10,7 @@ mod request;
 mod settings;
 pub(crate) mod sink;
 mod tls;
-mod token;
+pub(crate) mod token;
 
 pub(crate) use endpoint::Endpoint;
 pub(crate) use settings::HttpSettings;

@@ -16,7 +16,7 @@ use crate::{Error, Result};
 const READ_INTERVAL: Duration = Duration::from_millis(400);
 const LARGEST_FILE: u64 = 1 << 20;
 
-pub(super) struct TokenFile(Arc<RwLock<HeaderValue>>);
+pub(crate) struct TokenFile(Arc<RwLock<HeaderValue>>);
 
 impl TokenFile {
     pub fn open(path: &Path) -> Result<Self> {
