@@ -95,10 +95,10 @@ pub(crate) struct JobFlags {
     /// Where a new job starts: trim-horizon, latest, a date, a time, or a duration ago [default: trim-horizon]
     #[arg(long, value_name = "POSITION")]
     pub from: Option<String>,
-    /// stdout, null, file:PATH, archive:FOLDER, s3://bucket/prefix, or an HTTP or PostgreSQL URL [default: stdout]
+    /// stdout, null, file:PATH, archive:FOLDER, s3://bucket/prefix, iceberg:LOCATION, or an HTTP or PostgreSQL URL [default: stdout]
     #[arg(long)]
     pub sink: Option<String>,
-    /// The table, for PostgreSQL
+    /// The table, for PostgreSQL or an Iceberg catalog
     #[arg(long)]
     pub table: Option<String>,
     /// Read by enhanced fan-out under this name or ARN
@@ -136,6 +136,13 @@ pub(crate) enum Command {
         serve: bool,
         /// The loopback port for --serve [default: a free one]
         #[arg(long, requires = "serve")]
+        port: Option<u16>,
+    },
+    /// Serve an empty embedded Kinesis endpoint for your tests: prints its URL, and ends when stdin is closed
+    #[command(after_help = "Example:\n  shardmux local-kinesis --port 4567")]
+    LocalKinesis {
+        /// The loopback port [default: a free one]
+        #[arg(long)]
         port: Option<u16>,
     },
     /// Print a stream's records, keeping no state
@@ -257,10 +264,10 @@ pub(crate) enum StateCommand {
     /// Make the settings' sink the job's destination, from the present positions
     #[command(after_help = "Example:\n  shardmux state switch-sink --state ./state --sink http://127.0.0.1:8080/in")]
     SwitchSink {
-        /// stdout, null, file:PATH, archive:FOLDER, s3://bucket/prefix, or an HTTP or PostgreSQL URL [default: the sink in the settings]
+        /// stdout, null, file:PATH, archive:FOLDER, s3://bucket/prefix, iceberg:LOCATION, or an HTTP or PostgreSQL URL [default: the sink in the settings]
         #[arg(long)]
         sink: Option<String>,
-        /// The table, for PostgreSQL
+        /// The table, for PostgreSQL or an Iceberg catalog
         #[arg(long)]
         table: Option<String>,
         /// Do not ask
@@ -319,7 +326,7 @@ pub(crate) struct SinkFlags {
     /// stdout, null, file:PATH, or an HTTP or PostgreSQL URL [default: the sink in the settings]
     #[arg(long)]
     pub sink: Option<String>,
-    /// The table, for PostgreSQL
+    /// The table, for PostgreSQL or an Iceberg catalog
     #[arg(long)]
     pub table: Option<String>,
 }

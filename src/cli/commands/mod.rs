@@ -3,6 +3,7 @@
 mod check;
 mod consumer;
 mod demo;
+mod local_kinesis;
 mod progress;
 mod run;
 mod schema;
@@ -29,6 +30,7 @@ pub(crate) async fn dispatch(Cli { command, common }: Cli) -> anyhow::Result<()>
             context()?;
             if *serve { demo::serve(port.unwrap_or(0)).await } else { demo::tour().await }
         }
+        Command::LocalKinesis { port } => local_kinesis::serve(port.unwrap_or(0)).await,
         Command::Tail(options) => tail::tail(&context()?, options).await,
         Command::Schema(options) => schema::schema(&context()?, options).await,
         Command::Check(_) => check::check(&context()?).await,
