@@ -11,6 +11,8 @@ mod fleet;
 mod generations;
 mod handlers;
 mod http;
+#[cfg(feature = "iceberg")]
+mod iceberg;
 mod identity;
 mod imports;
 mod kcl_compatibility;

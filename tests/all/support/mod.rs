@@ -1,4 +1,6 @@
 pub mod children;
+#[cfg(feature = "iceberg")]
+pub mod iceberg;
 pub mod lake;
 pub mod memory;
 pub mod orders;

@@ -100,9 +100,10 @@ async fn serve(buckets: Arc<Mutex<Buckets>>, head: Parts, body: Bytes) -> Respon
         Some(Fault::LoseAnswer) | None => {}
     }
     let objects = &mut buckets.lock().objects;
+    let is_create_only = request.headers.contains_key("if-none-match");
     let response = match head.method {
         _ if request.verb == "LIST" => list(objects, &path, &request.path, &query),
-        Method::PUT if objects.contains_key(&path) => StatusCode::PRECONDITION_FAILED.into_response(),
+        Method::PUT if is_create_only && objects.contains_key(&path) => StatusCode::PRECONDITION_FAILED.into_response(),
         Method::PUT => {
             objects.insert(path, body);
             [("etag", "\"1\"")].into_response()
