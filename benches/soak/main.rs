@@ -1,4 +1,4 @@
-//! `cargo bench --bench soak [-- [postgres] MINUTES]`: the real binary as processes, under SIGKILL, resharding and rescaling.
+//! `cargo bench --bench soak [-- [postgres|iceberg] MINUTES]`: the real binary as processes, under SIGKILL, resharding and rescaling.
 //!
 //! A second job of one subtask is never killed, to show whether memory and file handles stay flat. A third is a fleet
 //! that writes an archive.
@@ -7,12 +7,21 @@ mod archive;
 #[path = "../common/mod.rs"]
 mod common;
 mod fleet;
+#[cfg(feature = "iceberg")]
+mod iceberg;
 #[cfg(feature = "postgres")]
 mod postgres;
 #[cfg(feature = "postgres")]
 #[path = "../../tests/all/support/postgres.rs"]
 mod postgres_server;
 mod stream;
+#[cfg(feature = "iceberg")]
+#[path = "../../tests/all/support"]
+#[allow(dead_code, reason = "the tests use the rest")]
+mod support {
+    pub mod iceberg;
+    pub mod orders;
+}
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
@@ -132,10 +141,17 @@ fn folder_bytes(path: &Path) -> u64 {
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
     let arguments = common::arguments();
-    let minutes: u64 = arguments.iter().find(|word| *word != "postgres").map_or(Ok(10), |minutes| minutes.parse())?;
+    let minutes: u64 = arguments
+        .iter()
+        .find(|word| !["postgres", "iceberg"].contains(&word.as_str()))
+        .map_or(Ok(10), |minutes| minutes.parse())?;
     #[cfg(feature = "postgres")]
     if arguments.iter().any(|word| word == "postgres") {
         return postgres::soak(minutes * 600).await;
+    }
+    #[cfg(feature = "iceberg")]
+    if arguments.iter().any(|word| word == "iceberg") {
+        return iceberg::soak(minutes * 600).await;
     }
     let (kinesis, folder, ticks) = (Emulator::start().await?, tempfile::tempdir()?, minutes * 600);
     let mut shards = Shards::create(&kinesis);

@@ -11,6 +11,8 @@ mod delivery;
 mod feeder;
 mod fleet;
 mod handlers;
+#[cfg(feature = "iceberg")]
+mod iceberg;
 mod latency;
 mod payloads;
 #[cfg(feature = "postgres")]
@@ -18,6 +20,10 @@ mod postgres;
 #[cfg(feature = "postgres")]
 #[path = "../../tests/all/support/postgres.rs"]
 mod postgres_server;
+#[cfg(feature = "iceberg")]
+#[path = "../../tests/all/support/s3.rs"]
+#[allow(dead_code, reason = "the tests use the rest")]
+mod s3;
 mod throughput;
 mod tls;
 mod workers;
@@ -63,6 +69,13 @@ async fn main() -> anyhow::Result<()> {
     if wants("postgres") {
         postgres::backlog()?;
         postgres::visibility().await?;
+    }
+    #[cfg(feature = "iceberg")]
+    if wants("iceberg") {
+        iceberg::cpu_and_files()?;
+        iceberg::quiet_backfill().await?;
+        iceberg::commit_cost().await?;
+        iceberg::contention().await?;
     }
     if wants("scale") {
         throughput::scale()?;
