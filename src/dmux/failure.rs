@@ -21,6 +21,7 @@ pub struct Failure {
     pub(crate) kind: FailureKind,
     message: String,
     pub(crate) wait: Duration,
+    pub(crate) is_postponement: bool,
     /// The items of a batch among which one has failed. Those before them are done.
     pub(crate) suspects: Option<Range<usize>>,
     /// Set by the stage where so many keys are failing that `retries` does not park this one.
@@ -29,7 +30,14 @@ pub struct Failure {
 
 impl Failure {
     fn new(kind: FailureKind, message: impl fmt::Display) -> Self {
-        Self { kind, message: message.to_string(), wait: Duration::ZERO, suspects: None, failing_keys: None }
+        Self {
+            kind,
+            message: message.to_string(),
+            wait: Duration::ZERO,
+            is_postponement: false,
+            suspects: None,
+            failing_keys: None,
+        }
     }
 
     pub(crate) fn on(&self, item: &impl Item) -> String {
@@ -60,6 +68,12 @@ impl Failure {
     /// As [`timeout`](Self::timeout), for a refusal that may be of the caller or of this one item.
     pub fn ambiguous(message: impl fmt::Display) -> Self {
         Self::new(FailureKind::Ambiguous, message)
+    }
+
+    /// For a shard sink that hands records back without any fault. They come again once other shards have had their
+    /// turn, with no warning and no wait. Other drivers take it for an [outage](Self::outage).
+    pub fn postponed() -> Self {
+        Self { is_postponement: true, ..Self::outage("a call that was postponed") }
     }
 
     /// Park the item now. Without a sideline it is tried again, since nothing may be lost.

@@ -27,6 +27,8 @@ pub(crate) enum Phase {
 #[derive(Debug, Default)]
 struct State {
     phase: Phase,
+    /// The fixed subtask has restored, or the member has joined its fleet.
+    has_started: bool,
     /// When a stop gives up on all that is unfinished. The stage sets it.
     stop_deadline: Option<Instant>,
     first_error: Option<Error>,
@@ -73,6 +75,14 @@ impl Drop for Hold {
 impl Control {
     pub fn phase(&self) -> Phase {
         self.0.read(|state| state.phase)
+    }
+
+    pub fn note_started(&self) {
+        self.0.update(|state| state.has_started = true);
+    }
+
+    pub async fn started(&self) {
+        self.0.until(|state| state.has_started.then_some(())).await;
     }
 
     pub fn generation(&self) -> u64 {

@@ -75,6 +75,7 @@ impl Launch<'_> {
             Some(settings) => fleet::join(launcher, subtask.parallelism, settings).await?,
             None => launcher.run_fixed(subtask).await?,
         }
+        handle.control.note_started();
         Ok(Launched { fetcher: handle, delivery, metrics })
     }
 }

@@ -50,6 +50,12 @@ impl<'a> RawRecord<'a> {
         self.entry().subsequence
     }
 
+    /// Whether it is one of several that share a sequence number, as the parts of an aggregate do.
+    #[inline]
+    pub fn is_part(self) -> bool {
+        self.entry().subsequence > 0 || !self.entry().is_last_part
+    }
+
     /// Counts the shard's records from where the job first read it. A repeat within a generation keeps its offset.
     #[inline]
     pub fn offset(self) -> u64 {

@@ -9,10 +9,10 @@ use aws_config::SdkConfig;
 
 use super::metrics::Metrics;
 use crate::dmux::DmuxSettings;
-use crate::fetcher::{Control, SourceSettings, WatermarkSettings};
+use crate::fetcher::{Control, Phase, SourceSettings, WatermarkSettings};
 use crate::record::Record;
 use crate::state::StateStore;
-use crate::util::Result;
+use crate::util::{Error, Result};
 
 /// AWS is reached only when a sink asks, since loading its configuration may take a request.
 #[async_trait]
@@ -72,6 +72,21 @@ impl JobSignals {
     /// The job's generation. A record has that of its stream.
     pub fn generation(&self) -> u64 {
         self.0.generation()
+    }
+
+    /// Waits until the job has fixed where it starts, and has begun to read. In a replay it waits for ever.
+    pub async fn started(&self) {
+        self.0.started().await;
+    }
+
+    /// Stops the job cleanly, as SIGTERM does.
+    pub fn stop(&self) {
+        self.0.advance_to(Phase::Stopping);
+    }
+
+    /// Stops the job, which then ends with this error.
+    pub fn fail(&self, error: Error) {
+        self.0.fail(error);
     }
 
     /// Whether the record may be sent now. The stage asks before each call, so only a sink that waits long needs it.

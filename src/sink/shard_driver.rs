@@ -207,7 +207,7 @@ impl<K: ShardSink> ShardDelivery<'_, K> {
             if self.shard.session.is_cancelled() {
                 return ControlFlow::Break(());
             }
-            failures += 1;
+            failures = if failure.is_postponement { 0 } else { failures + 1 };
             if let Call::Write(slice, _) = &mut call {
                 match self.driver.narrow(slice, &failure, failures).await {
                     Ok(true) => {
@@ -220,6 +220,11 @@ impl<K: ShardSink> ShardDelivery<'_, K> {
                         return ControlFlow::Break(());
                     }
                 }
+            }
+            if failure.is_postponement {
+                self.shard.clear_failure();
+                tokio::task::yield_now().await;
+                continue;
             }
             self.shard.note_failure(gate.note_retry(&failure, self.shard));
             if self.stop.interrupt(sleep(backoff::usual(failures).max(failure.wait))).await.is_none() {

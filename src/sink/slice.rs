@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::fetcher::AckToken;
+use crate::fetcher::{AckToken, ShardHandle};
 use crate::record::{Page, RawRecord, Shard};
 
 /// What a record's line takes beside its data.
@@ -65,6 +65,12 @@ impl Slice {
     /// Acknowledging through it settles the whole slice. It holds no memory, so a sink may keep it.
     pub fn end(&self) -> AckToken {
         AckToken::after(self.page.record(self.indexes.end - 1))
+    }
+
+    /// Whether these are known to be the last records of `shard`. Its end may also show only after them.
+    pub fn is_end_of(&self, shard: &ShardHandle) -> bool {
+        shard.read(|state| state.ledger.is_fetched_to_end && state.ledger.next_offset() == self.next_offset())
+            == Some(true)
     }
 
     /// The part up to the record after the first `count`, and the rest if that has any record.

@@ -30,12 +30,24 @@ pub struct ShardHandle {
     pub(crate) session: Arc<ShardSession>,
     pub(crate) table: Arc<ShardTable>,
     pub(crate) control: Control,
+    pub(crate) stream_arn: Option<Arc<str>>,
+    pub(crate) stream_created: Option<i64>,
 }
 
 impl ShardHandle {
     /// The shard, with its stream and parents.
     pub fn shard(&self) -> &Shard {
         &self.session.shard
+    }
+
+    /// None for a stream of your own that gives none.
+    pub fn stream_arn(&self) -> Option<&str> {
+        self.stream_arn.as_deref()
+    }
+
+    /// When the stream was created, in epoch milliseconds.
+    pub fn stream_created(&self) -> Option<i64> {
+        self.stream_created
     }
 
     /// The generation of the shard's stream. A reset or an import begins a new one.

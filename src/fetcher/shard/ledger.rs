@@ -25,7 +25,8 @@ pub struct AckToken {
 }
 
 impl AckToken {
-    pub(crate) fn after(record: RawRecord<'_>) -> Self {
+    /// Acknowledging through it settles `record` and all before it.
+    pub fn after(record: RawRecord<'_>) -> Self {
         let entry = record.entry();
         Self {
             next_offset: record.offset() + 1,

@@ -189,7 +189,14 @@ impl<T> Readers<T> {
     ) -> DeliveryTask {
         let span = span_of(&session.shard.key);
         let control = self.services.control.clone();
-        let shard = ShardHandle { session, table: self.services.table.clone(), control: control.clone() };
+        let listed = self.services.streams.listing(self.services.streams.id_of(session.shard.stream()));
+        let shard = ShardHandle {
+            session,
+            table: self.services.table.clone(),
+            control: control.clone(),
+            stream_arn: listed.arn.as_deref().map(Into::into),
+            stream_created: listed.created,
+        };
         let stop = StopSignal::default();
         let consume = consumer.consume(ShardInbox { shard, messages, stop: stop.clone(), restores: self.restores });
         let deliver = async move {
