@@ -127,6 +127,9 @@ pub(crate) enum Command {
         /// Exit once all that arrived before the start is delivered
         #[arg(long)]
         until_caught_up: bool,
+        /// Read beside a job and keep no position, as tail does
+        #[arg(long, conflicts_with = "state")]
+        no_state: bool,
     },
     /// Show the real pipeline on an embedded Kinesis endpoint; needs no account
     #[command(after_help = "Examples:\n  shardmux demo\n  shardmux demo --serve --port 4567")]

@@ -54,6 +54,12 @@ impl Context {
         Ok(Self { settings, sink, aws: OnceCell::new_with(aws_choice.config.clone()), aws_choice, own_store: store })
     }
 
+    /// For `tail` and the like, which keep no position.
+    pub fn without_state(mut self) -> Self {
+        self.settings.leave_job_alone();
+        Self { own_store: Some(StateStore::memory()), ..self }
+    }
+
     /// The job that the settings describe. Its streams' regions and accounts are known only once they are listed.
     pub fn identity(&self) -> Result<RunIdentity> {
         Ok(RunIdentity {

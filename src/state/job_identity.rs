@@ -174,6 +174,8 @@ impl JobIdentity {
             None => "a sink of its own".into(),
             Some(ours) if ours.sink_type != recorded.sink_type || ours.place != recorded.place => ours.to_string(),
             Some(ours) if !run.is_default_state || ours.address == recorded.address => return Ok(()),
+            // A client need not name itself.
+            Some(ours) if ours.address.is_none() || recorded.address.is_none() => return Ok(()),
             Some(ours) if ours.to_string() == recorded.to_string() => format!("{ours} with another path or arguments"),
             Some(ours) => ours.to_string(),
         };

@@ -24,6 +24,9 @@ use crate::job::settings::{Settings, SinkTypes};
 pub(crate) async fn dispatch(Cli { command, common }: Cli) -> anyhow::Result<()> {
     let context = || builder_for(&command, &common).into_context();
     match &command {
+        Command::Run { until_caught_up, no_state: true, .. } => {
+            run::run(&context()?.without_state(), *until_caught_up).await
+        }
         Command::Run { until_caught_up, .. } => run::run(&context()?, *until_caught_up).await,
         Command::Demo { serve, port } => {
             // The demo uses no settings, but a slip in them is refused as everywhere else.
@@ -31,8 +34,8 @@ pub(crate) async fn dispatch(Cli { command, common }: Cli) -> anyhow::Result<()>
             if *serve { demo::serve(port.unwrap_or(0)).await } else { demo::tour().await }
         }
         Command::LocalKinesis { port } => local_kinesis::serve(port.unwrap_or(0)).await,
-        Command::Tail(options) => tail::tail(&context()?, options).await,
-        Command::Schema(options) => schema::schema(&context()?, options).await,
+        Command::Tail(options) => tail::tail(&context()?.without_state(), options).await,
+        Command::Schema(options) => schema::schema(&context()?.without_state(), options).await,
         Command::Check(_) => check::check(&context()?).await,
         Command::Status(options) => status::status(&context()?, options).await,
         Command::State(StateCommand::Show { json }) => state::show(&context()?, *json).await,

@@ -2,7 +2,7 @@
 
 use anyhow::ensure;
 
-use super::tail::without_state;
+use super::tail::fetcher_of_stream;
 use crate::cli::arguments::Schema;
 use crate::cli::signals;
 use crate::cli::terminal::say;
@@ -32,7 +32,7 @@ pub(crate) async fn schema(context: &Context, options: &Schema) -> anyhow::Resul
 }
 
 async fn take_sample(context: &Context, options: &Schema) -> anyhow::Result<Sample> {
-    let builder = without_state(context, &options.stream).await?;
+    let builder = fetcher_of_stream(context, &options.stream).await?;
     let is_change = !builder.source.dynamodb_streams().is_empty();
     let fetcher = builder.until_caught_up(true).start().await?;
     let mut sample = Sample::default();

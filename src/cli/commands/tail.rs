@@ -3,29 +3,21 @@ use std::io::IsTerminal;
 use super::progress::Progress;
 use crate::cli::arguments::Tail;
 use crate::cli::{signals, terminal};
-use crate::fetcher::{Fetched, Fetcher, FetcherBuilder, OnDataLoss, SourceSettings, WatermarkSettings};
+use crate::fetcher::{Fetched, Fetcher, FetcherBuilder, SourceSettings};
 use crate::job::context::Context;
 use crate::record::Record;
 use crate::sinks::Output;
-use crate::state::StateStore;
 
 /// Text for a terminal is escaped in pieces of this size, so that a large record is not copied whole.
 const ESCAPED_AT_ONCE: usize = 64 << 10;
 
-/// Reads one stream beside its job, and keeps no position.
-pub(super) async fn without_state(context: &Context, stream: &str) -> anyhow::Result<FetcherBuilder> {
+/// `context` is [without a state](Context::without_state).
+pub(super) async fn fetcher_of_stream(context: &Context, stream: &str) -> anyhow::Result<FetcherBuilder> {
     let configured = context.settings.source.check()?.into_iter().find(|named| named.name == stream);
-    // It polls, since a subscription under the job's consumer would evict the job's own.
-    let source = SourceSettings {
-        streams: vec![configured.and_then(|named| named.arn).unwrap_or_else(|| stream.into())],
-        consumer: None,
-        on_data_loss: OnDataLoss::Continue,
-        ..context.settings.source.clone()
-    };
-    let watermarks = WatermarkSettings { max_lookahead: None, ..context.settings.watermarks.clone() };
-    Ok(Fetcher::builder(StateStore::memory())
-        .source(source)
-        .watermarks(watermarks)
+    let streams = vec![configured.and_then(|named| named.arn).unwrap_or_else(|| stream.into())];
+    Ok(Fetcher::builder(context.store().await?)
+        .source(SourceSettings { streams, ..context.settings.source.clone() })
+        .watermarks(context.settings.watermarks.clone())
         .aws(&context.aws_for_streams().await?))
 }
 
@@ -34,7 +26,7 @@ pub(crate) async fn tail(context: &Context, options: &Tail) -> anyhow::Result<()
     let has_goal = options.until_caught_up || context.settings.source.until.is_some();
     let run = async {
         let fetcher =
-            without_state(context, &options.stream).await?.until_caught_up(options.until_caught_up).start().await?;
+            fetcher_of_stream(context, &options.stream).await?.until_caught_up(options.until_caught_up).start().await?;
         // A search for a few records prints seldom, so its bar can share the terminal with them.
         let is_search = !options.keys.is_empty() || !context.settings.source.filter.is_empty();
         let progress =

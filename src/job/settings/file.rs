@@ -25,7 +25,8 @@ pub(crate) struct Given {
     pub application: Option<Application>,
 }
 
-pub(crate) fn read(path: &Path) -> Result<Given> {
+/// `is_for_client` says that a program takes the place of a properties file's executable.
+pub(crate) fn read(path: &Path, is_for_client: bool) -> Result<Given> {
     let refuse = |problem: &str| Error::setting(&path.display().to_string(), problem);
     let extension = path.extension().and_then(|extension| extension.to_str()).map(str::to_ascii_lowercase);
     let mut application = None;
@@ -33,7 +34,7 @@ pub(crate) fn read(path: &Path) -> Result<Given> {
         Some("json") => read_json(path)?,
         Some("toml") => read_toml(path)?,
         Some("properties") => {
-            let (tree, described) = properties::read(path, &read_java_text(path, LARGEST_SETTINGS)?)?;
+            let (tree, described) = properties::read(path, &read_java_text(path, LARGEST_SETTINGS)?, is_for_client)?;
             application = Some(described);
             tree
         }

@@ -12,6 +12,8 @@ use crate::util::{Error, Result};
 const PREFIX: &str = "SHARDMUX_";
 /// The one flag that has a variable of its own.
 const LOG_FORMAT: &str = "SHARDMUX_LOG_FORMAT";
+/// A JSON object of settings. It lets a program that starts shardmux pass them without a file or a command line.
+const OVERRIDES: &str = "SHARDMUX_OVERRIDES";
 /// Names that users guess from a flag, each with the key that the flag sets.
 const GUESSES: [(&str, &str); 10] = [
     ("stream", "source.streams"),
@@ -98,7 +100,11 @@ pub(crate) fn from_variables(known: &Keys) -> Result<BTreeMap<String, Value>> {
     let mut given = BTreeMap::new();
     for (name, value) in std::env::vars_os() {
         let name = name.to_string_lossy();
-        if !name.starts_with(PREFIX) || value.is_empty() || name == LOG_FORMAT || is_of_a_kubernetes_service(&name) {
+        if !name.starts_with(PREFIX)
+            || value.is_empty()
+            || [LOG_FORMAT, OVERRIDES].contains(&&*name)
+            || is_of_a_kubernetes_service(&name)
+        {
             continue;
         }
         let Some(key) = keys.get(&*name) else { return Err(unknown_variable(&name, keys.values())) };
@@ -108,6 +114,12 @@ pub(crate) fn from_variables(known: &Keys) -> Result<BTreeMap<String, Value>> {
         }
     }
     Ok(given)
+}
+
+pub(super) fn overrides(known: &Keys) -> Result<Map<String, Value>> {
+    let Some(text) = std::env::var_os(OVERRIDES).filter(|text| !text.is_empty()) else { return Ok(Map::new()) };
+    let table = serde_json::from_slice(text.as_encoded_bytes());
+    normalize(known, "", table.map_err(|_| Error::setting(OVERRIDES, "must be a JSON object of settings"))?)
 }
 
 /// The value is never shown, since it may be a secret.

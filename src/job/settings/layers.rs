@@ -24,6 +24,10 @@ pub(crate) struct Layers {
 }
 
 impl Layers {
+    pub(super) fn is_for_client(&self) -> bool {
+        self.sink_flag.as_ref().is_some_and(|flag| flag.split(':').next() == Some("client"))
+    }
+
     pub(super) fn merge(&self, known: &Keys, file: Map<String, Value>) -> Result<Map<String, Value>> {
         let mut tree = keys::normalize(known, "", file)?;
         if self.reads_variables {
@@ -37,6 +41,9 @@ impl Layers {
                 tree.remove("sink");
             }
             tree = merge(tree, table.into_iter().map(|(key, value)| (format!("sink.{key}"), value)))?;
+        }
+        if self.reads_variables {
+            tree = merge(tree, keys::overrides(known)?)?;
         }
         // A program's keys are not checked by a parser of flags.
         keys::normalize(known, "", merge(tree, self.flags.clone())?)

@@ -19,7 +19,7 @@ pub(crate) use self::layers::Layers;
 pub(crate) use self::sink::{ChosenSink, SinkTypes};
 use super::server::parse_address;
 use crate::dmux::DmuxSettings;
-use crate::fetcher::{SnapshotSettings, SourceSettings, WatermarkSettings};
+use crate::fetcher::{OnDataLoss, SnapshotSettings, SourceSettings, WatermarkSettings};
 use crate::fleet::FleetSettings;
 use crate::job::launch::refuse_sideline;
 use crate::record::Subtask;
@@ -103,7 +103,8 @@ impl Settings {
 
     /// Also gives the sink, whose keys depend on its type.
     pub fn load(layers: &Layers, own_sink: Option<AnySink>) -> Result<(Self, ChosenSink)> {
-        let file = layers.file.as_deref().map(file::read).transpose()?.unwrap_or_default();
+        let file = layers.file.as_deref().map(|path| file::read(path, layers.is_for_client()));
+        let file = file.transpose()?.unwrap_or_default();
         let mut tree = layers.merge(&Keys::of(&Self::json_schema(&layers.sink_types)), file.table)?;
         let sink = match (own_sink, tree.remove("sink")) {
             (Some(_), Some(_)) => return Err(Error::setting("sink", "is set, but the program has its own; remove it")),
@@ -159,6 +160,17 @@ impl Settings {
             return Ok(place.trim_end_matches('/').into());
         }
         Ok(resolve_path(place.as_ref()).map_or(place, |folder| folder.to_string_lossy().into()))
+    }
+
+    /// For reading beside the job that the settings describe, without touching anything of it.
+    pub fn leave_job_alone(&mut self) {
+        // A subscription under the job's consumer would evict the job's own.
+        self.source.consumer = None;
+        self.source.on_data_loss = OnDataLoss::Continue;
+        self.watermarks.max_lookahead = None;
+        self.subtask = SubtaskSettings::default();
+        self.admin = AdminSettings::default();
+        self.dmux.sideline = None;
     }
 
     pub fn has_default_state(&self) -> bool {

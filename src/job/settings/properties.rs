@@ -61,7 +61,7 @@ struct Properties<'a> {
 }
 
 /// A null in the settings means that the file does not give that key.
-pub(crate) fn read(path: &Path, text: &str) -> Result<(Value, Application)> {
+pub(crate) fn read(path: &Path, text: &str, is_for_client: bool) -> Result<(Value, Application)> {
     let properties = Properties::parse(path, text)?;
     properties.check_keys()?;
     let name = properties.required("applicationName")?;
@@ -81,14 +81,24 @@ pub(crate) fn read(path: &Path, text: &str) -> Result<(Value, Application)> {
         foreign_provider_key: properties.foreign_provider_key(),
         kinesis_endpoint: properties.kinesis_endpoint()?,
     };
-    let command: Vec<_> = properties.required("executableName")?.split_whitespace().collect();
+    let mut sink = match properties.get("executableName") {
+        Some(command) if !is_for_client => json!({
+            "type": "kcl",
+            "command": command.split_whitespace().collect::<Vec<_>>(),
+            "timeout": properties.positive("timeoutInSeconds")?.map(|seconds| format!("{seconds}s")),
+        }),
+        // The processors are classes in the JVM that starts us.
+        _ => json!({"type": "client", "mode": "checkpoints"}),
+    };
     let consumer = properties.consumer(name)?;
     let idle_millis = match consumer {
         Some(_) => FAN_OUT_IDLE_MILLIS,
         None => properties.positive("idleTimeBetweenReadsInMillis")?.unwrap_or(USUAL_IDLE_MILLIS),
     };
     let idle_time = format!("{}ms", idle_millis.max(SHORTEST_IDLE_MILLIS));
-    let wants_empty_batches = properties.flag("callProcessRecordsEvenForEmptyRecordList")?;
+    if properties.flag("callProcessRecordsEvenForEmptyRecordList")? {
+        sink["empty_batch_interval"] = idle_time.clone().into();
+    }
     let settings = json!({
         "drain_timeout": properties.positive("shutdownGraceMillis")?.map(|millis| format!("{millis}ms")),
         "source": {
@@ -98,12 +108,7 @@ pub(crate) fn read(path: &Path, text: &str) -> Result<(Value, Application)> {
             "max_records": properties.positive("maxRecords")?,
             "poll_interval": consumer.is_none().then_some(&idle_time),
         },
-        "sink": {
-            "type": "kcl",
-            "command": command,
-            "timeout": properties.positive("timeoutInSeconds")?.map(|seconds| format!("{seconds}s")),
-            "empty_batch_interval": wants_empty_batches.then_some(&idle_time),
-        },
+        "sink": sink,
     });
 
     Ok((settings, application))
@@ -147,8 +152,7 @@ impl<'a> Properties<'a> {
     }
 
     fn required(&self, key: &str) -> Result<&str> {
-        self.get(key)
-            .ok_or_else(|| self.refuse(key, "is missing; is this the file of a KCL MultiLangDaemon application?"))
+        self.get(key).ok_or_else(|| self.refuse(key, "is missing; is this the file of a KCL application?"))
     }
 
     fn number(&self, key: &str) -> Result<Option<u64>> {
