@@ -3,6 +3,7 @@
 mod archive;
 mod blocks;
 mod children;
+mod client;
 pub(crate) mod columns;
 mod encoders;
 mod excerpt;
@@ -37,6 +38,7 @@ pub(crate) const BUILT_IN: &[SinkType] = &[
     SinkType::of::<lines::FileSettings>(),
     SinkType::of::<lambda::LambdaSettings>(),
     SinkType::of::<kcl::KclSettings>(),
+    SinkType::of::<client::ClientSettings>(),
     #[cfg(feature = "postgres")]
     SinkType::of::<postgres::PostgresSettings>(),
 ];

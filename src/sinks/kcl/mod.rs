@@ -5,4 +5,4 @@ mod messages;
 mod processor;
 pub(crate) mod sink;
 
-pub(crate) use sink::KclSettings;
+pub(crate) use sink::{KclSettings, start_word};

@@ -18,7 +18,7 @@ use crate::sink::{
 use crate::sinks::children::{Program, started_too_late};
 use crate::util::duration;
 use crate::util::lenient::Scalar;
-use crate::{Error, Result, StartFrom};
+use crate::{Error, Result, Shard, StartFrom};
 
 /// As much as one call of GetRecords gives.
 const BATCH_BYTES: usize = 10 << 20;
@@ -81,6 +81,16 @@ impl KclSettings {
     }
 }
 
+/// What KCL tells the processor of a shard that has no checkpoint.
+pub(crate) fn start_word(from: StartFrom, shard: &Shard) -> &'static str {
+    match from {
+        StartFrom::TrimHorizon => "TRIM_HORIZON",
+        _ if shard.parents().next().is_some() => "TRIM_HORIZON",
+        StartFrom::Latest => "LATEST",
+        _ => "AT_TIMESTAMP",
+    }
+}
+
 struct KclSink {
     program: Program,
     options: Options,
@@ -126,12 +136,7 @@ impl ShardSink for KclSink {
     }
 
     async fn open(&self, shard: ShardHandle) -> Result<Running, Failure> {
-        let start = match self.from {
-            StartFrom::TrimHorizon => "TRIM_HORIZON",
-            _ if shard.shard().parents().next().is_some() => "TRIM_HORIZON",
-            StartFrom::Latest => "LATEST",
-            _ => "AT_TIMESTAMP",
-        };
+        let start = start_word(self.from, shard.shard());
         let processor = Processor::start(&self.program, shard.clone(), self.options.clone());
         let processor =
             processor.map_err(|cause| Failure::outage(format_args!("a processor that cannot start ({cause})")))?;
