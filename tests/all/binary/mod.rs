@@ -2,6 +2,7 @@
 
 mod admin;
 mod archive;
+mod client;
 mod clients;
 mod commands;
 mod credentials;

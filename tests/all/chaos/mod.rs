@@ -5,6 +5,7 @@
 
 mod archive;
 mod checker;
+mod client;
 mod commands;
 mod faults;
 mod handlers;

@@ -1,4 +1,5 @@
 pub mod children;
+pub mod client;
 #[cfg(feature = "iceberg")]
 pub mod iceberg;
 pub mod lake;
