@@ -2,9 +2,7 @@
 
 import json
 import os
-import socket
 import subprocess
-import sys
 import time
 import urllib.request
 import uuid
@@ -13,6 +11,7 @@ import boto3
 import duckdb
 import pytest
 from duckdb_extensions import import_extension
+from ministack_server import ministack_server
 from pyiceberg.catalog.rest import RestCatalog
 
 BINARY = os.path.abspath(os.environ.pop("SHARDMUX", "target/debug/shardmux"))
@@ -33,35 +32,10 @@ def until(condition):
         time.sleep(0.05)
 
 
-def is_listening(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
-
-
 @pytest.fixture(scope="session")
 def ministack(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("ministack")
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    variables = {
-        "BIND_HOST": "127.0.0.1",
-        "MINISTACK_HOST": "127.0.0.1",
-        "GATEWAY_PORT": str(port),
-        "SFTP_ENABLED": "0",
-        "IOT_MTLS_ENABLED": "0",
-        # With a Docker daemon it would remove the containers of other MiniStacks.
-        "DOCKER_HOST": f"unix://{folder}/none",
-        "TMPDIR": str(folder),
-        "AWS_EC2_METADATA_DISABLED": "true",
-    }
-    with (folder / "log").open("wb") as log:
-        server = subprocess.Popen([sys.executable, "-m", "ministack"], env=variables, stdout=log, stderr=log)
-    try:
-        until(lambda: is_listening(port))
-        yield f"http://127.0.0.1:{port}"
-    finally:
-        server.kill()
-        server.wait()
+    with ministack_server(tmp_path_factory.mktemp("ministack")) as url:
+        yield url
 
 
 class Lake:
