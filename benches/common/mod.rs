@@ -31,20 +31,28 @@ pub fn run_with(binary: &str, endpoint: &str, state: &Path) -> Command {
 /// A child that is killed when dropped.
 pub struct Running(pub Child);
 
+/// A process's user and system time, without that of its children.
+pub fn cpu_seconds_of(id: u32) -> anyhow::Result<f64> {
+    const TICKS_PER_SECOND: f64 = 100.0;
+    let stat = std::fs::read_to_string(format!("/proc/{id}/stat"))?;
+    Ok(stat.split(' ').skip(13).take(2).map(str::parse::<f64>).sum::<Result<f64, _>>()? / TICKS_PER_SECOND)
+}
+
+/// A field of `/proc/PID/status` that counts kibibytes, in mebibytes.
+pub fn mebibytes_of(id: u32, field: &str) -> anyhow::Result<f64> {
+    let status = std::fs::read_to_string(format!("/proc/{id}/status"))?;
+    let value = status.lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().nth(1));
+    Ok(value.unwrap_or_default().parse::<f64>()? / 1024.0)
+}
+
 impl Running {
-    /// Its user and system time, without that of its children.
     #[allow(dead_code, reason = "the soak does not ask")]
     pub fn cpu_seconds(&self) -> anyhow::Result<f64> {
-        const TICKS_PER_SECOND: f64 = 100.0;
-        let stat = std::fs::read_to_string(format!("/proc/{}/stat", self.0.id()))?;
-        Ok(stat.split(' ').skip(13).take(2).map(str::parse::<f64>).sum::<Result<f64, _>>()? / TICKS_PER_SECOND)
+        cpu_seconds_of(self.0.id())
     }
 
-    /// A field of `/proc/PID/status` that counts kibibytes, in mebibytes.
     pub fn mebibytes(&self, field: &str) -> anyhow::Result<f64> {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.0.id()))?;
-        let value = status.lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().nth(1));
-        Ok(value.unwrap_or_default().parse::<f64>()? / 1024.0)
+        mebibytes_of(self.0.id(), field)
     }
 }
 

@@ -34,6 +34,8 @@ pub struct Data {
     pub parts: usize,
     /// The parts are the events of a CloudWatch Logs envelope instead.
     pub is_logs: bool,
+    /// The shards give empty pages after their records, where they would otherwise end. KCL takes no end without children.
+    pub stays_open: bool,
 }
 
 /// Where a feeder listens.
@@ -68,11 +70,27 @@ impl Feeder {
 struct Shard {
     json: Bytes,
     starts: Vec<usize>,
+    stays_open: bool,
 }
 
 struct Feed {
     shards: Vec<Shard>,
     page: usize,
+}
+
+impl Feed {
+    fn listing(&self) -> Value {
+        let width = u128::MAX / self.shards.len() as u128;
+        let describe = |(index, shard): (usize, &Shard)| {
+            let last_key = if index + 1 == self.shards.len() { u128::MAX } else { (index as u128 + 1) * width - 1 };
+            json!({
+                "ShardId": format!("shardId-{index:012}"),
+                "HashKeyRange": {"StartingHashKey": (index as u128 * width).to_string(), "EndingHashKey": last_key.to_string()},
+                "SequenceNumberRange": {"StartingSequenceNumber": "0", "EndingSequenceNumber": (!shard.stays_open).then_some("1")},
+            })
+        };
+        self.shards.iter().enumerate().map(describe).collect()
+    }
 }
 
 fn payload(random: &mut fastrand::Rng, length: usize) -> Vec<u8> {
@@ -127,14 +145,15 @@ impl Shard {
             )?;
             starts.push(json.len());
         }
-        Ok(Self { json: json.into(), starts })
+        Ok(Self { json: json.into(), starts, stays_open: data.stays_open })
     }
 
     /// The page from `start`, and the place after it unless it is the last.
     fn page(&self, start: usize, limit: usize, next_field: impl Fn(usize) -> String) -> (Vec<u8>, Option<usize>) {
         let count = self.starts.len() - 1;
         let end = count.min(start + limit);
-        let (records, next) = (&self.json[self.starts[start]..self.starts[end]], Some(end).filter(|end| *end < count));
+        let (records, next) =
+            (&self.json[self.starts[start]..self.starts[end]], Some(end).filter(|end| *end < count || self.stays_open));
         let head = format!(r#"{{"MillisBehindLatest":1000,{}"Records":["#, next.map(next_field).unwrap_or_default());
         ([head.as_bytes(), records.strip_suffix(b",").unwrap_or_default(), b"]}"].concat(), next)
     }
@@ -181,9 +200,9 @@ async fn answer(State(feed): State<Arc<Feed>>, headers: HeaderMap, body: Bytes) 
         "GetShardIterator" => {
             json!({"ShardIterator": json!([shard()?, place(&request["ShardIteratorType"], &request["StartingSequenceNumber"])]).to_string()})
         }
-        "ListShards" => {
-            let closed = json!({"StartingSequenceNumber": "0", "EndingSequenceNumber": "1"});
-            json!({"Shards": (0..feed.shards.len()).map(|index| json!({"ShardId": format!("shardId-{index:012}"), "SequenceNumberRange": closed})).collect::<Value>()})
+        "ListShards" => json!({"Shards": feed.listing()}),
+        "DescribeStream" => {
+            json!({"StreamDescription": {"StreamStatus": "ACTIVE", "Shards": feed.listing(), "HasMoreShards": false}})
         }
         "DescribeStreamSummary" => {
             json!({"StreamDescriptionSummary": {"StreamARN": "arn:aws:kinesis:us-east-1:123456789012:stream/orders", "StreamStatus": "ACTIVE", "RetentionPeriodHours": 24}})

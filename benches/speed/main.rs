@@ -15,6 +15,7 @@ mod handlers;
 mod iceberg;
 mod latency;
 mod payloads;
+mod peers;
 #[cfg(feature = "postgres")]
 mod postgres;
 #[cfg(feature = "postgres")]
@@ -76,6 +77,12 @@ async fn main() -> anyhow::Result<()> {
         iceberg::quiet_backfill().await?;
         iceberg::commit_cost().await?;
         iceberg::contention().await?;
+    }
+    if wants("peers") {
+        peers::side_by_side()?;
+    }
+    if wants("memory") {
+        peers::memory()?;
     }
     if wants("scale") {
         throughput::scale()?;

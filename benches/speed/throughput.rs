@@ -4,8 +4,16 @@ use crate::contest::Program::{Binary, Http, Pipe, Role};
 use crate::contest::{Consumer, table};
 use crate::feeder::Data;
 
-pub const SMALL: Data =
-    Data { shards: 4, records: 2_000_000, bytes: 100, keys: 100_000, page: 10_000, parts: 1, is_logs: false };
+pub const SMALL: Data = Data {
+    shards: 4,
+    records: 2_000_000,
+    bytes: 100,
+    keys: 100_000,
+    page: 10_000,
+    parts: 1,
+    is_logs: false,
+    stays_open: false,
+};
 pub const LARGE: Data = Data { records: 600_000, bytes: 1024, page: 5000, ..SMALL };
 /// What shards that take 100 records a second give at the default `poll_interval`.
 const LIVE: Data = Data { shards: 64, page: 25, ..LARGE };
@@ -15,7 +23,7 @@ pub const NULL: Consumer = Consumer::new("null sink", Binary("null"));
 const PIPE: Consumer = Consumer::new("lines into a pipe", Pipe);
 const HTTP_V2: Consumer = Consumer::new("HTTP, version 2, batches of 100", Http)
     .with(&[("SHARDMUX_DMUX__VERSION", "2"), ("SHARDMUX_DMUX__BATCH_SIZE", "100")]);
-const HTTP_JSON: Consumer = Consumer::new("HTTP, json, batches of 100", Http)
+pub const HTTP_JSON: Consumer = Consumer::new("HTTP, json, batches of 100", Http)
     .with(&[("SHARDMUX_SINK__FORMAT", "json"), ("SHARDMUX_DMUX__BATCH_SIZE", "100")]);
 const FAN_OUT: Consumer =
     Consumer::new("null sink, by fan-out", Binary("null")).with(&[("SHARDMUX_SOURCE__CONSUMER", "bench")]);
