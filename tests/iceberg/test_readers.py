@@ -141,6 +141,22 @@ def test_another_writer_appends_compacts_adds_a_column_and_rolls_back(lake):
     assert table.current_snapshot().parent_snapshot_id == compacted
 
 
+def test_columns_that_differ_in_case_or_cannot_be_written_leave_the_others_right(lake):
+    by_number = types.MapType(8, types.IntegerType(), 9, types.StringType(), value_required=False)
+    fields = NestedField(1, "id", "string"), NestedField(2, "ID", "string"), NestedField(3, "names", by_number)
+    table = lake.catalog.create_table("shop.orders", Schema(*fields))
+    lake.put({"id": "low", "ID": "UP"})
+    lake.catch_up(lake.rest | {"columns": [{"name": "id"}]})
+    assert table.refresh().scan().to_arrow().to_pylist() == [{"id": "low", "ID": "UP", "names": None, "_rescued": None}]
+    assert lake.start(lake.rest | {"columns": [{"name": "names"}]}).wait(120) == 2
+
+
+def test_a_table_that_a_catalog_has_adopted_is_not_written_behind_its_back(lake):
+    lake.catch_up({"path": "lake"})
+    (lake.folder / "lake/metadata/00002-adopted.metadata.json").write_text("{}")
+    assert lake.start({"path": "lake"}, "--until-caught-up").wait(120) == 2
+
+
 def test_a_large_file_goes_to_s3_in_parts_and_a_small_one_in_one_request(lake):
     lake.s3.create_bucket(Bucket=f"plain-{lake.name}")
     sink = {"path": f"s3://plain-{lake.name}/orders", "partition_by": []}

@@ -19,11 +19,11 @@ pub(super) fn expired_snapshots(metadata: &Metadata, job: &PositionKeys, keep: u
     }
     let age = main.max_snapshot_age_ms.or(metadata.number_property("history.expire.max-snapshot-age-ms"));
 
-    let newest: Vec<_> = metadata.lineage(metadata.head_id()).take(keep - 1).collect();
-    if newest.len() < keep - 1 {
-        return BTreeSet::new();
-    }
-    let first_kept = newest.last().map_or(i64::MAX, |oldest| oldest.sequence_number);
+    // A rollback makes the lineage differ from the newest snapshots, and another writer's expiry cuts it short.
+    let mut numbers: Vec<_> = metadata.snapshots.iter().map(|snapshot| snapshot.sequence_number).collect();
+    numbers.sort_unstable();
+    let lineage = metadata.lineage(metadata.head_id()).map(|snapshot| snapshot.sequence_number);
+    let first_kept = lineage.take(keep - 1).chain(numbers.into_iter().rev().take(keep - 1)).min().unwrap_or(i64::MAX);
     let statistics = metadata.statistics.iter().chain(&metadata.partition_statistics);
     let mut needed: BTreeSet<_> = statistics.map(|file| file.snapshot_id).collect();
     for (_, reference) in metadata.refs.iter().filter(|(name, _)| *name != MAIN) {

@@ -110,6 +110,15 @@ impl FileCatalog {
         Err(Error::setting("sink.path", format_args!("{problem}; an Iceberg table cannot be moved or copied")))
     }
 
+    /// Catalogs name their files like `00001-….metadata.json`. A commit behind a catalog's back would never be seen.
+    async fn require_no_catalog(&self) -> Result<()> {
+        if self.store.list("metadata/0").await?.files.iter().any(|file| file.path.contains(".metadata.json")) {
+            let problem = "holds a table that belongs to a catalog; set sink.catalog and sink.table";
+            return Err(Error::setting("sink.path", problem));
+        }
+        Ok(())
+    }
+
     /// Creates the file of `version`. False if another writer has.
     async fn create_version(&self, version: u64, text: &Bytes) -> Result<bool> {
         if self.store.create(&path_of(version), std::slice::from_ref(text)).await? {
@@ -149,9 +158,12 @@ impl FileCatalog {
         if let Some(number) = milestone.filter(|number| *number >= *self.next_search.lock())
             && let Some(earlier) = self.read(number).await?
             && earlier.table_uuid == current.table_uuid
-            && cleanup::delete_unused_files(&self.locations, &earlier, current).await?
         {
-            *self.next_search.lock() = number + SEARCH_EVERY_VERSIONS;
+            // A catalog that has adopted the table meanwhile may still need the files.
+            self.require_no_catalog().await?;
+            if cleanup::delete_unused_files(&self.locations, &earlier, current).await? {
+                *self.next_search.lock() = number + SEARCH_EVERY_VERSIONS;
+            }
         }
         cleanup::delete_old_versions(&self.store, versions, current).await
     }
@@ -170,6 +182,9 @@ impl Catalog for FileCatalog {
                 && known.modified == file.modified
                 && known.metadata.text.len() as u64 == file.size
         };
+        if self.known.lock().is_none() {
+            self.require_no_catalog().await?;
+        }
         let known = self.known.lock().as_ref().filter(is_same).map(|known| known.metadata.clone());
         let metadata = match known {
             Some(metadata) => metadata,
@@ -199,13 +214,7 @@ impl Catalog for FileCatalog {
     }
 
     async fn probe(&self) -> Result<()> {
-        // Catalogs name their files like `00001-….metadata.json`. A commit behind a catalog's back would never be seen.
-        if self.store.list("metadata/0").await?.files.iter().any(|file| file.path.contains(".metadata.json")) {
-            return Err(Error::setting(
-                "sink.path",
-                "holds a table that belongs to a catalog; set sink.catalog and sink.table",
-            ));
-        }
+        self.require_no_catalog().await?;
         self.store.probe().await
     }
 }

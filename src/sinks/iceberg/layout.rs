@@ -9,7 +9,7 @@ use parquet::schema::types::{ColumnPath, Type, TypePtr};
 
 use super::metadata::{Metadata, Spec, unsupported};
 use super::partition::{Partition, PartitionField};
-use super::schema::{RESCUED, SchemaField, read_fields};
+use super::schema::{RESCUED, SchemaField, writable_columns};
 use crate::codec::event_time::TimeReader;
 use crate::sinks::blocks::HUGE_RECORD;
 use crate::sinks::columns::{Column, ColumnType, Field, FieldReader, Misfit, MisfitCounter, Source, TableType, Value};
@@ -46,11 +46,11 @@ pub(super) struct Layout {
 impl Layout {
     /// Refuses what we cannot write. `schema` is the table's, or one that it is about to get.
     pub fn new(metadata: &Metadata, schema: &serde_json::Value, rules: Arc<RowRules>) -> Result<Self> {
-        let columns = read_fields(schema, "")?;
+        let columns = writable_columns(schema, &rules.columns)?;
         let rescued = columns.iter().position(|column| column.name.eq_ignore_ascii_case(RESCUED));
         let rescued = rescued.filter(|index| columns[*index].kind == BINARY && columns[*index].parquet.is_optional());
         let rescued = rescued.ok_or_else(|| unsupported("the table's column _rescued must be binary and optional"))?;
-        let mut sources: Vec<_> = columns.iter().map(|column| source_of(column, &rules.columns)).collect();
+        let mut sources: Vec<_> = columns.iter().map(|column| source_of(column, &columns, &rules.columns)).collect();
         sources[rescued] = Source::Data;
         for (column, source) in columns.iter().zip(&sources) {
             if !column.parquet.is_optional() && !always_fits(source, &column.kind) {
@@ -130,8 +130,12 @@ impl Layout {
     }
 }
 
-fn source_of(column: &SchemaField, entries: &[Column]) -> Source {
-    let entry = entries.iter().find(|entry| entry.name.to_lowercase() == column.name.to_lowercase());
+fn source_of(column: &SchemaField, all: &[SchemaField], entries: &[Column]) -> Source {
+    let differs_only_in_case = |entry: &&Column| {
+        entry.name.to_lowercase() == column.name.to_lowercase() && !all.iter().any(|other| other.name == entry.name)
+    };
+    let entry = entries.iter().find(|entry| entry.name == column.name);
+    let entry = entry.or_else(|| entries.iter().find(differs_only_in_case));
     entry.map_or_else(|| Source::for_name(&column.name), |entry| entry.source.clone())
 }
 

@@ -9,6 +9,8 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::metadata::{Metadata, Snapshot};
 
+const LAST_COMMIT: &str = ".last-sequence-number";
+
 /// The names of one job's properties.
 #[derive(Clone, Debug)]
 pub(super) struct PositionKeys {
@@ -50,11 +52,17 @@ impl PositionKeys {
     }
 
     fn last_commit(&self) -> String {
-        format!("{}.last-sequence-number", self.prefix)
+        format!("{}{LAST_COMMIT}", self.prefix)
     }
 
     fn position(&self, key: &str) -> String {
         format!("{}.position.{key}", self.prefix)
+    }
+
+    fn other_jobs(&self, metadata: &Metadata) -> impl Iterator<Item = Self> {
+        let prefixes = metadata.properties.keys().filter_map(|name| name.strip_suffix(LAST_COMMIT));
+        let others = prefixes.filter(|prefix| prefix.starts_with("shardmux") && *prefix != self.prefix);
+        others.map(|prefix| Self { prefix: prefix.into() })
     }
 
     pub fn source<'a>(&self, metadata: &'a Metadata) -> PositionSource<'a> {
@@ -96,6 +104,11 @@ impl PositionKeys {
         updates.insert(self.last_commit(), sequence_number.to_string());
         if self.source(metadata) == PositionSource::Nowhere {
             updates.insert(self.first_commit(), sequence_number.to_string());
+        }
+        // Our commits let the snapshots expire by which another job would see a rollback. So its properties get a
+        // number that no snapshot has, and it never trusts them again.
+        for other in self.other_jobs(metadata).filter(|other| other.source(metadata) != PositionSource::Properties) {
+            updates.insert(other.last_commit(), i64::MAX.to_string());
         }
         let removals = stored.keys().filter(|key| !positions.contains_key(*key)).map(|key| self.position(key));
         PropertyChanges { updates, removals: removals.collect() }

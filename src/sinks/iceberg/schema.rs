@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::metadata::{damaged, unsupported};
 use crate::Result;
-use crate::sinks::columns::{ColumnType, Member, TableType};
+use crate::sinks::columns::{Column, ColumnType, Member, TableType};
 use crate::sinks::parquet::FieldHead;
 
 /// The column that keeps the whole of a record that does not fit.
@@ -70,6 +70,22 @@ fn primitive(name: &str) -> Option<ColumnType> {
 pub(super) fn read_fields(json: &Value, path: &str) -> Result<Vec<SchemaField>> {
     let fields = Vec::<FieldJson>::deserialize(&json["fields"]).map_err(|cause| damaged("schema", cause))?;
     fields.iter().map(|field| read_field(field, path)).collect()
+}
+
+/// Another writer may add a column of a type that we cannot write. If it is optional and `wanted` does not name it, our
+/// files lack it, and so it reads as null.
+pub(super) fn writable_columns(schema: &Value, wanted: &[Column]) -> Result<Vec<SchemaField>> {
+    let fields = Vec::<FieldJson>::deserialize(&schema["fields"]).map_err(|cause| damaged("schema", cause))?;
+    let mut columns = Vec::new();
+    for field in fields {
+        let is_needed = field.required || wanted.iter().any(|entry| entry.name.eq_ignore_ascii_case(&field.name));
+        match read_field(&field, "") {
+            Ok(column) => columns.push(column),
+            Err(error) if is_needed => return Err(error),
+            Err(_) => tracing::debug!("the column {:?} stays null, since its type cannot be written", field.name),
+        }
+    }
+    Ok(columns)
 }
 
 fn read_field(field: &FieldJson, parent: &str) -> Result<SchemaField> {

@@ -5,8 +5,10 @@ use serde_json::json;
 use super::datum::{Datum, decimal_from_bytes, decimal_to_bytes};
 use super::expiry::expired_snapshots;
 use super::metadata::Metadata;
+use super::new_columns::schema_with_missing_columns;
 use super::partition::Transform;
 use super::positions::{PositionKeys, PositionSource};
+use crate::sinks::columns::{Column, ColumnType, Source};
 
 #[test]
 fn transforms_give_the_values_of_the_specification() {
@@ -67,6 +69,30 @@ fn the_positions_are_those_of_the_current_snapshot_through_expiry_and_rollbacks(
 }
 
 #[test]
+fn a_rollback_that_another_job_has_written_over_is_not_missed_after_expiry() {
+    let job = PositionKeys::of_job("");
+    let properties = json!({"shardmux.first-sequence-number": "1", "shardmux.last-sequence-number": "2"});
+    let mut rolled_back = table("ss", 1, json!({"properties": properties}));
+    let changes = PositionKeys::of_job("other").changes(&rolled_back, &Default::default(), 3);
+    rolled_back.properties.extend(changes.updates);
+    assert_eq!(job.source(&rolled_back), PositionSource::ManifestList("list1"));
+    assert_eq!(job.source(&table("---oo", 5, json!({"properties": rolled_back.properties}))), PositionSource::Lost);
+}
+
+#[test]
+fn a_new_column_cannot_take_the_name_of_a_nested_field_or_of_a_partition() {
+    let nested = json!({"type": "struct", "fields": [{"id": 2, "name": "b", "type": "long"}]});
+    let schema = json!({"schema-id": 0, "fields": [{"id": 1, "name": "a", "type": nested}]});
+    let spec =
+        json!({"spec-id": 0, "fields": [{"source-id": 2, "field-id": 1000, "name": "part", "transform": "identity"}]});
+    let metadata = table("", 0, json!({"schemas": [schema], "partition-specs": [spec]}));
+    for (name, is_free) in [("a.b", false), ("part", false), ("a.c", true)] {
+        let column = Column { name: name.into(), source: Source::Data, kind: Some(ColumnType::String) };
+        assert_eq!(schema_with_missing_columns(&metadata, &[column]).is_ok(), is_free, "{name}");
+    }
+}
+
+#[test]
 fn only_our_own_snapshots_expire_and_only_if_nothing_needs_them() {
     let expired = |more| Vec::from_iter(expired_snapshots(&table("ssosss", 6, more), &PositionKeys::of_job(""), 2, 10));
     assert_eq!(expired(json!({})), [1, 2, 4, 5]);
@@ -76,4 +102,6 @@ fn only_our_own_snapshots_expire_and_only_if_nothing_needs_them() {
     assert_eq!(expired(json!({"properties": {"history.expire.min-snapshots-to-keep": "4"}})), [1, 2]);
     assert_eq!(expired(json!({"properties": {"history.expire.max-snapshot-age-ms": "8"}})), [1]);
     assert!(expired(json!({"properties": {"gc.enabled": "false"}})).is_empty());
+    let cut_short = table("ss-s-s", 6, json!({}));
+    assert_eq!(Vec::from_iter(expired_snapshots(&cut_short, &PositionKeys::of_job(""), 3, 10)), [1, 2]);
 }
