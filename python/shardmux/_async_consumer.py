@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import time
 from collections.abc import AsyncIterator, Iterator
 from types import TracebackType
 from typing import TypeVar
@@ -10,6 +11,9 @@ from ._session import Batch, Session
 
 _Self = TypeVar("_Self", bound="AsyncConsumer")
 
+#: A loop whose body never waits lets other tasks, and Ctrl-C, have a turn this often.
+_PAUSE_SECONDS = 0.005
+
 
 async def _wait_for_output(session: Session) -> None:
     # It takes a while to import, and most programs never need it.
@@ -17,11 +21,17 @@ async def _wait_for_output(session: Session) -> None:
 
     loop = asyncio.get_running_loop()
     is_readable = asyncio.Event()
-    loop.add_reader(session.child.output, is_readable.set)
+    # A descriptor has one reader, so an older loop that still waits is woken, and finds that it is replaced.
+    if session.wake is not None:
+        session.wake()
+    session.wake = wake = is_readable.set
+    loop.add_reader(session.child.output, wake)
     try:
         await is_readable.wait()
     finally:
-        loop.remove_reader(session.child.output)
+        if session.wake is wake:
+            session.wake = None
+            loop.remove_reader(session.child.output)
 
 
 class AsyncConsumer(BaseConsumer):
@@ -69,7 +79,10 @@ class _Loop:
         await asyncio.sleep(0)
         while True:
             self.session.require(self.loop)
-            if (batch := self.session.poll()) is not None:
+            batch = self.session.poll()
+            if self.session.is_stopping:
+                raise StopAsyncIteration
+            if batch is not None:
                 return batch
             if self.session.has_ended:
                 self.session.wait_for_exit()
@@ -79,14 +92,25 @@ class _Loop:
 
 class _Records(_Loop):
     records: Iterator[Record] = iter(())
+    #: Taken from `records`, but not given yet, since a pause was cancelled.
+    pending: Record | None = None
+    next_pause = 0.0
 
     def __aiter__(self) -> _Records:
         # A second `async for` over it is a new loop, which must not acknowledge the record that the first one left at.
         return _Records(self.session)
 
     async def __anext__(self) -> Record:
-        while (record := next(self.records, None)) is None:
+        while (record := self.pending or next(self.records, None)) is None:
             self.records = self.session.records_of(await self.next_batch(), self.loop)
+        if time.monotonic() > self.next_pause:
+            import asyncio
+
+            self.pending = record
+            await asyncio.sleep(0)
+            self.session.require(self.loop)
+            self.pending = None
+            self.next_pause = time.monotonic() + _PAUSE_SECONDS
         return record
 
 

@@ -1,9 +1,10 @@
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from itertools import chain
 from types import TracebackType
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 from ._command import Command, PathLike, Time, run_command
 from ._errors import Error
@@ -11,6 +12,24 @@ from ._record import Record
 from ._session import Batch, Session
 
 _Self = TypeVar("_Self", bound="Consumer")
+_Item = TypeVar("_Item")
+
+
+class _Loop(chain, Generic[_Item]):  # type: ignore[type-arg]
+    """A second `for` over it is a new loop, which must not acknowledge the record that the first one left at.
+
+    It inherits from `chain`, whose `__next__` costs far less than one in Python.
+    """
+
+    _begin: Callable[[], Iterator[_Item]]
+
+    def __new__(cls, begin: Callable[[], Iterator[_Item]]) -> _Loop[_Item]:
+        loop = super().__new__(cls, begin())
+        loop._begin = begin
+        return loop
+
+    def __iter__(self) -> _Loop[_Item]:
+        return _Loop(self._begin)
 
 
 class BaseConsumer:
@@ -37,6 +56,11 @@ class BaseConsumer:
         self._command = run_command("shard", streams, state, config, start, until, until_caught_up, tables)
         self._session: Session | None = None
 
+    def stop(self) -> None:
+        """Ends the loop once the record in hand is done. Call it in the loop, in a signal handler or on another thread."""
+        if (session := self._session) is not None:
+            session.stop()
+
     def _start(self) -> Session:
         if self._session is not None:
             raise Error("the consumer is open already")
@@ -57,7 +81,7 @@ class BaseConsumer:
 
 def wait_for_stop(session: Session, has_raised: bool) -> None:
     """A failure at the stop must not hide the program's own exception. It is in the log either way."""
-    with suppress(*([Error] if has_raised or session.has_ended else [])):
+    with suppress(*([Error] if has_raised or (session.has_ended and not session.is_stopping) else [])):
         session.wait_for_exit()
 
 
@@ -87,13 +111,19 @@ class Consumer(BaseConsumer):
             wait_for_stop(session, has_raised=error is not None)
 
     def __iter__(self) -> Iterator[Record]:
+        return _Loop(self._records)
+
+    def batches(self) -> Iterator[list[Record]]:
+        """Lists of one shard's records. A list is acknowledged as a whole, when you ask for the next."""
+        return _Loop(self._batches)
+
+    def _records(self) -> Iterator[Record]:
         session = self._open_session()
         loop = session.begin_loop()
         while batch := self._next_batch(session, loop):
             yield from session.records_of(batch, loop)
 
-    def batches(self) -> Iterator[list[Record]]:
-        """Lists of one shard's records. A list is acknowledged as a whole, when you ask for the next."""
+    def _batches(self) -> Iterator[list[Record]]:
         session = self._open_session()
         loop = session.begin_loop()
         while batch := self._next_batch(session, loop):
@@ -104,13 +134,17 @@ class Consumer(BaseConsumer):
 
     @staticmethod
     def _next_batch(session: Session, loop: object) -> Batch | None:
-        session.require(loop)
-        while (batch := session.poll()) is None:
+        while True:
+            session.require(loop)
+            batch = session.poll()
+            if session.is_stopping:
+                return None
+            if batch is not None:
+                return batch
             if session.has_ended:
                 session.wait_for_exit()
                 return None
             session.child.wait_for_output()
-        return batch
 
 
 class _Tail(Consumer):

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import os
+import queue
 import signal
 import threading
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from . import _protocol
@@ -17,8 +19,27 @@ from ._record import Record
 
 Handler = Callable[[Record], object]
 
-#: Threads start only when they are needed, and shardmux makes at most `dmux.size` calls at once.
-_MOST_THREADS = 65_536
+
+class _Threads:
+    """They start when they are needed. `ThreadPoolExecutor` takes no work once the main thread has ended."""
+
+    def __init__(self) -> None:
+        self._tasks: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+        self._idle = threading.Semaphore(0)
+
+    def submit(self, task: Callable[[], None]) -> None:
+        self._tasks.put(task)
+        if not self._idle.acquire(blocking=False):
+            threading.Thread(target=self._work, name="shardmux worker", daemon=True).start()
+
+    def close(self) -> None:
+        self._tasks.put(None)
+
+    def _work(self) -> None:
+        while (task := self._tasks.get()) is not None:
+            task()
+            self._idle.release()
+        self.close()
 
 
 class _Runner:
@@ -26,6 +47,7 @@ class _Runner:
         self._handler = handler
         self._child = Child(command)
         self._was_stopped = False
+        self._has_ended = False
         #: What a handler has raised that is no failure of its record, such as SystemExit.
         self._fatal: BaseException | None = None
 
@@ -34,18 +56,19 @@ class _Runner:
         self._child.send(_protocol.stop())
 
     def run(self) -> None:
-        threads = ThreadPoolExecutor(_MOST_THREADS, "shardmux worker")
+        threads = _Threads()
         try:
             with _stopping_on_signals(self.stop):
                 while (frame := self._child.read_frame()) != b"":
                     if frame is None:
                         self._child.wait_for_output()
                     elif frame[0] == _protocol.BATCH:
-                        threads.submit(self._handle, *_protocol.read_batch(frame))
+                        threads.submit(partial(self._handle, *_protocol.read_batch(frame)))
         finally:
             self._child.disconnect()
             # A handler that still runs has passed drain_timeout, or its shard is lost.
-            threads.shutdown(wait=False, cancel_futures=True)
+            self._has_ended = True
+            threads.close()
         try:
             self._child.wait_for_exit(self._was_stopped)
         finally:
@@ -54,6 +77,8 @@ class _Runner:
 
     def _handle(self, call: int, records: list[Record]) -> None:
         for index, record in enumerate(records):
+            if self._has_ended:
+                return
             try:
                 result = self._handler(record)
             except Exception as error:  # noqa: BLE001
@@ -85,14 +110,19 @@ def _describe(error: Exception) -> str:
 def _stopping_on_signals(stop: Callable[[], None]) -> Iterator[None]:
     """The first signal stops cleanly. The next does what it did before, so a second Ctrl-C raises KeyboardInterrupt."""
     before: dict[int, Any] = {}
+    owner = os.getpid()
 
     def restore() -> None:
         for number, handler in before.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
-    def on_signal(*_: object) -> None:
+    def on_signal(number: int, _: object) -> None:
         restore()
-        stop()
+        if os.getpid() == owner:
+            stop()
+        else:
+            # A process that a handler has forked has inherited this function.
+            signal.raise_signal(number)
 
     if threading.current_thread() is threading.main_thread():
         for number in (signal.SIGTERM, signal.SIGINT):

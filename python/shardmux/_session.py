@@ -6,7 +6,7 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from . import _protocol
 from ._child import Child
@@ -47,8 +47,11 @@ class Session:
         self.is_ready = False
         #: shardmux has closed its output.
         self.has_ended = False
+        self.is_stopping = False
         #: Only the newest loop may go on.
         self.loop: object = None
+        #: Ends the wait of the task that waits for output, if any.
+        self.wake: Callable[[], None] | None = None
         self._batch: Batch | None = None
         self._is_reading = False
         self._closed = threading.Event()
@@ -61,6 +64,14 @@ class Session:
         self.loop = loop = object()
         self.require(loop)
         return loop
+
+    def stop(self) -> None:
+        """A signal handler may call it, so it takes no lock that its own thread could hold."""
+        self.is_stopping = True
+        if (batch := self._batch) is not None:
+            batch.is_overdue = True
+        # shardmux then exits, which ends a wait for its output.
+        self.child.send(_protocol.stop())
 
     def require(self, loop: object) -> None:
         if not self.child.is_ours():
@@ -113,7 +124,8 @@ class Session:
         with self._reporting:
             if (batch := self._batch) is None:
                 return
-            batch.is_overdue = time.monotonic() > batch.deadline
+            if time.monotonic() > batch.deadline:
+                batch.is_overdue = True
             if (handled := batch.handled) > batch.reported:
                 batch.reported = handled
                 self.child.send(_protocol.progress(batch.call, handled))
@@ -128,7 +140,7 @@ class Session:
     def wait_for_exit(self) -> None:
         """Raises what shardmux has failed with."""
         if self.child.is_ours():
-            self.child.wait_for_exit(was_stopped=not self.has_ended)
+            self.child.wait_for_exit(was_stopped=self.is_stopping or not self.has_ended)
 
 
 _sessions: weakref.WeakSet[Session] = weakref.WeakSet()

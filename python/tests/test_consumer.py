@@ -2,6 +2,7 @@ import asyncio
 import gzip
 import logging
 import pickle
+import threading
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
@@ -21,6 +22,43 @@ def test_only_asking_for_the_next_record_acknowledges_one(kinesis):
             1 / (record.json() - 5)
     assert remaining() == [5, 6, 7, 8, 9]
     assert remaining() == []
+
+
+def test_a_second_loop_over_one_iterator_begins_where_the_first_has_failed(kinesis):
+    with consumer() as orders:
+        for iterator in (iter(orders), orders.batches()):
+            for _ in range(3):
+                with pytest.raises(ZeroDivisionError):
+                    for _ in iterator:
+                        raise ZeroDivisionError
+    assert remaining() == list(range(10))
+
+
+def test_stop_finishes_the_record_in_hand_and_ends_a_quiet_wait(kinesis):
+    with consumer(until_caught_up=False) as orders:
+        for record in orders:
+            if record.json() == 3:
+                orders.stop()
+    assert remaining() == [4, 5, 6, 7, 8, 9]
+    with consumer(until_caught_up=False) as orders:
+        threading.Thread(target=orders.stop).start()
+        assert list(orders) == []
+
+
+def test_a_new_async_loop_replaces_one_that_waits(kinesis):
+    async def main():
+        async with shardmux.AsyncConsumer("orders", state="state") as orders:
+            old = asyncio.ensure_future(anext(aiter(orders)))
+            while orders._session.wake is None:
+                await asyncio.sleep(0)
+            new = asyncio.ensure_future(anext(aiter(orders)))
+            with pytest.raises(shardmux.Error, match="newer loop"):
+                await old
+            kinesis.put("orders", "late")
+            assert (await new).data == b"late"
+
+    remaining()
+    asyncio.run(asyncio.wait_for(main(), 60))
 
 
 def test_an_old_loop_cannot_acknowledge_anything(kinesis):
