@@ -110,6 +110,8 @@ public final class Recorder implements ShardRecordProcessorFactory {
                 say("prepare " + outcome(() -> checkpointer.prepareCheckpoint()));
             } else if (text.equals("throw")) {
                 throw new AssertionError("out of stock");
+            } else if (text.equals("exit")) {
+                System.exit(7);
             } else if (text.equals("block")) {
                 outcome(() -> new CountDownLatch(1).await());
             }

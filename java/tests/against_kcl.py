@@ -45,7 +45,8 @@ def test_both_make_the_same_calls_and_a_move_loses_nothing(kinesis, java, monkey
         for jvm in (ours, kcl):
             jvm.until("record n", count=200, seconds=KCL_SECONDS)
             jvm.stop()
-        assert ours.calls() == kcl.calls()
+        for shard in ours.calls() | kcl.calls():
+            assert ours.calls()[shard] == kcl.calls()[shard], shard
 
         write(50)
         leases = boto3.client("dynamodb", endpoint_url=url).scan(TableName="billing", ConsistentRead=True)

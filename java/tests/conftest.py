@@ -46,8 +46,15 @@ class Jvm:
     def __init__(self, command):
         self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
         self.lines = []
-        self.reader = threading.Thread(target=lambda: [self.lines.append(line.strip()) for line in self.process.stdout])
+        self.reader = threading.Thread(target=self.read)
         self.reader.start()
+
+    def read(self):
+        for line in self.process.stdout:
+            if "/shardId-" in line.partition(" ")[0]:
+                self.lines.append(line.strip())
+            else:
+                print("no call of a processor:", repr(line))
 
     def count(self, words):
         return sum(words in line for line in self.lines)

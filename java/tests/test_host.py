@@ -91,3 +91,9 @@ def test_main_names_what_is_wrong_and_exits_with_2(kinesis, class_path):
         command = ["java", "-cp", class_path, "shardmux.kcl.Main", *arguments]
         ended = subprocess.run(command, capture_output=True, text=True, check=False)
         assert ended.returncode == 2 and words in ended.stderr
+
+
+def test_system_exit_in_a_processor_does_not_wait_for_that_processor(kinesis, java, monkeypatch):
+    monkeypatch.setenv("SHARDMUX_DRAIN_TIMEOUT", "10m")
+    fill(kinesis, "exit")
+    assert java(*JOB).process.wait(60) == 7

@@ -3,6 +3,7 @@ package shardmux.kcl;
 import java.io.IOException;
 import java.util.HashMap;
 import java.util.Map;
+import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.TimeUnit;
 import software.amazon.kinesis.processor.ShardRecordProcessorFactory;
 
@@ -13,7 +14,7 @@ final class Host implements Runnable {
 
     private final ShardRecordProcessorFactory factory;
     private final Connection connection;
-    private final Map<Long, ShardWorker> bySession = new HashMap<>();
+    private final Map<Long, ShardWorker> bySession = new ConcurrentHashMap<>();
     /** The newest worker of each shard, until its thread has ended. */
     private final Map<String, ShardWorker> byShard = new HashMap<>();
 
@@ -51,6 +52,10 @@ final class Host implements Runnable {
         return exitCode;
     }
 
+    void failExitingWorkers() {
+        bySession.values().forEach(ShardWorker::failIfExiting);
+    }
+
     private void dispatch(Frame frame) throws IOException {
         switch (frame.type()) {
             case 'H':
@@ -75,8 +80,8 @@ final class Host implements Runnable {
         bySession.values().removeIf(ShardWorker::hasEnded);
         byShard.values().removeIf(ShardWorker::hasEnded);
         ShardWorker worker = new ShardWorker(factory, connection, session, start);
-        bySession.put(session, worker);
         worker.start(call, byShard.put(start.name(), worker));
+        bySession.put(session, worker);
     }
 
     private void forward(long call, long session, Frame frame) {

@@ -6,7 +6,9 @@ import java.util.Arrays;
 import java.util.List;
 import java.util.Objects;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.TimeUnit;
 import java.util.concurrent.atomic.AtomicBoolean;
+import java.util.concurrent.locks.LockSupport;
 import software.amazon.kinesis.processor.ShardRecordProcessorFactory;
 
 /**
@@ -25,6 +27,7 @@ public final class Scheduler implements Runnable {
     private final AtomicBoolean hasRun = new AtomicBoolean();
     private final CompletableFuture<Void> stopRequested = new CompletableFuture<>();
     private final CompletableFuture<Boolean> ended = new CompletableFuture<>();
+    private volatile Host host;
 
     /**
      * Nothing starts before {@link #run}.
@@ -52,7 +55,8 @@ public final class Scheduler implements Runnable {
     }
 
     /**
-     * Gives each processor {@code shutdownRequested}, and stores the checkpoints.
+     * Gives each processor {@code shutdownRequested}, and stores the checkpoints. A processor may call it, but must not
+     * wait for the result, since the shutdown waits for that processor.
      *
      * @return completes once {@link #run} is done, with whether the stop was clean
      */
@@ -66,7 +70,7 @@ public final class Scheduler implements Runnable {
         if (hasRun.getAndSet(true)) {
             throw new IllegalStateException("a Scheduler runs only once");
         }
-        Thread hook = new Thread(() -> startGracefulShutdown().join(), "shardmux shutdown");
+        Thread hook = new Thread(this::stopWithTheJvm, "shardmux shutdown");
         Runtime.getRuntime().addShutdownHook(hook);
         int code = 1;
         try {
@@ -84,12 +88,22 @@ public final class Scheduler implements Runnable {
         }
     }
 
+    private void stopWithTheJvm() {
+        stopRequested.complete(null);
+        while (!ended.isDone()) {
+            if (host != null) {
+                host.failExitingWorkers();
+            }
+            LockSupport.parkNanos(TimeUnit.MILLISECONDS.toNanos(50));
+        }
+    }
+
     private int serve() throws IOException {
         // A lambda's class gets another suffix in each run.
         String program = factory.getClass().getName().split("\\$\\$", 2)[0];
         Connection connection = Connection.start(program, arguments);
         stopRequested.thenRun(connection::sendStop);
-        Host host = new Host(factory, connection);
+        host = new Host(factory, connection);
         // A read from a pipe cannot be interrupted, so it has a thread of its own.
         Thread reader = new Thread(host, "shardmux reader");
         reader.start();

@@ -38,6 +38,9 @@ final class ShardWorker {
     private Thread thread;
     private ShardRecordProcessor processor;
     private boolean takesCalls = true;
+    /** The call that the processor is in. */
+    private volatile long current;
+    private volatile boolean isExiting;
 
     ShardWorker(ShardRecordProcessorFactory factory, Connection connection, long session, ShardStart start) {
         this.factory = factory;
@@ -64,6 +67,17 @@ final class ShardWorker {
         offer(0, null);
     }
 
+    /** A processor that has called {@code System.exit} waits for the shutdown, which must not wait for it in turn. */
+    void failIfExiting() {
+        for (StackTraceElement call : thread.getStackTrace()) {
+            if (!isExiting && call.getClassName().equals("java.lang.Runtime") && call.getMethodName().equals("exit")) {
+                isExiting = true;
+                checkpointer.close();
+                connection.sendFailure(current, "a call of System.exit");
+            }
+        }
+    }
+
     boolean hasEnded() {
         return !thread.isAlive();
     }
@@ -73,11 +87,13 @@ final class ShardWorker {
     }
 
     void join(long nanoseconds) throws InterruptedException {
-        TimeUnit.NANOSECONDS.timedJoin(thread, nanoseconds);
+        if (!isExiting) {
+            TimeUnit.NANOSECONDS.timedJoin(thread, nanoseconds);
+        }
     }
 
     private void run(long openCall, Thread previous) {
-        long current = openCall;
+        current = openCall;
         try {
             if (previous != null) {
                 previous.join();
