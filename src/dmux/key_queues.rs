@@ -1,5 +1,6 @@
 //! Key order: which items may go, and which wait for an earlier one of their key.
 
+use std::collections::VecDeque;
 use std::hash::BuildHasher;
 use std::num::NonZeroU64;
 use std::sync::Arc;
@@ -40,11 +41,21 @@ struct Batch {
     has_shrunk: bool,
 }
 
+/// The items of a batch that have no slot yet.
+struct Arrival<T> {
+    batch: u32,
+    items: std::vec::IntoIter<T>,
+}
+
 /// Holds every unsettled item. The items of one key form a chain, oldest first.
+///
+/// A batch joins the chains in runs, as workers need them. A page of 10,000 records at once would push the slots and
+/// the table of keys out of the CPU's cache, and each record would pay for that several times.
 ///
 /// Invariant: an item is *freed* only when it is the first of its chain. A later one leaves only *joined* to the one
 /// before it. So no item goes ahead of an earlier one of its key, and a key is in one place at a time.
 pub(super) struct KeyQueues<T> {
+    arrivals: VecDeque<Arrival<T>>,
     slots: Slab<Slot<T>>,
     batches: Slab<Batch>,
     tails: HashMap<NonZeroU64, SlotId>,
@@ -56,25 +67,42 @@ pub(super) struct KeyQueues<T> {
 
 impl<T: Item> KeyQueues<T> {
     pub fn new(keeps_order: bool) -> Self {
-        let tails = HashMap::default();
-        Self { slots: Slab::new(), batches: Slab::new(), tails, admitted: 0, keeps_order, freed: Vec::new() }
+        Self {
+            arrivals: VecDeque::new(),
+            slots: Slab::new(),
+            batches: Slab::new(),
+            tails: HashMap::default(),
+            admitted: 0,
+            keeps_order,
+            freed: Vec::new(),
+        }
     }
 
-    /// Takes a batch that is not empty, and frees the items that wait for no other.
+    /// Takes a batch that is not empty. Its items wait for [`chain_arrivals`](Self::chain_arrivals).
     pub fn admit(&mut self, id: BatchId, items: Vec<T>, session: Option<Arc<ShardSession>>, now: Instant) {
-        let batch = self.batches.vacant_key() as u32;
-        let slot_ids: Vec<_> = items.into_iter().map(|item| self.admit_item(item, batch)).collect();
-        self.batches.insert(Batch {
-            id,
-            session,
-            admitted: now,
-            unsettled: slot_ids.len(),
-            slot_ids,
-            has_shrunk: false,
-        });
+        let unsettled = items.len();
+        let slot_ids = Vec::with_capacity(unsettled);
+        let batch = self.batches.insert(Batch { id, session, admitted: now, slot_ids, unsettled, has_shrunk: false });
+        self.arrivals.push_back(Arrival { batch: batch as u32, items: items.into_iter() });
     }
 
-    fn admit_item(&mut self, item: T, batch: u32) -> SlotId {
+    pub fn has_arrivals(&self) -> bool {
+        !self.arrivals.is_empty()
+    }
+
+    /// Puts up to `count` items of the oldest arrival into their chains, and frees those that wait for no other.
+    pub fn chain_arrivals(&mut self, count: usize) {
+        let Some(mut arrival) = self.arrivals.pop_front() else { return };
+        for item in arrival.items.by_ref().take(count) {
+            let slot_id = self.chain(item, arrival.batch);
+            self.batches[arrival.batch as usize].slot_ids.push(slot_id);
+        }
+        if arrival.items.len() > 0 {
+            self.arrivals.push_front(arrival);
+        }
+    }
+
+    fn chain(&mut self, item: T, batch: u32) -> SlotId {
         let key = if self.keeps_order { item.key() } else { None };
         let key_hash = key.map(|key| NonZeroU64::MIN | FixedState::default().hash_one((item.scope(), key)));
         let slot_id = self.slots.vacant_key() as SlotId;
@@ -185,18 +213,22 @@ impl<T: Item> KeyQueues<T> {
 
     /// Shows `repack` what is left of each batch that has shrunk, and that `is_old` by its time of admission.
     ///
-    /// A batch with an item in flight is passed over, since that item holds the batch's memory anyway. Gives whether any
+    /// A batch with an item in flight or in no chain is passed over, since that item holds the batch's memory anyway. Gives whether any
     /// batch was passed over.
     pub fn offer_leftovers(&mut self, is_old: impl Fn(Instant) -> bool, mut repack: impl FnMut(&mut [T])) -> bool {
         let shrunk: Vec<_> = self.batches.iter().filter(|(_, batch)| batch.has_shrunk).map(|(key, _)| key).collect();
         let mut is_any_left = false;
         for key in shrunk {
-            if !is_old(self.batches[key].admitted) {
+            let is_arriving = self.arrivals.front().is_some_and(|arrival| arrival.batch as usize == key);
+            if is_arriving || !is_old(self.batches[key].admitted) {
                 is_any_left = true;
                 continue;
             }
             let mut slot_ids = std::mem::take(&mut self.batches[key].slot_ids);
             slot_ids.retain(|slot_id| self.slots.get(*slot_id as usize).is_some_and(|slot| slot.batch as usize == key));
+            // A later run of the batch may have been given the slot of an earlier one.
+            slot_ids.sort_unstable_by_key(|slot_id| self.age(*slot_id));
+            slot_ids.dedup();
             if slot_ids.iter().all(|slot_id| self.slot(*slot_id).item.is_some()) {
                 let mut items = self.take_items(&slot_ids);
                 repack(&mut items);
@@ -250,6 +282,9 @@ mod tests {
                     serial += items.len() as u64;
                     unsettled.extend(items.clone());
                     queues.admit(batches, items, None, Instant::now());
+                    while queues.has_arrivals() {
+                        queues.chain_arrivals(random.usize(1..4));
+                    }
                     batches += 1;
                 } else {
                     let group = out.swap_remove(random.usize(..out.len()));
@@ -286,6 +321,7 @@ mod tests {
     fn leftovers_are_offered_once_and_never_while_one_is_lent() {
         let mut queues = KeyQueues::<Numbered>::new(true);
         queues.admit(0, (0..4).map(|n| (format!("k{n}"), n)).collect(), None, Instant::now());
+        queues.chain_arrivals(3);
         let slot_ids = std::mem::take(&mut queues.freed);
         let offered = |queues: &mut KeyQueues<Numbered>| {
             let mut numbers = Vec::new();
@@ -294,6 +330,8 @@ mod tests {
         };
         assert!(offered(&mut queues).is_empty());
         queues.settle(slot_ids[1]);
+        assert!(offered(&mut queues).is_empty());
+        queues.chain_arrivals(1);
         let in_flight = queues.take_items(&slot_ids[..1]);
         assert!(offered(&mut queues).is_empty());
         queues.put_back(&slot_ids[..1], in_flight);

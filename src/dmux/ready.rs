@@ -97,6 +97,11 @@ impl Ready {
         Self { for_any_worker: Backlog::default(), by_worker, awake: BTreeSet::new(), len: 0 }
     }
 
+    /// How many batch groups wait for any worker.
+    pub fn groups(&self) -> usize {
+        self.for_any_worker.queues.len()
+    }
+
     fn backlog(&mut self, route: Route) -> &mut Backlog {
         match route {
             Route::AnyWorker => &mut self.for_any_worker,

@@ -89,8 +89,23 @@ impl<T: Item, S: SchedulerHost<T>> Scheduler<T, S> {
 
     /// Whether another batch may enter. In an outage any may, since it could bring a key that the sink takes.
     pub fn has_room(&self) -> bool {
-        let per_worker = self.settings.sink_queue_size.max(self.settings.batch_size);
-        self.is_sink_down() || self.ready.len < self.workers.size().saturating_mul(per_worker)
+        self.is_sink_down() || (self.ready.len < self.capacity() && !self.queues.has_arrivals())
+    }
+
+    fn capacity(&self) -> usize {
+        self.workers.size().saturating_mul(self.settings.sink_queue_size.max(self.settings.batch_size))
+    }
+
+    /// How many of the items that have arrived should join their chains now.
+    fn wanted_arrivals(&self) -> usize {
+        if !self.queues.has_arrivals() {
+            return 0;
+        }
+        // Any of them may be for an idle worker's own route, or be the probe that ends an outage.
+        if self.distributor.is_some() || self.is_sink_down() {
+            return usize::MAX;
+        }
+        self.capacity().saturating_mul(self.ready.groups().max(1)).saturating_sub(self.ready.len)
     }
 
     pub fn admit(&mut self, id: BatchId, items: Vec<T>, session: Option<Arc<ShardSession>>, now: Instant) {
@@ -103,22 +118,32 @@ impl<T: Item, S: SchedulerHost<T>> Scheduler<T, S> {
 
     /// Sends each freed item on its way: to a queue, to the sideline, or out of the stage if it is cancelled.
     pub fn route_freed(&mut self, now: Instant) -> Result<()> {
-        while !self.queues.freed.is_empty() {
-            for slot_id in std::mem::take(&mut self.queues.freed) {
-                let item = self.queues.item(slot_id);
-                if self.queues.is_cancelled(slot_id) {
-                    self.remove(slot_id);
-                } else if self.queues.is_ordered(slot_id) && self.host.is_parked(item) {
-                    self.timers.set(self.queues.admitted_at(slot_id) + GATHERING, Timer::Follow(slot_id));
-                } else if let Some(fault) = item.fault() {
-                    if self.settings.sideline.is_none() {
-                        return Err(Error::new(ErrorKind::Hook, fault));
-                    }
-                    self.park(Delivery::new(vec![slot_id]), &Failure::reject(fault), now);
-                } else {
-                    self.enqueue(slot_id);
+        loop {
+            if self.queues.freed.is_empty() {
+                match self.wanted_arrivals() {
+                    0 => return Ok(()),
+                    count => self.queues.chain_arrivals(count),
                 }
             }
+            for slot_id in std::mem::take(&mut self.queues.freed) {
+                self.route(slot_id, now)?;
+            }
+        }
+    }
+
+    fn route(&mut self, slot_id: SlotId, now: Instant) -> Result<()> {
+        let item = self.queues.item(slot_id);
+        if self.queues.is_cancelled(slot_id) {
+            self.remove(slot_id);
+        } else if self.queues.is_ordered(slot_id) && self.host.is_parked(item) {
+            self.timers.set(self.queues.admitted_at(slot_id) + GATHERING, Timer::Follow(slot_id));
+        } else if let Some(fault) = item.fault() {
+            if self.settings.sideline.is_none() {
+                return Err(Error::new(ErrorKind::Hook, fault));
+            }
+            self.park(Delivery::new(vec![slot_id]), &Failure::reject(fault), now);
+        } else {
+            self.enqueue(slot_id);
         }
         Ok(())
     }
@@ -159,6 +184,9 @@ impl<T: Item, S: SchedulerHost<T>> Scheduler<T, S> {
 
     /// Takes the items of cancelled sessions out of every queue and timer. [`route_freed`](Self::route_freed) drops them.
     pub fn purge(&mut self) {
+        while self.queues.has_arrivals() {
+            self.queues.chain_arrivals(usize::MAX);
+        }
         let queues = &self.queues;
         let cancelled = self.parking.cancel(|slot_id| queues.is_cancelled(slot_id));
         let timers = self.timers.extract(|timer| match timer {
@@ -209,7 +237,8 @@ impl<T: Item, S: SchedulerHost<T>> Scheduler<T, S> {
         }
         let starts_at =
             if self.is_sink_down() { self.start_probes(now, jobs) } else { self.start_deliveries(now, jobs) };
-        let unrouted = (!self.queues.freed.is_empty()).then_some(now);
+        let needs_arrivals = self.wanted_arrivals() > 0 && self.workers.any_free().is_some();
+        let unrouted = (needs_arrivals || !self.queues.freed.is_empty()).then_some(now);
         [self.timers.next_time(), starts_at, unrouted].into_iter().flatten().min()
     }
 

@@ -37,7 +37,7 @@ impl<T: Item, S: SchedulerHost<T>> Scheduler<T, S> {
     }
 
     pub(super) fn read_further_if_all_are_tried(&mut self) {
-        if self.ready.len == 0 {
+        if self.ready.len == 0 && !self.queues.has_arrivals() {
             self.is_reading_further = true;
             self.host.report(SchedulerEvent::ReadFurther(true));
         }

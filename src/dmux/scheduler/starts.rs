@@ -10,6 +10,8 @@ use crate::dmux::retry::Delivery;
 use crate::dmux::scheduler_host::SchedulerHost;
 use crate::util::time::later;
 
+const USUAL_BATCH: usize = 128;
+
 /// The room that is left in one batch.
 struct Filling<'a, T, S> {
     queues: &'a KeyQueues<T>,
@@ -28,6 +30,9 @@ impl<T: Item, S: SchedulerHost<T>> Filling<'_, T, S> {
             return false;
         }
         let share = if self.batch_size > 1 { self.host.batch_share(self.queues.item(slot_id)) } else { 0.0 };
+        if batch.is_empty() {
+            batch.reserve_exact(self.batch_size.min(USUAL_BATCH));
+        }
         let fits = batch.is_empty() || self.filled + share <= 1.0;
         if fits {
             self.filled += share;

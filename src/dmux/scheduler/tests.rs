@@ -175,7 +175,8 @@ impl Harness {
 
     fn take_random_step(&mut self, random: &mut Rng) {
         match random.u8(..20) {
-            0..4 => self.admit((0..random.usize(..6)).map(|_| random.u8(..12)).collect::<Vec<_>>()),
+            0 => self.admit((0..random.usize(..12)).map(|_| random.u8(..24).saturating_sub(12)).collect::<Vec<_>>()),
+            1..4 => self.admit((0..random.usize(..6)).map(|_| random.u8(..12)).collect::<Vec<_>>()),
             4 => self.scheduler.resize(random.usize(1..6)),
             5 if random.u8(..8) == 0 => {
                 std::mem::replace(&mut self.session, new_session()).cancel();
@@ -205,6 +206,7 @@ fn whatever_the_sink_answers_keys_keep_their_order_and_each_item_settles_once() 
         let settings = DmuxSettings {
             batch_size: [1, 4][random.usize(..2)],
             batch_per_key: [0, 1, 2][random.usize(..3)],
+            sink_queue_size: [1, 100][random.usize(..2)],
             rate_limit: random.bool().then_some(200.0),
             sideline: random.bool().then(|| SidelineSettings { retries: 2, max_keys: 3, ..Default::default() }),
             ..DmuxSettings::with_size(random.usize(1..6))
@@ -240,6 +242,16 @@ fn a_retry_holds_up_its_own_key_and_no_worker() {
     assert_eq!(harness.dispatch_after(RETRY_DELAY / 2), [[0]]);
     harness.finish_all(&Ok(()));
     assert_eq!(harness.dispatch_after(Duration::ZERO), [[1]]);
+}
+
+#[test]
+fn a_hot_key_at_the_start_of_a_page_leaves_no_worker_idle() {
+    let mut harness = Harness::new(DmuxSettings { sink_queue_size: 1, ..DmuxSettings::with_size(2) }, None);
+    harness.admit(["hot"; 50].into_iter().chain(["a", "b"]));
+    assert_eq!(harness.dispatch_after(Duration::ZERO), [[0], [50]]);
+    assert!(!harness.scheduler.has_room());
+    harness.finish(1, Ok(()));
+    assert_eq!(harness.dispatch_after(Duration::ZERO), [[51]]);
 }
 
 #[test]
