@@ -5,15 +5,15 @@ use std::time::Duration;
 use aws_config::SdkConfig;
 use aws_smithy_types::date_time::{DateTime, Format};
 use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, PROXY_AUTHORIZATION, RETRY_AFTER};
-use http::{HeaderMap, HeaderValue, Request};
+use http::{HeaderMap, HeaderValue, Request, Response};
 use http_body_util::BodyExt;
-use hyper::body::Incoming;
-use hyper_util::client::legacy;
+use hyper::body::{Body, Incoming};
 use tokio::time::timeout;
 
 use super::body::Content;
-use super::connector::{Proxy, shake_hands};
-use super::pool::{PoolSettings, RenewedPool};
+use super::connection::{Connection, KeptConnection};
+use super::connector::{BoxError, Connector, Proxy, shake_hands};
+use super::renewal::{ConnectorSettings, RenewedConnector};
 use super::token::TokenFile;
 use super::{Endpoint, HttpSettings};
 use crate::dmux::DmuxSettings;
@@ -39,7 +39,7 @@ enum Authorization {
 }
 
 pub(super) struct Client {
-    pool: RenewedPool,
+    connector: RenewedConnector,
     authorization: Authorization,
     /// For plain HTTP. With HTTPS it goes with the tunnel instead, and never reaches the service.
     proxy_authorization: Option<HeaderValue>,
@@ -55,7 +55,7 @@ impl Client {
     pub fn new(settings: &HttpSettings, dmux: &DmuxSettings, aws: Option<&SdkConfig>) -> Result<Self> {
         let endpoints: Vec<_> = settings.events_endpoint()?.into_iter().chain([settings.endpoint()?]).collect();
         let proxy = settings.proxy()?;
-        let pool = RenewedPool::open(PoolSettings {
+        let connector = RenewedConnector::open(ConnectorSettings {
             tls: settings.tls.clone(),
             is_https: endpoints.iter().any(Endpoint::is_https),
             proxy: proxy.as_ref().map(Proxy::at).transpose()?,
@@ -73,7 +73,7 @@ impl Client {
             .filter(|(name, _)| ![CONTENT_TYPE, ACCEPT].contains(name))
             .flat_map(|(_, value)| secrets_in(value).map(Into::into));
         Ok(Self {
-            pool,
+            connector,
             authorization,
             secrets: endpoints.iter().chain(&proxy).flat_map(Endpoint::secrets).chain(in_headers).collect(),
             proxy_authorization: proxy.and_then(|proxy| proxy.credentials).map(|(_, value)| value),
@@ -89,7 +89,7 @@ impl Client {
         if let Authorization::Signature(signer) = &self.authorization {
             signer.find_credentials().await.map_err(|failure| failed(format!("sink.sigv4: {failure}")))?;
         }
-        let connected = shake_hands(self.pool.current().connector.clone(), endpoint, CHECK_TIMEOUT).await;
+        let connected = shake_hands(Connector::clone(&self.connector.current()), endpoint, CHECK_TIMEOUT).await;
         connected.map_err(|cause| {
             failed(format!("{key}: cannot connect to {}: {cause}{}", endpoint.origin, tls_advice(&cause)))
         })
@@ -103,7 +103,7 @@ impl Client {
             Authorization::Token(file) => {
                 request.headers_mut().insert(AUTHORIZATION, file.header());
             }
-            Authorization::Signature(signer) => signer.sign(request, Content::signable).await?,
+            Authorization::Signature(signer) => Box::pin(signer.sign(request, Content::signable)).await?,
         }
         if let Some(value) = &self.proxy_authorization
             && request.uri().scheme_str() == Some("http")
@@ -113,19 +113,43 @@ impl Client {
         Ok(())
     }
 
-    pub async fn send(&self, mut request: Request<Content>) -> Result<(), Failure> {
+    async fn exchange(
+        &self,
+        kept: &mut KeptConnection,
+        request: Request<Content>,
+    ) -> Result<(Connection, Response<Incoming>), BoxError> {
+        let connector = self.connector.current();
+        let mut connection = match kept.0.take_if(|connection| connection.is_usable(&connector)) {
+            Some(connection) => connection,
+            None => {
+                kept.0 = None;
+                // Boxed, since a handshake's future is large and every request's task would have room for it.
+                Box::pin(Connection::open(connector, request.uri())).await?
+            }
+        };
+        let reply = connection.send(request.map(Content::into_body)).await?;
+        Ok((connection, reply))
+    }
+
+    /// `kept` must always be used for the same endpoint.
+    pub async fn send(&self, kept: &mut KeptConnection, mut request: Request<Content>) -> Result<(), Failure> {
         self.authorize(&mut request).await?;
         let changing_secrets =
             [AUTHORIZATION.as_str(), "x-amz-security-token"].map(|name| request.headers().get(name).cloned());
         let late = |_| Failure::timeout(format_args!("no answer in {}", duration::format(self.timeout)));
-        let sent = self.pool.current().client.request(request.map(Content::into_body));
-        let reply = timeout(self.timeout, sent).await.map_err(late)?;
-        let (head, body) = reply.map_err(|cause| connection_failure(&cause))?.into_parts();
+        let exchanged = timeout(self.timeout, self.exchange(kept, request)).await.map_err(late)?;
+        let (mut connection, reply) = exchanged.map_err(|cause| connection_failure(&cause))?;
+        let (head, body) = reply.into_parts();
         let status = head.status.as_u16();
         // A status in both lists parks, since that loses nothing.
         let parks = self.parking.contains(&status);
         let is_taken = !parks && (head.status.is_success() || self.acknowledging.contains(&status));
-        let body = start_of(body, if is_taken { 0 } else { KEPT_OF_REFUSAL }).await;
+        let body = if body.is_end_stream() {
+            Vec::new()
+        } else {
+            connection.drive(start_of(body, if is_taken { 0 } else { KEPT_OF_REFUSAL })).await
+        };
+        kept.0 = Some(connection);
         if is_taken {
             return Ok(());
         }
@@ -155,8 +179,8 @@ fn secrets_in(value: &HeaderValue) -> impl Iterator<Item = &[u8]> {
     last_words.flat_map(|word| [word].into_iter().chain(word.splitn(2, |byte| *byte == b'=').nth(1)))
 }
 
-fn connection_failure(cause: &legacy::Error) -> Failure {
-    let cause = chain(cause);
+fn connection_failure(cause: &BoxError) -> Failure {
+    let cause = chain(&**cause);
     Failure::outage(format_args!("a connection error ({cause}{})", tls_advice(&cause)))
 }
 

@@ -29,7 +29,7 @@ const LATE_REFUSAL: Duration = Duration::from_millis(500);
 /// A NAT gateway forgets a connection that is silent for 350 s, as one is that waits for a long call.
 const KEEP_ALIVE: Duration = Duration::from_secs(60);
 
-type BoxError = Box<dyn std::error::Error + Send + Sync>;
+pub(super) type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 #[derive(Clone)]
 pub(in crate::sinks) struct Proxy {

@@ -2,10 +2,11 @@
 
 mod body;
 mod client;
+mod connection;
 pub(crate) mod connector;
 pub(crate) mod endpoint;
 mod factory;
-mod pool;
+mod renewal;
 mod request;
 mod settings;
 pub(crate) mod sink;

@@ -14,6 +14,7 @@ use crate::{RawRecord, Record, codec};
 pub(super) const LARGEST_BODY: usize = 4 << 20;
 /// nginx, Apache and Tomcat refuse a request line or head of about 8 KiB.
 const LONGEST_URL: usize = 7000;
+const USUAL_URL: usize = 128;
 const LABEL_BYTES: usize = 36;
 const LINE_BYTES: usize = 400;
 /// `~` and `,` separate labels, so they are encoded with the rest.
@@ -76,8 +77,9 @@ impl Encoding {
             return endpoint.url();
         }
         let first = records[0].raw();
-        let mut url =
-            format!("{}{}/{}", endpoint.origin, endpoint.path.trim_end_matches('/'), Segment(first.shard().stream()));
+        let mut url = String::with_capacity(USUAL_URL);
+        url.extend([&*endpoint.origin, endpoint.path.trim_end_matches('/'), "/"]);
+        write!(url, "{}", Segment(first.shard().stream())).ok();
         if self == Self::Single {
             write!(url, "/{}/{}/{}", first.shard().number(), key_of(first), first.offset()).ok();
         }
@@ -135,9 +137,12 @@ impl Encoding {
         }
     }
 
-    pub fn share(self, endpoint: &Endpoint, record: RawRecord<'_>) -> f32 {
+    pub fn share(self, endpoint: &Endpoint, record: RawRecord<'_>, batch_size: usize) -> f32 {
         let bytes = record.data().len() + key_of(record).0.len();
+        let at_worst = LINE_BYTES + lines::LONGEST_ESCAPE * bytes;
         let encoded = match self {
+            // A whole batch of such records fits however they are escaped, so this one need not be read.
+            Self::Json if at_worst < LARGEST_BODY / (2 * batch_size) => at_worst,
             Self::Json => LINE_BYTES + (2 * bytes).max(bytes + lines::escape_bytes(record.data())),
             _ => LABEL_BYTES + bytes,
         };

@@ -4,12 +4,13 @@ use std::hash::BuildHasher;
 use std::sync::Arc;
 use std::time::Duration;
 
-use foldhash::quality::FixedState;
+use foldhash::fast::FixedState;
 use http::header::{CONTENT_TYPE, USER_AGENT};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request};
 
 use super::body::Content;
 use super::client::Client;
+use super::connection::KeptConnection;
 use super::request::{Encoding, LARGEST_BODY};
 use super::settings::{RetryWaits, SinkFormat};
 use super::{Endpoint, HttpSettings};
@@ -22,12 +23,16 @@ const GENERATION: HeaderName = HeaderName::from_static("x-shardmux-generation");
 const SHARD_ID: HeaderName = HeaderName::from_static("x-kinesis-shard-id");
 const SEQUENCE: HeaderName = HeaderName::from_static("x-kinesis-sequence-number");
 const SUBSEQUENCE: HeaderName = HeaderName::from_static("x-kinesis-subsequence-number");
+/// Those four, and the host, the length and the credentials.
+const ADDED_HEADERS: usize = 7;
 
 #[derive(Clone)]
 pub(crate) struct HttpSink {
     target: Arc<Target>,
     /// It has the job's generation, for events. A record brings its stream's.
     signals: JobSignals,
+    /// To the events endpoint in the clone that takes events, which consumes nothing.
+    connection: KeptConnection,
 }
 
 struct Target {
@@ -38,6 +43,7 @@ struct Target {
     method: Method,
     headers: HeaderMap,
     retry_waits: RetryWaits,
+    batch_size: usize,
 }
 
 impl HttpSink {
@@ -63,16 +69,19 @@ impl HttpSink {
         headers.entry(USER_AGENT).or_insert(HeaderValue::from_static(concat!("shardmux/", env!("CARGO_PKG_VERSION"))));
         let content_type = if encoding == Encoding::Json { "application/json" } else { "application/octet-stream" };
         headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static(content_type));
+        // A clone keeps this room, so the headers of a request never make it grow.
+        headers.reserve(ADDED_HEADERS);
         let target = Target {
             client: Client::new(settings, dmux, aws)?,
             method: settings.method()?,
             retry_waits: settings.retry_waits(),
+            batch_size: dmux.batch_size,
             endpoint,
             events_endpoint,
             encoding,
             headers,
         };
-        Ok(Self { target: Arc::new(target), signals: context.signals.clone() })
+        Ok(Self { target: Arc::new(target), signals: context.signals.clone(), connection: KeptConnection::default() })
     }
 
     /// Connects to each endpoint, and says what holds.
@@ -141,7 +150,7 @@ impl Sink<Record> for HttpSink {
                 .extend(texts.into_iter().filter_map(|(name, text)| Some((name, text.parse::<HeaderValue>().ok()?))));
             request.headers_mut().insert(SUBSEQUENCE, first.subsequence().into());
         }
-        target.client.send(request).await
+        target.client.send(&mut self.connection, request).await
     }
 
     async fn event(&mut self, event: &Event) -> Result<(), Failure> {
@@ -154,7 +163,7 @@ impl Sink<Record> for HttpSink {
         )?;
         *request.method_mut() = Method::POST;
         request.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-        self.target.client.send(request).await
+        self.target.client.send(&mut self.connection, request).await
     }
 
     fn batch_group(&self, record: &Record) -> u64 {
@@ -164,7 +173,7 @@ impl Sink<Record> for HttpSink {
     }
 
     fn batch_share(&self, record: &Record) -> f32 {
-        self.target.encoding.share(&self.target.endpoint, record.raw())
+        self.target.encoding.share(&self.target.endpoint, record.raw(), self.target.batch_size)
     }
 
     fn retry_delay(&self, failures: u32) -> Duration {
