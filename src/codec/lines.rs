@@ -4,6 +4,7 @@ use std::convert::Infallible;
 
 use serde::Serialize;
 
+use super::scanner::is_plain_byte;
 use crate::record::{Checkpoint, Event, RawRecord, Record, SequenceNumber, Shard, Subtask};
 
 /// What each kind of line begins with.
@@ -101,6 +102,12 @@ impl RecordWriter {
         put_number(out, record.offset());
         out.extend_from_slice(br#","key":"#);
         match record.key() {
+            // Most keys are short and plain, and the escaper takes long to start.
+            Some(key) if key.bytes().all(is_plain_byte) => {
+                out.push(b'"');
+                out.extend_from_slice(key.as_bytes());
+                out.push(b'"');
+            }
             Some(key) => put_text(out, key),
             None => out.extend_from_slice(b"null"),
         }
@@ -172,7 +179,9 @@ pub fn escape_bytes(data: &[u8]) -> usize {
     let added =
         |byte: &u8| u8::from(*byte < b' ') * (LONGEST_ESCAPE as u8 - 1) + u8::from(matches!(byte, b'"' | b'\\'));
     // A sum of 32 fits a byte, which lets the compiler add many at once.
-    data.chunks(32).map(|chunk| usize::from(chunk.iter().map(added).sum::<u8>())).sum()
+    let sum = |chunk: &[u8]| usize::from(chunk.iter().map(added).fold(0, u8::wrapping_add));
+    let (chunks, rest) = data.as_chunks::<32>();
+    chunks.iter().map(|chunk| sum(chunk)).sum::<usize>() + sum(rest)
 }
 
 /// Adds an integer.

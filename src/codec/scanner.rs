@@ -206,7 +206,7 @@ impl<'a> Scanner<'a> {
 
 /// Whether JSON writes the byte as it is.
 #[inline]
-fn is_plain_byte(byte: u8) -> bool {
+pub(super) fn is_plain_byte(byte: u8) -> bool {
     byte >= b' ' && byte != b'\\' && byte != b'"'
 }
 

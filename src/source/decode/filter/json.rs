@@ -80,8 +80,9 @@ impl<'a> Leaf<'a> {
 }
 
 /// The text of a JSON string. JavaScript escapes half an emoji where it cuts one, which no `str` can hold.
+#[inline]
 pub(super) fn text_in(string: &str) -> Cow<'_, str> {
-    if !string.contains('\\') {
+    if string.bytes().all(|byte| byte != b'\\') {
         return string[1..string.len() - 1].into();
     }
     serde_json::Deserializer::from_str(string).deserialize_bytes(LossyText).unwrap_or_default().into()

@@ -114,11 +114,12 @@ impl Node {
 
     /// The field that `key` names, with or without dots.
     pub fn find(&self, key: &str) -> Option<&Self> {
-        key.split('.').try_fold(self, |node, step| {
-            let exact = node.children.iter().find(|child| child.name == step);
-            exact.or_else(|| {
-                node.children.iter().find(|child| node.ignores_case && child.name.eq_ignore_ascii_case(step))
-            })
+        key.as_bytes().split(|byte| *byte == b'.').try_fold(self, |node, step| {
+            let exact = node.children.iter().find(|child| child.name.as_bytes() == step);
+            if exact.is_some() || !node.ignores_case {
+                return exact;
+            }
+            node.children.iter().find(|child| child.name.as_bytes().eq_ignore_ascii_case(step))
         })
     }
 
