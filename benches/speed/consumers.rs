@@ -76,10 +76,11 @@ impl Sink<Record> for Touch {
     }
 }
 
-/// 64 `KeyOrdered` workers on a sink that touches each record.
+/// `KeyOrdered` workers on a sink that touches each record.
 pub async fn library() -> anyhow::Result<()> {
+    let workers = std::env::var("WORKERS").map_or(Ok(64), |count| count.parse())?;
     let (mut source, mut dmux, sink) =
-        (SourceSettings::for_stream("orders"), DmuxSettings::with_size(64), Touch::default());
+        (SourceSettings::for_stream("orders"), DmuxSettings::with_size(workers), Touch::default());
     (source.poll_interval, dmux.batch_size) = (Duration::ZERO, std::env::var("BATCH_SIZE")?.parse()?);
     let fetcher = Fetcher::builder(StateStore::folder("state")?).source(source).until_caught_up(true).start().await?;
     Dmux::new(dmux).connect(fetcher, sink.clone())?.join().await?;

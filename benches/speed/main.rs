@@ -40,7 +40,6 @@ async fn main() -> anyhow::Result<()> {
         ["as", "feeder", data] => return feeder::serve(serde_json::from_str(data)?).await,
         ["as", "library"] => return consumers::library().await,
         ["as", role] => return consumers::bare(role == "floor").await,
-        ["against", binary] => return throughput::against(binary.to_owned().leak()),
         _ => {}
     }
     let wants = |section: &str| arguments.is_empty() || arguments.iter().any(|word| word == section);

@@ -16,7 +16,8 @@ pub const SMALL: Data = Data {
 };
 pub const LARGE: Data = Data { records: 600_000, bytes: 1024, page: 5000, ..SMALL };
 /// What shards that take 100 records a second give at the default `poll_interval`.
-const LIVE: Data = Data { shards: 64, page: 25, ..LARGE };
+const LIVE: Data = Data { shards: 64, page: 25, records: 256_000, ..LARGE };
+const FEW_LIVE: Data = Data { records: 64_000, ..LIVE };
 
 const BARE: Consumer = Consumer::new("bare SDK loop", Role("bare"));
 pub const NULL: Consumer = Consumer::new("null sink", Binary("null"));
@@ -31,38 +32,47 @@ const LIBRARY: Consumer =
     Consumer::new("library, 64 workers, batches of 256", Role("library")).with(&[("BATCH_SIZE", "256")]);
 const FLOOR: Consumer = Consumer::new("floor: drop the body", Role("floor"));
 
-const USUAL: [Consumer; 8] = [BARE, NULL, PIPE, HTTP_V2, HTTP_JSON, FAN_OUT, LIBRARY, FLOOR];
+const HTTP_DEFAULT: Consumer = Consumer::new("HTTP, a request for each record", Http);
+const SINKS: [Consumer; 4] = [NULL, PIPE, HTTP_V2, HTTP_JSON];
+
+/// `AGAINST` names another build, such as the last release's. It then runs after each of ours.
+fn with_other_build(consumers: impl IntoIterator<Item = Consumer>) -> Vec<Consumer> {
+    let other = std::env::var("AGAINST").ok().map(|binary| &*binary.leak());
+    let mut all = Vec::new();
+    for ours in consumers {
+        all.push(ours);
+        if let Some(binary) = other.filter(|_| !matches!(ours.program, Role(_))) {
+            all.push(Consumer { name: "  the other build", binary, ..ours });
+        }
+    }
+    all
+}
+
+fn bare_and_sinks() -> Vec<Consumer> {
+    with_other_build([BARE].into_iter().chain(SINKS))
+}
 
 pub fn live() -> anyhow::Result<()> {
-    table("Live", LIVE, &USUAL).map(drop)
+    table("Live", LIVE, &bare_and_sinks())?;
+    table("Live, one by one", FEW_LIVE, &with_other_build([BARE, HTTP_DEFAULT])).map(drop)
 }
 
 pub fn live_over_tls() -> anyhow::Result<()> {
-    table("Live, over TLS", LIVE, &[BARE, NULL, PIPE, HTTP_V2, HTTP_JSON, FAN_OUT].map(Consumer::over_tls)).map(drop)
+    let over_tls = |consumers: Vec<Consumer>| Vec::from_iter(consumers.into_iter().map(Consumer::over_tls));
+    table("Live, over TLS", LIVE, &over_tls(bare_and_sinks()))?;
+    table("Live, over TLS, one by one", FEW_LIVE, &over_tls(with_other_build([BARE, HTTP_DEFAULT]))).map(drop)
 }
 
 pub fn backlog() -> anyhow::Result<()> {
-    table("Backlog, 100 B", SMALL, &USUAL)?;
-    table("Backlog, 1 KiB", LARGE, &USUAL).map(drop)
-}
-
-/// This build beside another, such as the last release's. Above 1, this one is faster.
-pub fn against(binary: &'static str) -> anyhow::Result<()> {
-    for (title, data) in [("Live", LIVE), ("Backlog, 100 B", SMALL), ("Backlog, 1 KiB", LARGE)] {
-        for ours in [NULL, PIPE, HTTP_V2] {
-            table(title, data, &[Consumer { name: "the other build", binary, ..ours }, ours])?;
-        }
-    }
-    Ok(())
+    table("Backlog, 100 B", SMALL, &bare_and_sinks())?;
+    table("Backlog, 1 KiB", LARGE, &bare_and_sinks()).map(drop)
 }
 
 pub fn others() -> anyhow::Result<()> {
-    table("100 B, in aggregates of 100", Data { parts: 100, page: 100, ..SMALL }, &[NULL, PIPE])?;
-    let one_by_one = [
-        Consumer::new("HTTP, a request for each record", Http),
-        Consumer::new("library, a call for each record", Role("library")).with(&[("BATCH_SIZE", "1")]),
-    ];
-    table("100 B, one by one", Data { records: 200_000, ..SMALL }, &one_by_one).map(drop)
+    for (title, data) in [("Live", LIVE), ("Backlog, 100 B", SMALL), ("Backlog, 1 KiB", LARGE)] {
+        table(title, data, &[BARE, FAN_OUT, LIBRARY, FLOOR])?;
+    }
+    table("100 B, in aggregates of 100", Data { parts: 100, page: 100, ..SMALL }, &[NULL, PIPE]).map(drop)
 }
 
 pub fn scale() -> anyhow::Result<()> {
@@ -74,5 +84,11 @@ pub fn scale() -> anyhow::Result<()> {
         let [null, library] = [0, 1].map(|row| seconds[row] / usual[row]);
         println!("  CPU per record: {null:.2}x with the null sink, {library:.2}x with 64 workers");
     }
-    Ok(())
+    const TEN_TIMES: &[(&str, &str)] = &[("BATCH_SIZE", "256"), ("WORKERS", "640")];
+    table(
+        "64 and 640 workers",
+        SMALL,
+        &[LIBRARY, Consumer::new("library, 640 workers", Role("library")).with(TEN_TIMES)],
+    )
+    .map(drop)
 }
