@@ -46,7 +46,10 @@ def test_both_make_the_same_calls_and_a_move_loses_nothing(kinesis, java, monkey
             jvm.until("record n", count=200, seconds=KCL_SECONDS)
             jvm.stop()
         for shard in ours.calls() | kcl.calls():
-            assert ours.calls()[shard] == kcl.calls()[shard], shard
+            calls, theirs = ours.calls()[shard], kcl.calls()[shard]
+            assert calls == theirs[: len(calls)], shard
+            # KCL may take a lease that its shutdown has just dropped, and give it to a processor that gets no record.
+            assert [call.split()[0] for call in theirs[len(calls) :]] in ([], ["initialize", "leaseLost"]), shard
 
         write(50)
         leases = boto3.client("dynamodb", endpoint_url=url).scan(TableName="billing", ConsistentRead=True)
