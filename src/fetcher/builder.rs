@@ -16,6 +16,7 @@ use super::{
     Deserializer, Fetcher, SnapshotSettings, SourceSettings, WatermarkAssigner, WatermarkSettings, WatermarkTracker,
 };
 use crate::fetcher::shard::feed::Feed;
+use crate::fetcher::shard::stall::{Settling, StallLimits};
 use crate::fetcher::shard::timestamps::Hooks;
 use crate::fetcher::subtask::assigner::ShardAssigner;
 use crate::fetcher::subtask::ownership::Policy;
@@ -42,6 +43,7 @@ pub struct FetcherBuilder<T = ()> {
     hooks: Hooks<T>,
     until_caught_up: bool,
     pub(crate) memory_cost: MemoryCost,
+    pub(crate) settling: Settling,
     /// Its streams are filled in once they are listed.
     pub(crate) identity: RunIdentity,
     /// It may run any index of `subtask`'s parallelism.
@@ -74,6 +76,7 @@ impl Fetcher {
             until_caught_up: false,
             identity: RunIdentity::default(),
             is_member: false,
+            settling: Settling::default(),
             control: Control::default(),
             memory_cost: MemoryCost::BY_KEY.with_value::<T>(),
         }
@@ -187,6 +190,7 @@ impl<T: Send + Sync + 'static> FetcherBuilder<T> {
             subtasks: Arc::default(),
         };
         let settings = FetcherSettings {
+            stall_limits: StallLimits::new(self.settling, self.source.poll_interval, self.snapshots.interval),
             source: self.source,
             watermarks: self.watermarks,
             snapshots: self.snapshots,

@@ -1,6 +1,6 @@
 //! What the subtasks of a process and its one consumer tell each other: when to stop, when to hold, and the events.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -9,7 +9,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::lease::Lease;
 use crate::dmux::{Flow, PurgeRequest};
-use crate::record::{Event, ShardSession};
+use crate::record::{Event, ReportedProblem, ShardSession};
 use crate::util::{Error, Result, Watched, time};
 
 /// It only moves forward.
@@ -42,6 +42,8 @@ struct State {
     purges: VecDeque<PurgeRequest>,
     /// Only a member of a fleet has one.
     lease: Option<Lease>,
+    /// What the sink has reported, by its own names.
+    sink_problems: BTreeMap<String, ReportedProblem>,
 }
 
 impl State {
@@ -154,6 +156,21 @@ impl Control {
     pub async fn outcome(&self) -> Result<()> {
         self.reached(Phase::Closed).await;
         self.0.read(|state| state.first_error.clone()).map_or(Ok(()), Err)
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.0.read(|state| state.first_error.is_some())
+    }
+
+    pub fn set_sink_problem(&self, name: &str, problem: Option<ReportedProblem>) {
+        self.0.update_quietly(|state| match problem {
+            Some(problem) => state.sink_problems.insert(name.into(), problem),
+            None => state.sink_problems.remove(name),
+        });
+    }
+
+    pub fn sink_problems(&self) -> Vec<ReportedProblem> {
+        self.0.read(|state| state.sink_problems.values().cloned().collect())
     }
 
     pub fn hold(&self) -> Hold {

@@ -6,11 +6,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
+use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::clock::Clock;
 use super::health::Health;
+use crate::record::ReportedProblem;
 use crate::source::{Listed, Listing, ReadError, ReadErrorKind, RecordPublisher, Topology};
 use crate::util::time::LogicalTime;
 use crate::util::{Error, ErrorKind, Result, WarningLimit, Watched, backoff};
@@ -19,10 +21,25 @@ use crate::util::{Error, ErrorKind, Result, WarningLimit, Watched, backoff};
 const FIRST_CONTACT: Duration = Duration::from_secs(2);
 /// Many shards that end together ask for one listing.
 const SHORTEST_GAP: Duration = Duration::from_millis(200);
+/// A listing that has not failed may take this long, however short the interval is.
+const SLOW_LISTING: Duration = Duration::from_secs(25);
 
 struct Stream {
     publisher: Arc<dyn RecordPublisher>,
     relist: Notify,
+    last_tries: Mutex<LastTries>,
+}
+
+struct LastTries {
+    listed_at: Instant,
+    /// Why the stream has not been listed since, if a try has failed.
+    failure: Option<Error>,
+}
+
+impl LastTries {
+    fn success() -> Self {
+        Self { listed_at: Instant::now(), failure: None }
+    }
 }
 
 /// Names one of the [`Streams`].
@@ -44,7 +61,10 @@ impl Streams {
         let clock = Clock::new(listings.iter().map(|listing| listing.time).max().unwrap_or_default());
         let listed = |(publisher, listing): (&Arc<dyn RecordPublisher>, _)| digest(&**publisher, asked, listing, None);
         let latest = Watched::new(publishers.iter().zip(listings).map(listed).collect());
-        let streams = publishers.into_iter().map(|publisher| Stream { publisher, relist: Notify::new() }).collect();
+        let streams = publishers
+            .into_iter()
+            .map(|publisher| Stream { publisher, relist: Notify::new(), last_tries: LastTries::success().into() })
+            .collect();
         Ok(Self { clock, streams, latest })
     }
 
@@ -90,9 +110,26 @@ impl Streams {
         self.latest.until(|latest| (latest[id.0].asked > since).then_some(())).await;
     }
 
+    /// One for each stream that has not been listed for three intervals.
+    pub(super) fn problems(&self, interval: Duration) -> impl Iterator<Item = ReportedProblem> {
+        self.streams.iter().filter_map(move |stream| {
+            let LastTries { listed_at, failure } = &*stream.last_tries.lock();
+            let why = match failure {
+                _ if listed_at.elapsed() <= interval.saturating_mul(3) => return None,
+                Some(error) => error.to_string(),
+                None if listed_at.elapsed() <= SLOW_LISTING => return None,
+                None => format!("stream {:?}: no answer", stream.publisher.stream()),
+            };
+            Some(ReportedProblem {
+                cause: format!("shards cannot be listed, so a reshard would go unnoticed: {why}"),
+                remedy: "check the network, and allow the job ListShards and DescribeStreamSummary".into(),
+            })
+        })
+    }
+
     /// Keeps one stream's listing fresh. It ends only with an error that cannot heal.
     pub(super) async fn discover(&self, id: StreamId, interval: Duration, health: &Health) -> Error {
-        let Stream { publisher, relist } = &self.streams[id.0];
+        let Stream { publisher, relist, last_tries } = &self.streams[id.0];
         let mut failures = 0;
         loop {
             if failures > 0 {
@@ -106,6 +143,7 @@ impl Streams {
             match publisher.list().await {
                 Ok(listing) => {
                     failures = 0;
+                    *last_tries.lock() = LastTries::success();
                     let listed = digest(&**publisher, asked, listing, Some(&self.listing(id)));
                     self.latest.update(|latest| {
                         self.clock.observe(listed.time);
@@ -115,7 +153,9 @@ impl Streams {
                 Err(error) if is_lasting(&error) => return stream_error(&**publisher, &error),
                 Err(error) => {
                     failures += 1;
-                    health.listing_failed(&stream_error(&**publisher, &error));
+                    let error = stream_error(&**publisher, &error);
+                    health.listing_failed(&error);
+                    last_tries.lock().failure = Some(error);
                 }
             }
         }

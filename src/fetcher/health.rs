@@ -14,6 +14,8 @@ use crate::util::{Error, ErrorKind, LastError, Result, WarningLimit};
 
 #[derive(Debug, Default)]
 pub(crate) struct Counters {
+    /// Fetched for delivery, by all shards that the process has ever read.
+    pub records: AtomicU64,
     pub without_time: AtomicU64,
     pub in_future: AtomicU64,
     pub malformed: AtomicU64,

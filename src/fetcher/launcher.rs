@@ -1,5 +1,6 @@
 //! Starts subtasks in a process. The order of a start: list, claim, restore, decide where each stream starts, then read.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -244,6 +245,7 @@ impl<T: Send + 'static> Launcher<T> {
             is_reading: true,
             reached: None,
             abandoned_at: None,
+            waiting_since: BTreeMap::new(),
             messages,
             listings,
         };

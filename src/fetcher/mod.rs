@@ -46,3 +46,4 @@ pub(crate) use subtask::ownership::DestinationView;
 
 #[cfg(all(test, feature = "emulator"))]
 mod tests;
+pub(crate) use shard::stall::Settling;

@@ -8,6 +8,7 @@ use serde::Deserialize;
 use crate::codec::event_time::{TimePointer, TimeReader};
 use crate::codec::pointer::Pointer;
 use crate::fetcher::shard::loss::OnDataLoss;
+use crate::fetcher::shard::stall::StallLimits;
 use crate::fetcher::subtask::assigner::Assigner;
 use crate::fetcher::subtask::lineage::Lineage;
 use crate::memory::MemoryCost;
@@ -373,4 +374,5 @@ pub(crate) struct FetcherSettings {
     pub watermarks: WatermarkSettings,
     pub snapshots: SnapshotSettings,
     pub memory_cost: MemoryCost,
+    pub stall_limits: StallLimits,
 }

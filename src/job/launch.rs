@@ -65,6 +65,8 @@ impl Launch<'_> {
         if let Some(bytes) = sink.fetch_budget {
             builder.source.max_buffer = bytes;
         }
+        builder.settling = sink.settling;
+        builder.settling.within = sink.settling.within.saturating_add(dmux.batch_linger);
         let subtask = builder.subtask;
         let (fetcher, mut launcher) = builder.open(sink.memory_cost).await?;
         let handle = fetcher.handle();

@@ -10,6 +10,9 @@ pub(crate) enum Reason {
     StoreFailing,
     SinkFailing,
     ReadFailing,
+    NotCheckpointing,
+    /// It does not move, and nothing says why.
+    Stalled,
     Throttled,
     BudgetFull,
     Paused,
@@ -28,6 +31,19 @@ impl Reason {
     pub fn name(self) -> String {
         serde_json::json!(self).as_str().unwrap_or_default().into()
     }
+}
+
+/// What has stood still for longer than the settings explain.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Stall {
+    /// No read has succeeded.
+    Unread,
+    /// The shard is held back for the sake of others. That is a problem only if they stand still too.
+    Waiting,
+    /// Records were read, and the position has not moved.
+    #[serde(other)]
+    Unsettled,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -14,7 +14,7 @@ mod start;
 mod subtask;
 mod view;
 
-pub(crate) use activity::{Activity, Reason};
+pub(crate) use activity::{Activity, Reason, Stall};
 pub use checkpoint::Checkpoint;
 pub(crate) use checkpoint::{Decoding, OffsetRanges};
 pub use event::Event;

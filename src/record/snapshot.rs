@@ -1,9 +1,14 @@
 use serde::{Deserialize, Serialize};
 
-use super::activity::Activity;
+use super::activity::{Activity, Stall};
 use super::checkpoint::Checkpoint;
 use super::progress::Progress;
 use super::subtask::Subtask;
+
+/// A death is remembered for this long.
+const DEATHS_KEPT_MS: i64 = 600_000;
+const MOST_DEATHS_KEPT: usize = 10;
+const DEATHS_OF_A_CRASH_LOOP: usize = 3;
 
 /// What one subtask had settled at one time.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -37,7 +42,19 @@ pub struct Snapshot {
     /// What `status` must show that belongs to no single shard.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) problems: Vec<ReportedProblem>,
+    /// Of this index's recent processes, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) deaths: Vec<Death>,
     pub(crate) shards: Vec<ShardEntry>,
+}
+
+/// A process has ended with an error, or was replaced without a stop.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Death {
+    /// When it was noticed.
+    pub at: i64,
+    /// None with a fixed index.
+    pub member: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -59,6 +76,11 @@ pub(crate) struct Holding {
     #[serde(flatten)]
     pub activity: Activity,
     pub lag_ms: Option<i64>,
+    /// The age of the oldest record that was read and is not settled.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unsettled_ms: Option<i64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stall: Option<Stall>,
     /// The `source.until` at which its reading has stopped. Its descendants then hold nothing earlier.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stopped_at: Option<i64>,
@@ -78,7 +100,7 @@ pub(crate) struct Completion {
 
 impl Holding {
     pub fn new(activity: Activity, lag_ms: Option<i64>) -> Self {
-        Self { activity, lag_ms, stopped_at: None, completion: None }
+        Self { activity, lag_ms, unsettled_ms: None, stall: None, stopped_at: None, completion: None }
     }
 }
 
@@ -101,6 +123,7 @@ impl Snapshot {
             reached: None,
             abandoned_at: None,
             problems: Vec::new(),
+            deaths: Vec::new(),
             shards: Vec::new(),
         }
     }
@@ -138,6 +161,22 @@ impl Snapshot {
     /// The member that runs the subtask, unless it has stopped or its index is fixed.
     pub(crate) fn running_member(&self) -> Option<&str> {
         if self.stopped { None } else { self.member.as_deref() }
+    }
+
+    pub(crate) fn recent_deaths(&self, now: i64) -> impl DoubleEndedIterator<Item = &Death> {
+        self.deaths.iter().filter(move |death| now.saturating_sub(death.at) < DEATHS_KEPT_MS)
+    }
+
+    /// The recent deaths, and that of this snapshot's own writer at `now`.
+    pub(crate) fn deaths_with_own(&self, now: i64) -> Vec<Death> {
+        let mut deaths: Vec<_> = self.recent_deaths(now).cloned().collect();
+        deaths.push(Death { at: now, member: self.member.clone() });
+        deaths.split_off(deaths.len().saturating_sub(MOST_DEATHS_KEPT))
+    }
+
+    /// A supervisor starts a process again at once, so its snapshots alone would always look fresh.
+    pub(crate) fn is_in_crash_loop(&self, now: i64) -> bool {
+        self.recent_deaths(now).count() >= DEATHS_OF_A_CRASH_LOOP
     }
 
     /// How long its writer may go without a snapshot and still count as live.

@@ -32,6 +32,11 @@ impl<'a> RawRecord<'a> {
         Position { sequence: SequenceNumber::from_checked(self.sequence()), subsequence: self.subsequence() }
     }
 
+    /// Whether both lie at the same place of the same shard.
+    pub fn is_same_as(self, other: RawRecord<'_>) -> bool {
+        self.shard().key == other.shard().key && self.position() == other.position()
+    }
+
     /// The shard that holds the record.
     #[inline]
     pub fn shard(self) -> &'a Shard {

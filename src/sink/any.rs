@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
@@ -15,7 +16,7 @@ use super::shard_driver::ShardDriver;
 use super::supervisor::supervise;
 use super::transactional::{Transactional, TransactionalOptions, TransactionalSink};
 use crate::dmux::{Dmux, Sink};
-use crate::fetcher::Phase;
+use crate::fetcher::{Phase, Settling};
 use crate::memory::MemoryCost;
 use crate::record::Record;
 use crate::sideline::StoreSideline;
@@ -28,13 +29,20 @@ pub struct AnySink {
     pub(crate) memory_cost: MemoryCost,
     /// What is left of `source.max_buffer` for fetched records, if the sink has buffers of its own.
     pub(crate) fetch_budget: Option<usize>,
+    pub(crate) settling: Settling,
     /// Set for a transactional sink, which cannot use the sideline in the job's state.
     transactional: Option<TransactionalOptions>,
 }
 
 impl AnySink {
     pub(super) fn new(driver: impl Driver + 'static, memory_cost: MemoryCost) -> Self {
-        Self { driver: Arc::new(driver), memory_cost, fetch_budget: None, transactional: None }
+        Self {
+            driver: Arc::new(driver),
+            memory_cost,
+            fetch_budget: None,
+            settling: Settling::default(),
+            transactional: None,
+        }
     }
 
     /// Gets batches on any worker, in key order.
@@ -49,7 +57,10 @@ impl AnySink {
 
     /// Commits records together with their positions, exactly once.
     pub fn transactional(sink: impl TransactionalSink) -> Self {
-        Self { transactional: Some(sink.options()), ..Self::new(Transactional(Arc::new(sink)), MemoryCost::BY_SHARD) }
+        let options = sink.options();
+        let interval = options.commit_interval;
+        let sink = Self::new(Transactional(Arc::new(sink)), MemoryCost::BY_SHARD).settling_within(interval);
+        Self { transactional: Some(options), ..sink }
     }
 
     /// For a sink that copies records while it sends them, so that `source.max_buffer` covers the copies.
@@ -62,6 +73,18 @@ impl AnySink {
     #[must_use]
     pub fn with_fetch_budget(self, bytes: usize) -> Self {
         Self { fetch_budget: Some(bytes), ..self }
+    }
+
+    /// For a sink that holds records for up to `time` on purpose. `status` calls a longer wait a stall.
+    #[must_use]
+    pub fn settling_within(self, time: Duration) -> Self {
+        Self { settling: Settling { within: time, by_checkpoints: false }, ..self }
+    }
+
+    /// For a sink whose user's code settles records. After `timeout`, `status` says `not_checkpointing`.
+    #[must_use]
+    pub fn checkpointing_within(self, timeout: Duration) -> Self {
+        Self { settling: Settling { within: timeout, by_checkpoints: true }, ..self }
     }
 
     /// Parking a record would have to be a part of the sink's own transaction.

@@ -10,7 +10,7 @@ use aws_config::SdkConfig;
 use super::metrics::Metrics;
 use crate::dmux::DmuxSettings;
 use crate::fetcher::{Control, Phase, SourceSettings, WatermarkSettings};
-use crate::record::Record;
+use crate::record::{Record, ReportedProblem};
 use crate::state::StateStore;
 use crate::util::{Error, Result};
 
@@ -87,6 +87,16 @@ impl JobSignals {
     /// Stops the job, which then ends with this error.
     pub fn fail(&self, error: Error) {
         self.0.fail(error);
+    }
+
+    /// Shows a problem in `status` until it is cleared under the same `name`. It is stored, so it must hold no secret.
+    pub fn report_problem(&self, name: &str, cause: String, remedy: String) {
+        self.0.set_sink_problem(name, Some(ReportedProblem { cause, remedy }));
+    }
+
+    /// Takes back what [`report_problem`](Self::report_problem) has shown.
+    pub fn clear_problem(&self, name: &str) {
+        self.0.set_sink_problem(name, None);
     }
 
     /// Whether the record may be sent now. The stage asks before each call, so only a sink that waits long needs it.

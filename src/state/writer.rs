@@ -78,6 +78,13 @@ impl Writer {
             claim.generation = previous.generation;
             claim.watermark = previous.watermark;
             claim.abandoned_at = if previous.stopped { previous.abandoned_at } else { Some(claim.time) };
+            // An earlier try of this very claim may have landed.
+            let has_died = !previous.stopped && !previous.writer.starts_with(&claim.writer);
+            claim.deaths = if has_died {
+                previous.deaths_with_own(claim.time)
+            } else {
+                previous.recent_deaths(claim.time).cloned().collect()
+            };
             claim.shards = previous.shards.clone();
             for entry in &mut claim.shards {
                 entry.owned = None;

@@ -12,7 +12,7 @@ const FOLDERS: [&str; 15] = [
 ];
 
 /// These only decide. They take events and the time as arguments.
-const PURE_FILES: [&str; 21] = [
+const PURE_FILES: [&str; 22] = [
     "dmux/circuit_breaker",
     "dmux/key_queues",
     "dmux/retry",
@@ -21,6 +21,7 @@ const PURE_FILES: [&str; 21] = [
     "fetcher/shard/ledger",
     "fetcher/shard/pacing",
     "fetcher/shard/recovery",
+    "fetcher/shard/stall",
     "fetcher/subtask/carried",
     "fetcher/subtask/completion",
     "fetcher/subtask/cycle",

@@ -329,6 +329,14 @@ impl<M: Memory> Ledger<M> {
         self.base.sequence.is_some()
     }
 
+    /// The offset at which the position stands, while records wait behind it.
+    pub fn waiting_at(&self) -> Option<u64> {
+        match self.accepted {
+            Some(_) => Some(self.base.next_offset),
+            None => self.pages.front().map(|open| open.page.first_offset + open.first_unsettled as u64),
+        }
+    }
+
     /// When the oldest record arrived that the sink has not accepted.
     pub fn oldest_pending(&self) -> Option<i64> {
         self.pages.front().map(|open| open.page.record(open.first_unsettled).arrival())

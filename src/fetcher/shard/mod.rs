@@ -11,6 +11,7 @@ pub(crate) mod pacing;
 pub(crate) mod page_builder;
 pub(crate) mod payload_decoder;
 mod recovery;
+pub(crate) mod stall;
 pub(crate) mod state;
 pub(crate) mod table;
 pub(crate) mod task;

@@ -193,6 +193,7 @@ impl<T: Send + 'static> PageBuilder<T> {
             health.undecodable(key, undecodable, first);
         }
         health.filtered(key, &stamped.counts);
+        health.counters.records.fetch_add(stamped.values.len() as u64, Relaxed);
 
         let weight = page.records.data_bytes() as u64 + length as u64 * RECORD_WEIGHT;
         self.context.subtask.fetched.fetch_add(weight, Relaxed);

@@ -6,13 +6,16 @@ use tokio::sync::mpsc;
 use super::feed::ShardMessage;
 use super::ledger::Ledger;
 use super::loss::RetentionWatch;
+use super::stall::{Reading, StallLimits, StallWatch};
 use crate::fetcher::subtask::watermarks::ShardTime;
 use crate::memory::Reservation;
-use crate::record::{Activity, Checkpoint, Completion, Holding, Progress, Reason};
+use crate::record::{Activity, Checkpoint, Completion, Holding, Progress, Reason, Stall};
 use crate::util::time;
 
 /// A shard whose oldest pending record is younger counts as caught up.
 const CAUGHT_UP: Duration = Duration::from_secs(2);
+/// A read that is this late adds to the lag. A quiet subscription gets an event every 5 s.
+const LATE_READ: Duration = Duration::from_secs(7);
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Totals {
@@ -55,6 +58,7 @@ pub(crate) struct ShardState {
     pub ledger: Ledger<Reservation>,
     pub time: ShardTime,
     pub retention: RetentionWatch,
+    pub stall_watch: StallWatch,
     /// Why the shard's task is not reading, if it is not.
     pub blocked_on: Option<Activity>,
     /// How far the last read was behind the shard's newest record.
@@ -84,6 +88,9 @@ pub(crate) struct ShardReport {
     pub checkpoint: Checkpoint,
     pub activity: Activity,
     pub lag: Option<Duration>,
+    /// The age of the oldest record that was read and is not settled.
+    pub unsettled: Duration,
+    pub stall: Option<Stall>,
     pub totals: Totals,
     /// A bounded run need not wait for it.
     pub is_done: bool,
@@ -97,6 +104,8 @@ impl ShardReport {
         Holding {
             activity: self.activity.clone(),
             lag_ms: self.lag.map(time::millis),
+            unsettled_ms: (!self.unsettled.is_zero()).then(|| time::millis(self.unsettled)),
+            stall: self.stall,
             stopped_at: self.stopped_at,
             completion: self.completion,
         }
@@ -109,6 +118,7 @@ impl ShardState {
             retention: RetentionWatch::new(checkpoint.through),
             ledger: Ledger::new(checkpoint),
             time: ShardTime::default(),
+            stall_watch: StallWatch::new(time::now()),
             blocked_on: None,
             read_lag: None,
             is_fetched_to_goal: false,
@@ -233,30 +243,72 @@ impl ShardState {
         }
     }
 
-    /// `overriding` is what holds every shard of the subtask, if anything does.
-    pub fn report(&self, overriding: Option<&Activity>, retention: Option<Duration>, now: i64) -> ShardReport {
-        // Delivery may be further behind than reading.
-        let lag = self.read_lag.max(self.ledger.oldest_pending().map(|arrival| time::between(arrival, now)));
-        let activity = match (overriding, self.sink_problem(), &self.blocked_on) {
-            _ if self.is_ended() => Activity::ended(),
-            (Some(overriding), ..) => overriding.clone(),
-            (_, Some(message), _) => Activity::new(Reason::SinkFailing, message),
-            (.., Some(blocked_on)) => blocked_on.clone(),
+    /// Call it after each change.
+    pub fn watch_position(&mut self) {
+        // A sink that hangs in its close holds the shard's children back.
+        let is_closing = self.ledger.is_ended() && self.is_open_in_sink;
+        let waiting_at = if is_closing { Some(self.ledger.next_offset()) } else { self.ledger.waiting_at() };
+        self.stall_watch.note_position(waiting_at, time::now);
+    }
+
+    fn reading(&self) -> Reading {
+        match self.blocked_on.as_ref().map(|activity| activity.reason) {
+            _ if self.ledger.is_fetched_to_end || self.is_fetched_to_goal => Reading::Done,
+            None | Some(Reason::Throttled | Reason::ReadFailing) => Reading::Trying,
+            Some(_) => Reading::HeldBack,
+        }
+    }
+
+    /// While a shard is not read, nothing shows that its newest record is not as new as can be.
+    fn lag_of_reading(&self, poll_interval: Duration) -> Option<Duration> {
+        let unread_for = self.stall_watch.unread_for(time::now());
+        let is_late = self.blocked_on.is_some() || unread_for > poll_interval.saturating_add(LATE_READ);
+        let lag = self.read_lag?;
+        Some(if is_late && self.reading() != Reading::Done { lag.saturating_add(unread_for) } else { lag })
+    }
+
+    fn activity(&self, lag: Option<Duration>, stall: Option<Stall>, limits: StallLimits) -> Activity {
+        if let Some(message) = self.sink_problem() {
+            return Activity::new(Reason::SinkFailing, message);
+        }
+        match (&self.blocked_on, stall) {
+            (_, Some(Stall::Unsettled)) if limits.settling.by_checkpoints => Activity::new(
+                Reason::NotCheckpointing,
+                "not checkpointing: the processor has had records for longer than sink.checkpoint_timeout",
+            ),
+            (Some(blocked_on), _) => blocked_on.clone(),
+            (None, Some(Stall::Unread)) => Activity::new(Reason::Stalled, "stalled: reads get no answer"),
+            (None, Some(_)) => Activity::new(Reason::Stalled, "stalled: the sink has not settled its oldest record"),
             _ if self.read_lag == Some(Duration::ZERO) && lag < Some(CAUGHT_UP) => {
                 Activity::new(Reason::CaughtUp, "caught up")
             }
             _ => Activity::new(Reason::CatchingUp, "catching up"),
+        }
+    }
+
+    /// `overriding` is what holds every shard of the subtask, if anything does.
+    pub fn report(&self, overriding: Option<&Activity>, limits: StallLimits, now: i64) -> ShardReport {
+        let age = |arrival| time::between(arrival, now);
+        // Delivery may be further behind than reading.
+        let lag = self.lag_of_reading(limits.poll_interval).max(self.ledger.oldest_pending().map(age));
+        let stall = self.stall_watch.stall(self.reading(), limits, time::now());
+        let activity = match overriding {
+            _ if self.is_ended() => Activity::ended(),
+            Some(overriding) => overriding.clone(),
+            None => self.activity(lag, stall, limits),
         };
         let is_done = self.milestone().is_some();
         ShardReport {
             checkpoint: self.checkpoint(),
             activity,
             lag,
+            unsettled: self.ledger.oldest_unsettled().map(age).unwrap_or_default(),
+            stall,
             totals: self.totals,
             is_done,
             stopped_at: self.stopped_at,
             completion: None,
-            retention,
+            retention: None,
         }
     }
 }

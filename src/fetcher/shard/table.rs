@@ -56,6 +56,7 @@ impl ShardTable {
         let milestone_before = row.state.milestone();
         let wait_before = row.state.wait_for_sink();
         let result = change(&mut row);
+        row.state.watch_position();
         if let Some(milestone) = row.state.milestone()
             && Some(milestone) != milestone_before
         {

@@ -194,6 +194,7 @@ impl<T: Send + 'static> ShardTask<T> {
         self.context.update(|state| {
             state.blocked_on = None;
             state.read_lag = Some(lag);
+            state.stall_watch.note_read(!records.is_empty(), time::now());
             state.time.note_read(!records.is_empty(), summary.is_caught_up, time::now());
         });
         if !self.page_builder.emit(records, reservation, &mut self.throttle).await {

@@ -10,6 +10,7 @@ use super::feed::ReadAhead;
 use crate::memory::{Account, DecodePermit, Reservation};
 use crate::record::Reason;
 use crate::source::ShardReader;
+use crate::util::time;
 
 /// A shard that is held for longer lets go of its subscription and of what it could not fit.
 const TIME_LIMIT: Duration = Duration::from_secs(5);
@@ -70,7 +71,10 @@ impl ReadThrottle {
                 wait.await
             }
         };
-        self.context.update(|state| state.blocked_on = None);
+        self.context.update(|state| {
+            state.blocked_on = None;
+            state.stall_watch.note_released(time::now());
+        });
         outcome
     }
 

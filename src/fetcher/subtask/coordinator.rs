@@ -1,8 +1,9 @@
 //! One subtask's task. It feeds listings, views, milestones and the time to the rules, and carries out what they decide.
 
+use std::collections::BTreeMap;
 use std::pin::pin;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::future::{BoxFuture, OptionFuture};
 use tokio::sync::mpsc;
@@ -23,10 +24,10 @@ use crate::fetcher::settings::FetcherSettings;
 use crate::fetcher::shard::consumer::{REVOCATION_GRACE, StopCause};
 use crate::fetcher::shard::loss::Loss;
 use crate::fetcher::shard::state::{Milestone, ShardReport, ShardState, Totals};
-use crate::record::{Activity, Checkpoint, Progress, Reason, ShardEntry, ShardKey};
+use crate::record::{Activity, Checkpoint, Progress, Reason, ShardEntry, ShardKey, Stall};
 use crate::source::Listed;
 use crate::state::StateStore;
-use crate::util::time::{LogicalTime, reached};
+use crate::util::time::{self, LogicalTime, reached};
 use crate::util::{Error, ErrorKind, Result};
 
 /// The least time that the last snapshot gets, also where deliveries have used up `drain_timeout`.
@@ -80,6 +81,8 @@ pub(crate) struct Coordinator<T> {
     pub reached: Option<i64>,
     /// When a close was given up, and may have left a write of the sink on its way.
     pub abandoned_at: Option<i64>,
+    /// When each shard that is owned and not open was first reported so.
+    pub waiting_since: BTreeMap<ShardKey, Instant>,
 }
 
 impl<T: Send + 'static> Coordinator<T> {
@@ -355,17 +358,25 @@ impl<T: Send + 'static> Coordinator<T> {
     }
 
     /// Every owned shard, in the order of their keys.
-    fn reports(&self) -> Vec<ShardReport> {
+    fn reports(&mut self) -> Vec<ShardReport> {
+        let limits = self.settings.stall_limits;
+        let waiting = self.ownership.unread().filter(|unread| !unread.checkpoint.ended);
+        let since = |key: &ShardKey| self.waiting_since.get(key).copied().unwrap_or_else(time::now);
+        self.waiting_since =
+            waiting.map(|unread| unread.checkpoint.key()).map(|key| (key.clone(), since(&key))).collect();
+        let has_waited = |key| self.waiting_since.get(&key).is_some_and(|since| time::now() - *since >= limits.grace);
         let now = self.streams.clock.now();
         let overriding = self.overriding_activity();
         let idle_after = self.settings.watermarks.idle_after;
         let retention_of = |stream: &str| self.ownership.retention_of(stream);
         let read = self.readers.map(|key, state| ShardReport {
             completion: state.completion(idle_after),
-            ..state.report(overriding.as_ref(), retention_of(&key.stream), now)
+            retention: retention_of(&key.stream),
+            ..state.report(overriding.as_ref(), limits, now)
         });
         let unread = self.ownership.unread().map(|unread| ShardReport {
             retention: retention_of(unread.checkpoint.stream()),
+            stall: has_waited(unread.checkpoint.key()).then_some(Stall::Waiting),
             checkpoint: unread.checkpoint,
             activity: match &self.peer_poller.failure {
                 Some(error) if self.peer_poller.destination.is_some() && !unread.is_done => {
@@ -374,6 +385,7 @@ impl<T: Send + 'static> Coordinator<T> {
                 _ => unread.activity,
             },
             lag: None,
+            unsettled: Duration::ZERO,
             totals: Totals::default(),
             is_done: unread.is_done,
             stopped_at: None,
@@ -391,6 +403,13 @@ impl<T: Send + 'static> Coordinator<T> {
         snapshot.stopped = is_last;
         snapshot.problems.extend(self.health.filter_problem());
         snapshot.problems.extend(self.store.delete_problem());
+        snapshot.problems.extend(self.control.sink_problems());
+        if self.is_reading {
+            snapshot.problems.extend(self.streams.problems(self.settings.source.discovery_interval));
+        }
+        if is_last && self.control.has_failed() {
+            snapshot.deaths = snapshot.deaths_with_own(snapshot.time);
+        }
         snapshot.reached = if is_last { self.reached } else { None };
         snapshot.abandoned_at = snapshot.abandoned_at.max(self.abandoned_at);
         snapshot.watermark = self.watermark_emitter.timeline.watermark;

@@ -40,6 +40,8 @@ pub(crate) struct SubtaskHandle {
     pub watermark: Mutex<Option<i64>>,
     /// When the last snapshot was stored.
     pub stored_at: Mutex<Instant>,
+    /// The last snapshot that was begun, without its shards. It has the subtask's problems and deaths.
+    pub summary: Mutex<Snapshot>,
     /// The weight of all that it has fetched.
     pub fetched: AtomicU64,
     pub(crate) alignment: Watched<Alignment>,
@@ -55,6 +57,7 @@ impl SubtaskHandle {
             stored_id: AtomicU64::new(claim.id),
             watermark: Mutex::new(claim.watermark),
             stored_at: Mutex::new(time::now()),
+            summary: Mutex::new(Snapshot { shards: Vec::new(), ..claim.clone() }),
             fetched: AtomicU64::new(0),
             alignment: Watched::default(),
             messages,

@@ -128,7 +128,10 @@ impl Snapshotter {
         self.cycle.start_write(time::now())
     }
 
-    pub fn start_snapshot(&mut self, snapshot: Snapshot, mut cleanup: Cleanup) {
+    pub fn start_snapshot(&mut self, mut snapshot: Snapshot, mut cleanup: Cleanup) {
+        let shards = std::mem::take(&mut snapshot.shards);
+        *self.subtask.summary.lock() = snapshot.clone();
+        snapshot.shards = shards;
         cleanup.notices.append(&mut self.notices);
         let waiters = std::mem::take(&mut self.waiters);
         self.writing = Some(Writing { ends: self.ends(), notices: cleanup.notices.clone(), waiters });

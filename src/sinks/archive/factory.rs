@@ -61,7 +61,7 @@ impl ArchiveSettings {
         let for_files = (budget / 2).max(LEAST_SHARE);
         let for_fetching = (budget / 8).max(LEAST_SHARE).min(budget);
         let sink = ArchiveSink::new(Archive::open(self, files, encoders, context).await?, for_files, context);
-        Ok(AnySink::per_shard(sink).with_fetch_budget(for_fetching))
+        Ok(AnySink::per_shard(sink).with_fetch_budget(for_fetching).settling_within(self.roll_interval))
     }
 }
 

@@ -84,7 +84,7 @@ impl Table {
             reader,
             times: job.watermarks.time_reader()?,
             table_streams: job.dynamodb_streams(),
-            misfits: MisfitCounter::new(&job.metrics),
+            misfits: MisfitCounter::new(job),
         }))
     }
 
@@ -96,10 +96,7 @@ impl Table {
         self.reader.read(record, self.table_streams.contains(record.shard().stream()), |row| {
             let mut nulls = 0;
             for (index, (TypedColumn { name, kind }, field)) in self.columns.iter().zip(&row.fields).enumerate() {
-                let value = self.value_of(field, kind).unwrap_or_else(|misfit| {
-                    self.misfits.note(name, misfit, "it is null");
-                    Value::Null
-                });
+                let value = self.misfits.judge(name, self.value_of(field, kind), "it is null").unwrap_or(Value::Null);
                 nulls += u64::from(value == Value::Null);
                 writer.push(DATA_COLUMN + 1 + index, &value);
             }

@@ -13,6 +13,7 @@ use super::connection::Connection;
 use super::processors::Processors;
 use crate::Result;
 use crate::sink::{AnySink, Location, MemoryCost, SinkContext, SinkFactory, SinkProfile, SinkSettings};
+use crate::sinks::kcl::CHECKPOINT_TIMEOUT;
 use crate::util::duration;
 use crate::util::lenient::{Scalar, choice};
 
@@ -29,7 +30,7 @@ choice! {
     }
 }
 
-#[derive(Default, Deserialize, JsonSchema)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(default)]
 pub(crate) struct ClientSettings {
     mode: Mode,
@@ -38,6 +39,21 @@ pub(crate) struct ClientSettings {
     #[serde(deserialize_with = "duration::deserialize_or_off")]
     #[schemars(with = "Scalar")]
     empty_batch_interval: Option<Duration>,
+    /// How long a processor may get records without a checkpoint, before status calls that a problem.
+    #[serde(deserialize_with = "duration::deserialize")]
+    #[schemars(with = "Scalar")]
+    checkpoint_timeout: Duration,
+}
+
+impl Default for ClientSettings {
+    fn default() -> Self {
+        Self {
+            mode: Mode::default(),
+            program: None,
+            empty_batch_interval: None,
+            checkpoint_timeout: CHECKPOINT_TIMEOUT,
+        }
+    }
 }
 
 impl SinkSettings for ClientSettings {
@@ -45,6 +61,7 @@ impl SinkSettings for ClientSettings {
     const FLAG_FORMS: &'static [&'static str] = &["client"];
 
     fn validate(&self) -> Result<()> {
+        duration::require_period("sink.checkpoint_timeout", self.checkpoint_timeout)?;
         match self.empty_batch_interval {
             Some(interval) => duration::require_period("sink.empty_batch_interval", interval),
             None => Ok(()),
@@ -74,7 +91,7 @@ impl SinkFactory for ClientSettings {
             Mode::Key => AnySink::keyed(ByKey::in_job(connection)).with_memory_cost(MemoryCost::BY_KEY.with_copies(1)),
             Mode::Checkpoints => {
                 let sink = Processors::new(connection, context.source, self.empty_batch_interval);
-                AnySink::per_shard(sink).with_memory_cost(by_shard)
+                AnySink::per_shard(sink).with_memory_cost(by_shard).checkpointing_within(self.checkpoint_timeout)
             }
         })
     }

@@ -89,8 +89,7 @@ impl Layout {
             let mut has_misfit = false;
             for (index, (column, field)) in self.columns.iter().zip(&row.fields).enumerate() {
                 let value = if index == self.rescued { Ok(Value::Null) } else { self.value_of(column, field) };
-                values.push(value.unwrap_or_else(|misfit| {
-                    self.rules.misfits.note(&column.name, misfit, OUTCOME);
+                values.push(self.rules.misfits.judge(&column.name, value, OUTCOME).unwrap_or_else(|| {
                     has_misfit = true;
                     // The only required column that can misfit is the event time.
                     if column.parquet.is_optional() { Value::Null } else { Value::Whole(record.arrival() * 1000) }

@@ -43,7 +43,7 @@ impl Table {
             columns: settings.columns.clone(),
             times: context.watermarks.time_reader()?,
             dynamodb_streams: context.dynamodb_streams(),
-            misfits: MisfitCounter::new(&context.metrics),
+            misfits: MisfitCounter::new(context),
         };
         Ok(Self {
             catalog,

@@ -5,4 +5,5 @@ mod messages;
 mod processor;
 pub(crate) mod sink;
 
+pub(in crate::sinks) use sink::CHECKPOINT_TIMEOUT;
 pub(crate) use sink::{KclSettings, start_word};

@@ -25,7 +25,9 @@ const BATCH_BYTES: usize = 10 << 20;
 /// Each shard has its own child, so in effect no shard waits for another.
 const CALLS_AT_ONCE: usize = 4096;
 
-#[derive(Default, Deserialize, JsonSchema)]
+pub(in crate::sinks) const CHECKPOINT_TIMEOUT: Duration = Duration::from_mins(5);
+
+#[derive(Deserialize, JsonSchema)]
 #[serde(default)]
 pub(crate) struct KclSettings {
     command: Option<Program>,
@@ -35,6 +37,16 @@ pub(crate) struct KclSettings {
     #[serde(deserialize_with = "duration::deserialize_or_off")]
     #[schemars(with = "Scalar")]
     empty_batch_interval: Option<Duration>,
+    /// How long a processor may get records without a checkpoint, before status calls that a problem.
+    #[serde(deserialize_with = "duration::deserialize")]
+    #[schemars(with = "Scalar")]
+    checkpoint_timeout: Duration,
+}
+
+impl Default for KclSettings {
+    fn default() -> Self {
+        Self { command: None, timeout: None, empty_batch_interval: None, checkpoint_timeout: CHECKPOINT_TIMEOUT }
+    }
 }
 
 impl SinkSettings for KclSettings {
@@ -47,6 +59,7 @@ impl SinkSettings for KclSettings {
         if let Some(timeout) = self.timeout {
             duration::require_period("sink.timeout", timeout)?;
         }
+        duration::require_period("sink.checkpoint_timeout", self.checkpoint_timeout)?;
         self.program()?;
         Ok(())
     }
@@ -55,7 +68,7 @@ impl SinkSettings for KclSettings {
 #[async_trait]
 impl SinkFactory for KclSettings {
     async fn build(&self, context: &SinkContext<'_>) -> Result<AnySink> {
-        Ok(AnySink::per_shard(KclSink::new(self, context.source.from)?))
+        Ok(AnySink::per_shard(KclSink::new(self, context.source.from)?).checkpointing_within(self.checkpoint_timeout))
     }
 
     async fn check(&self, _context: &SinkContext<'_>) -> Result<String> {

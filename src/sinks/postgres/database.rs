@@ -60,7 +60,7 @@ impl Database {
             idle: Mutex::default(),
             times: context.watermarks.time_reader()?,
             table_streams: context.dynamodb_streams(),
-            misfits: MisfitCounter::new(&context.metrics),
+            misfits: MisfitCounter::new(context),
         })
     }
 
