@@ -7,26 +7,66 @@ use crate::job::status::ShardStatus;
 use crate::job::status::model::{JobStatus, MemberStatus, SubtaskStatus};
 use crate::record::Reason;
 use crate::state::StateStore;
-use crate::util::text::counted;
+use crate::util::text::{counted, printable};
 use crate::util::time;
 
-pub(crate) fn render(store: &StateStore, status: &JobStatus) -> String {
+/// Of a larger job, only the worst subtasks and shards are shown.
+const MOST_ROWS: usize = 20;
+const LONGEST_COMMAND_LINE: usize = 76;
+
+pub(crate) fn render(store: &StateStore, status: &JobStatus, shows_all: bool) -> String {
     let mut parts = vec![summary(store, status)];
     for problem in &status.problems {
-        let lines = [
-            format!("problem: {}", problem.cause),
-            format!("to do: {}", problem.remedy),
-            format!("with the job's --config or flags: {}", problem.command),
-        ];
-        parts.push(lines.map(paragraph).join("\n"));
+        let cause = paragraph(format_args!("problem: {}", problem.cause));
+        let remedy = paragraph(format_args!("to do: {}", problem.remedy));
+        parts.push([cause, remedy, command_lines(&problem.command)].join("\n"));
     }
     if !status.members.is_empty() {
         parts.push(table(["MEMBER", "HOST", "SUBTASKS"], status.members.iter().map(member_row)));
     }
-    let subtasks = status.subtasks.iter().map(subtask_row);
-    parts.push(table(["SUBTASK", "STATE", "PARALLELISM", "SNAPSHOT AGE", "SHARDS", "WATERMARK"], subtasks));
-    parts.push(table(["SHARD", "OWNER", "POSITION", "LAG", "EXPIRES IN", "REASON"], shard_rows(&status.shards)));
+    let most = if shows_all { usize::MAX } else { MOST_ROWS };
+    let mut subtasks: Vec<_> = status.subtasks.iter().collect();
+    if subtasks.len() > most {
+        subtasks.sort_by_key(|subtask| subtask.state == "live");
+    }
+    let subtask_rows = subtasks.iter().copied().take(most).map(subtask_row);
+    parts.push(table(["SUBTASK", "STATE", "PARALLELISM", "SNAPSHOT AGE", "SHARDS", "WATERMARK"], subtask_rows));
+    parts.extend(left_out(subtasks.len(), most, "more subtask"));
+    let worst = &status.shards[..most.min(status.shards.len())];
+    parts.push(table(["SHARD", "OWNER", "POSITION", "LAG", "EXPIRES IN", "REASON"], shard_rows(worst)));
+    parts.extend(left_out(status.shards.len(), most, "more shard"));
     parts.join("\n\n")
+}
+
+fn left_out(count: usize, most: usize, noun: &str) -> Option<String> {
+    (count > most).then(|| format!("And {}, none of them worse. Add --all to see them.", counted(count - most, noun)))
+}
+
+/// Breaks a long command in the way that a shell joins again: between words, or within one that fills a line.
+fn command_lines(command: &str) -> String {
+    let command = printable(command);
+    let mut lines = String::from("    ");
+    let mut width = lines.len();
+    let mut quote = None;
+    let mut is_escaped = false;
+    for (at, character) in command.char_indices() {
+        let is_gap = character == ' ' && quote.is_none();
+        let next_word = || command[at + 1..].split(' ').next().map_or(0, |word| word.chars().count());
+        if is_gap && width + next_word() >= LONGEST_COMMAND_LINE {
+            lines.push_str(" \\\n     ");
+            width = 5;
+        } else if width >= LONGEST_COMMAND_LINE && !is_escaped {
+            lines.push_str(if quote == Some('\'') { "'\\\n'" } else { "\\\n" });
+            width = 1;
+        }
+        if matches!(character, '\'' | '"') && !is_escaped && quote.is_none_or(|open| open == character) {
+            quote = quote.xor(Some(character));
+        }
+        is_escaped = character == '\\' && !is_escaped && quote != Some('\'');
+        lines.push(character);
+        width += 1;
+    }
+    lines
 }
 
 fn words(reason: Reason) -> String {
@@ -45,6 +85,7 @@ fn summary(store: &StateStore, status: &JobStatus) -> String {
         paragraph(format_args!("{}: {}", counted(status.shards.len(), "shard"), counts.join(", "))),
     ];
     lines.extend(status.warnings.iter().map(|warning| paragraph(format_args!("warning: {warning}"))));
+    lines.extend(status.notices.iter().take(MOST_ROWS).map(|notice| paragraph(format_args!("notice: {notice}"))));
     lines.join("\n")
 }
 
@@ -80,4 +121,22 @@ fn shard_rows(shards: &[ShardStatus]) -> impl Iterator<Item = Row<6>> {
         ];
         Row { cells, notes: is_news.then(|| shard.activity.detail.clone()).into_iter().collect() }
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::for_seeds;
+
+    #[test]
+    fn a_broken_command_has_the_same_words_and_fits_the_terminal() {
+        for_seeds(200, |random| {
+            let mut word =
+                || Vec::from_iter((0..random.usize(1..120)).map(|_| b"aaaaaaaaaa/ '\"\\$"[random.usize(..16)]));
+            let words = [word(), word(), word()].map(|word| String::from_utf8(word).unwrap());
+            let lines = command_lines(&shlex::try_join(words.iter().map(String::as_str)).unwrap());
+            assert!(lines.lines().all(|line| line.len() <= 80), "{lines}");
+            assert_eq!(shlex::split(&lines.replace(" \\\n      ", " ")).unwrap(), words, "{lines}");
+        });
+    }
 }

@@ -10,6 +10,7 @@ use tokio::sync::OnceCell;
 use super::handles;
 use super::launch::refuse_parked_keys;
 use super::settings::{ChosenSink, Layers, Settings};
+use super::status::Commands;
 use crate::fetcher::{SourceSettings, first_listings};
 use crate::sink::{AnySink, AwsAccess, JobSignals, Metrics, SinkContext, SinkSideline};
 use crate::sinks::Endpoint;
@@ -32,6 +33,7 @@ pub(crate) struct AwsChoice {
 pub(crate) struct Context {
     pub settings: Settings,
     pub sink: ChosenSink,
+    pub commands: Commands,
     aws_choice: AwsChoice,
     aws: OnceCell<SdkConfig>,
     own_store: Option<StateStore>,
@@ -51,7 +53,17 @@ impl Context {
             settings.dmux.size = handles::most_workers();
             tracing::warn!("dmux.size is lowered to {}: {shortage}", settings.dmux.size);
         }
-        Ok(Self { settings, sink, aws: OnceCell::new_with(aws_choice.config.clone()), aws_choice, own_store: store })
+        let mut commands = Commands::new(layers, &settings);
+        let AwsChoice { region, profile, endpoint_url, .. } = &aws_choice;
+        commands.add_aws_flags(region.as_deref(), profile.as_deref(), endpoint_url.as_deref());
+        Ok(Self {
+            settings,
+            sink,
+            commands,
+            aws: OnceCell::new_with(aws_choice.config.clone()),
+            aws_choice,
+            own_store: store,
+        })
     }
 
     /// For `tail` and the like, which keep no position.

@@ -2,6 +2,7 @@
 
 use super::launch::Launch;
 use super::settings::SinkTypes;
+use super::status::model::{Evidence, Layout, assess};
 use crate::dmux::{DmuxHandle, DmuxSettings};
 use crate::fetcher::FetcherBuilder;
 use crate::fleet::FleetSettings;
@@ -22,6 +23,22 @@ pub async fn reset(store: &StateStore, stream: &str, listing: &Listing, to: Star
     let start = listing.oldest_start(stream).moved_to(to, &listing.shards);
     let start = start.map_err(|problem| Error::setting("--to", problem))?;
     store.start_generation(vec![start], Vec::new()).await.map(drop)
+}
+
+/// The causes of the problems that `status` shows at the time `now`, if `stream` has this listing.
+pub async fn problems(store: &StateStore, stream: &str, listing: Listing, now: i64) -> Result<Vec<String>> {
+    let (state, heartbeats) = tokio::try_join!(store.load(), store.last_heartbeats())?;
+    let evidence = Evidence {
+        state: &state,
+        listings: &[(stream.into(), listing)],
+        members: heartbeats.iter().filter(|beat| beat.is_live_at(now)).map(|beat| &beat.presence).collect(),
+        parked_keys: 0,
+        parked: Vec::new(),
+        warnings: Vec::new(),
+        now,
+    };
+    let status = assess(evidence, Layout { parallelism: 1, assigner: None }, &Default::default());
+    Ok(status.problems.into_iter().map(|problem| problem.cause).collect())
 }
 
 /// What `state switch-sink` does at the time `now`, for the sink that the table `sink` describes.

@@ -36,7 +36,8 @@ pub(crate) async fn status(context: &Context, options: &Status) -> anyhow::Resul
 async fn show(mut view: JobView, options: &Status) -> anyhow::Result<()> {
     loop {
         let status = view.look().await?;
-        let text = if options.json { serde_json::to_string(&status)? } else { render(&view.store, &status) };
+        let text =
+            if options.json { serde_json::to_string(&status)? } else { render(&view.store, &status, options.all) };
         if !options.watch {
             say(text)?;
             return match status.problems.first() {

@@ -12,6 +12,7 @@ use prometheus_client::registry::Registry;
 use super::Running;
 use crate::dmux::Stats;
 use crate::fetcher::{FetcherHandle, ShardReport, SubtaskHandle, SubtaskReport};
+use crate::job::status::OwnStatus;
 use crate::sink::Metrics;
 use crate::util::Result;
 
@@ -42,9 +43,12 @@ struct Scrape {
 
 type OfShard = fn(&ShardReport) -> Option<f64>;
 
-const PER_SHARD: [(&str, MetricType, &str, OfShard); 5] = [
+const PER_SHARD: [(&str, MetricType, &str, OfShard); 6] = [
     ("shard_lag_seconds", Gauge, "How far delivery is behind the shard's newest record.", |shard| {
         Some(shard.lag?.as_secs_f64())
+    }),
+    ("shard_unsettled_seconds", Gauge, "The age of the oldest record that was read and is not settled.", |shard| {
+        Some(shard.unsettled.as_secs_f64())
     }),
     ("shard_records", Counter, "Records fetched for delivery.", |shard| Some(shard.totals.records as f64)),
     ("shard_bytes", Counter, "Bytes of data fetched.", |shard| Some(shard.totals.bytes as f64)),
@@ -56,7 +60,8 @@ const PER_SHARD: [(&str, MetricType, &str, OfShard); 5] = [
 
 type OfSubtask = fn(&SubtaskHandle) -> Option<f64>;
 
-const PER_SUBTASK: [(&str, &str, OfSubtask); 2] = [
+const PER_SUBTASK: [(&str, &str, OfSubtask); 3] = [
+    ("parallelism", "How many subtasks the job should have.", |subtask| Some(subtask.subtask.parallelism.into())),
     ("watermark_timestamp_seconds", "The subtask's watermark.", |subtask| {
         Some((*subtask.watermark.lock())? as f64 / 1000.0)
     }),
@@ -111,7 +116,9 @@ impl Scrape {
         let stage = &self.stage;
         let read = |number: &AtomicU64| number.load(Relaxed) as f64;
         let counters = &fetcher.health.counters;
+        let own = OwnStatus::new(&self.reports, read(&stage.parked_keys) as usize, fetcher.streams.clock.now());
         vec![
+            ("problems", Gauge, "The problems in status that this process knows of.", own.problems as f64),
             ("snapshot_errors", Counter, "Snapshots that the store failed.", read(&counters.snapshot_errors)),
             ("buffer_used_bytes", Gauge, "The part of the byte budget that is in use.", fetcher.pool.used() as f64),
             ("buffer_limit_bytes", Gauge, "The byte budget.", fetcher.pool.total() as f64),

@@ -21,7 +21,7 @@ use crate::util::Result;
 pub(crate) struct Admin {
     running: Arc<OnceLock<Running>>,
     job: Arc<JobReplies>,
-    _server: Option<Server>,
+    server: Option<Server>,
 }
 
 impl Admin {
@@ -34,10 +34,13 @@ impl Admin {
         let server =
             Server::start("admin.listen", address, router.merge(page::router(admin.job.clone(), token))).await?;
         tracing::info!("the admin server listens on {}", server.address);
-        Ok(Self { _server: Some(server), ..admin })
+        Ok(Self { server: Some(server), ..admin })
     }
 
-    pub fn attach(&self, running: Running, view: JobView) {
+    pub fn attach(&self, running: Running, mut view: JobView) {
+        if let Some(server) = &self.server {
+            view.commands.set_admin(server.address);
+        }
         self.job.attach(view);
         self.running.get_or_init(|| running);
     }

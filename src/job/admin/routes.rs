@@ -14,10 +14,9 @@ use serde_json::{Value, json};
 
 use super::guard::Guard;
 use super::{Running, metrics};
-use crate::fetcher::SubtaskReport;
 use crate::job::handles;
 use crate::job::server::{Audience, Refusal};
-use crate::job::status::{ShardStatus, WITHHELD};
+use crate::job::status::{OwnStatus, WITHHELD};
 use crate::util::{Error, time};
 
 const LARGEST_BODY: usize = 1024;
@@ -65,16 +64,9 @@ async fn status(subtask: Subtask, audience: Audience) -> Result<impl IntoRespons
 async fn render_status(Running { fetcher, stage, .. }: &Running, audience: Audience) -> Result<String, Error> {
     let reports = fetcher.reports().await?;
     let fixed = fetcher.fixed_subtask()?;
-    let now = fetcher.streams.clock.now();
-    let mut shards = Vec::new();
-    for SubtaskReport { subtask, shards: owned } in &reports {
-        let owner = Some(subtask.subtask.index);
-        shards.extend(
-            owned.iter().map(|shard| ShardStatus::new(&shard.checkpoint, owner, shard.holding(), shard.retention, now)),
-        );
-    }
+    let parked_keys = stage.stats.parked_keys.load(Relaxed);
+    let mut shards = OwnStatus::new(&reports, parked_keys as usize, fetcher.streams.clock.now()).shards;
     let subtasks = || reports.iter().map(|report| &report.subtask);
-    ShardStatus::sort(&mut shards);
     let age_ms = |since| time::millis(time::now() - since);
     let mut last_error = fetcher.health.last_error.get().max(stage.stats.last_error.get());
     if audience == Audience::Public {
@@ -96,7 +88,7 @@ async fn render_status(Running { fetcher, stage, .. }: &Running, audience: Audie
         "snapshot_age_ms": subtasks().map(|subtask| age_ms(*subtask.stored_at.lock())).max(),
         "workers": {"size": stage.size(), "busy": stage.busy_workers()},
         "buffer": {"used": fetcher.pool.used(), "limit": fetcher.pool.total()},
-        "parked_keys": stage.stats.parked_keys.load(Relaxed),
+        "parked_keys": parked_keys,
         "last_error": last_error.map(|last| json!({"message": last.message, "age_ms": age_ms(last.at)})),
         "shards": shards,
     })

@@ -24,7 +24,7 @@ pub(crate) struct Layers {
 }
 
 impl Layers {
-    pub(super) fn is_for_client(&self) -> bool {
+    pub fn is_for_client(&self) -> bool {
         self.sink_flag.as_ref().is_some_and(|flag| flag.split(':').next() == Some("client"))
     }
 

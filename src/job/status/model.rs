@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::problems::{self, Problem, Restart};
+use super::commands::Commands;
+use super::problems::{self, Findings, Problem, Restart};
 use super::shard::{ShardStatus, unsettled_for};
 use crate::fetcher::{Assigner, ShardAssigner};
-use crate::record::{Activity, Checkpoint, Holding, Reason, Shard, ShardKey, Snapshot};
+use crate::record::{Activity, Checkpoint, Holding, Reason, Shard, ShardKey, Snapshot, Stall};
 use crate::sideline::ParkedKey;
 use crate::source::Listing;
 use crate::state::{JobState, Presence};
@@ -21,12 +22,15 @@ pub(crate) struct JobStatus {
     pub generation: u64,
     pub watermark: Option<i64>,
     /// The highest of all shards.
-    pub lag_seconds: f64,
+    pub lag_seconds: Option<f64>,
+    pub unsettled_seconds: f64,
     pub parked_keys: usize,
     /// The first few of them.
     pub parked: Vec<ParkedKey>,
     pub problems: Vec<Problem>,
     pub warnings: Vec<String>,
+    /// Recent deaths and takeovers.
+    pub notices: Vec<String>,
     pub members: Vec<MemberStatus>,
     pub subtasks: Vec<SubtaskStatus>,
     pub shards: Vec<ShardStatus>,
@@ -100,7 +104,7 @@ struct ListedShard<'a> {
 }
 
 /// `fallback` is the layout of the settings, for a job that has stored nothing yet.
-pub(crate) fn assess(evidence: Evidence<'_>, fallback: Layout) -> JobStatus {
+pub(crate) fn assess(evidence: Evidence<'_>, fallback: Layout, commands: &Commands) -> JobStatus {
     let state = evidence.state;
     let live: Vec<_> = state.snapshots().filter(|snapshot| evidence.is_live(snapshot)).collect();
     // In a rolling change, those who defer are the newer ones.
@@ -122,13 +126,18 @@ pub(crate) fn assess(evidence: Evidence<'_>, fallback: Layout) -> JobStatus {
         .then(|| format!("{} parked; see `shardmux sideline list`", counted(evidence.parked_keys, "key")));
     let restart =
         Restart { parallelism: layout.parallelism, is_fleet: leading.is_some_and(|last| last.member.is_some()) };
+    let latest: Vec<_> = indexes.iter().filter_map(|index| evidence.last_of(*index)).collect();
+    let now = evidence.now;
+    let findings = Findings { shards: &shards, live: &live, latest: &latest, parked_keys: evidence.parked_keys, now };
     JobStatus {
         time: evidence.now,
         generation: state.generation(),
         watermark: state.watermark(),
-        lag_seconds: shards.iter().filter_map(|shard| shard.lag_ms).max().unwrap_or(0) as f64 / 1000.0,
+        lag_seconds: ShardStatus::highest_lag_seconds(&shards),
+        unsettled_seconds: ShardStatus::oldest_unsettled_seconds(&shards),
         parked_keys: evidence.parked_keys,
-        problems: problems::find(&shards, &live, evidence.parked_keys, restart),
+        problems: problems::find(&findings, restart, commands),
+        notices: problems::notices(&latest, now),
         members: evidence.members.iter().map(member).collect(),
         subtasks: indexes.into_iter().map(|index| evidence.subtask(index, layout, &shards)).collect(),
         warnings: warnings(&live, &shards).into_iter().chain(evidence.warnings).chain(parked).collect(),
@@ -187,6 +196,7 @@ impl Evidence<'_> {
         let keys: BTreeSet<_> = listed.keys().copied().chain(stored.map(|(key, _)| key)).collect();
         let describe = |key| self.shard(key, holders.get(key).copied(), listed.get(key).copied(), layout);
         let mut shards: Vec<_> = keys.into_iter().map(describe).collect();
+        ShardStatus::excuse_waiting(&mut shards, true);
         ShardStatus::sort(&mut shards);
         shards
     }
@@ -207,6 +217,9 @@ impl Evidence<'_> {
         let owner = holder.map(|holder| holder.index).or_else(assigned).or_else(last_owner);
         let holding = match holder {
             _ if checkpoint.ended => Holding::new(Activity::ended(), None),
+            Some(Holder { holding, .. }) if holding.lag_ms.is_none() && holding.stall == Some(Stall::Unread) => {
+                Holding { lag_ms: unsettled_for(&checkpoint, self.now), ..holding.clone() }
+            }
             Some(holder) => holder.holding.clone(),
             None => Holding::new(
                 self.unheld(owner, layout, listed.is_some() || !self.is_listed_stream(key)),

@@ -7,6 +7,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use tokio::time::{Instant, timeout};
 
+use super::commands::Commands;
 use super::model::{Evidence, JobStatus, Layout, assess};
 use crate::fetcher::{FetcherHandle, first_listings};
 use crate::job::context::Context;
@@ -45,6 +46,7 @@ pub(crate) struct JobView {
     pub sink_sideline: Option<Arc<dyn SinkSideline>>,
     streams: Streams,
     fallback: Layout,
+    pub commands: Commands,
 }
 
 impl JobView {
@@ -57,6 +59,7 @@ impl JobView {
             store,
             streams,
             fallback,
+            commands: Commands::default(),
         }
     }
 
@@ -68,12 +71,16 @@ impl JobView {
         let store = context.store().await?;
         let starts = store.starts(&Loader::new(&store).look().await?.origin).await?;
         let named = Some(context.stream_names()?).filter(|names| !names.is_empty());
+        let mut commands = context.commands.clone();
+        if named.is_none() {
+            commands.name_streams(&Vec::from_iter(starts.keys().cloned()));
+        }
         let names = named.unwrap_or_else(|| starts.keys().cloned().collect());
         anyhow::ensure!(!names.is_empty(), "{store} holds no job; pass the job's --config or --state");
         let streams = Streams::Asked { publishers: context.publishers(&names).await, starts };
         // A status needs none of the sink's files, such as its password, so it is shown without them too.
         let sink_sideline = context.own_sideline().await.inspect_err(|error| tracing::warn!("{error}")).ok().flatten();
-        Ok(Self { sink_sideline, ..Self::new(store, streams, &context.settings) })
+        Ok(Self { sink_sideline, commands, ..Self::new(store, streams, &context.settings) })
     }
 
     pub async fn look(&mut self) -> Result<JobStatus> {
@@ -108,6 +115,7 @@ impl JobView {
                 now,
             },
             self.fallback,
+            &self.commands,
         ))
     }
 }
