@@ -9,21 +9,22 @@ groups:
         annotations:
           summary: Records may have expired unread. The log names the shard.
 
-      - alert: ShardmuxFarBehind
-        expr: shardmux_shard_lag_seconds > 6 * 3600
-        for: 10m
+      - alert: ShardmuxProblem
+        # The window keeps the alert pending through the restarts of a crash loop.
+        expr: max_over_time(shardmux_problems[1m]) > 0
+        for: 2m
         labels:
           severity: critical
         annotations:
-          summary: "{{ $labels.stream }}/{{ $labels.shard }} is over 6 hours behind. Run shardmux status."
+          summary: The job has a problem. Run shardmux status for its cause and what to do.
 
-      - alert: ShardmuxShardStuck
-        expr: shardmux_shard_state{reason=~"sink_failing|read_failing|store_failing|paused|waiting_for_handover"} == 1
-        for: 10m
+      - alert: ShardmuxBehind
+        expr: shardmux_shard_lag_seconds > 15 * 60
+        for: 5m
         labels:
           severity: warning
         annotations:
-          summary: "{{ $labels.stream }}/{{ $labels.shard }} is held up: {{ $labels.reason }}."
+          summary: "{{ $labels.stream }}/{{ $labels.shard }} is over 15 minutes behind. Run shardmux status."
 
       - alert: ShardmuxSnapshotOld
         expr: shardmux_snapshot_age_seconds > 60
@@ -41,18 +42,13 @@ groups:
         annotations:
           summary: "{{ $labels.stream }}/{{ $labels.shard }} shares its read quota with too many. Consider source.consumer."
 
-      - alert: ShardmuxKeysParked
-        expr: shardmux_parked_keys > 0
-        for: 15m
-        labels:
-          severity: warning
-        annotations:
-          summary: Keys are parked. Run shardmux sideline list.
-
       - alert: ShardmuxSubtaskDown
-        expr: up{job="shardmux"} == 0 or absent(up{job="shardmux"})
-        for: 5m
+        # The last part is for a pod that is gone, and so is no longer scraped.
+        expr: >
+          avg_over_time(up{job="shardmux"}[1m]) < 1 or absent(up{job="shardmux"})
+          or (count by (job) (shardmux_snapshot_age_seconds) < max by (job) (shardmux_parallelism))
+        for: 2m
         labels:
           severity: critical
         annotations:
-          summary: A subtask is down, and no other reads its shards.
+          summary: A subtask is down, and its shards may have no reader. Run shardmux status.

@@ -13,7 +13,7 @@ pub(crate) fn most_admin_connections() -> usize {
     (limit() / 8).clamp(1, 256)
 }
 
-/// A pool may open a second connection while a worker's first becomes free, so workers get only a third.
+/// Lambda's pool may open a second connection while a worker's first becomes free, so workers get only a third.
 pub(crate) fn most_workers() -> usize {
     (limit().saturating_sub(RESERVED) / 3).max(1)
 }

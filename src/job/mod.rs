@@ -2,6 +2,7 @@
 
 pub(crate) mod admin;
 mod builder;
+mod cloudwatch;
 pub(crate) mod context;
 mod handles;
 pub(crate) mod import;

@@ -2,9 +2,10 @@
 
 use std::fmt;
 
-use tokio_util::task::AbortOnDropHandle;
+use tokio::task::JoinSet;
 
 use super::admin::{Admin, Running};
+use super::cloudwatch::CloudWatch;
 use super::context::Context;
 use super::launch::{Ending, Launch, Launched};
 use super::settings::Role;
@@ -38,7 +39,7 @@ pub(super) type FetcherHook = Box<dyn FnOnce(FetcherBuilder) -> FetcherBuilder +
 pub struct Job {
     launched: Launched,
     _admin: Admin,
-    _parked_keys_notice: AbortOnDropHandle<()>,
+    _side_tasks: JoinSet<()>,
 }
 
 impl Job {
@@ -74,21 +75,33 @@ impl Job {
             aws: context,
         };
         let sink_sideline = context.own_sideline().await?;
+        let cloudwatch = match &settings.metrics.cloudwatch {
+            Some(namespace) => Some(CloudWatch::new(namespace, context.aws().await?)?),
+            None => None,
+        };
         let launched = launch.start().await?;
         let Launched { fetcher, delivery, metrics } = &launched;
         let holds_connections = context.sink.factory.profile().holds_connections;
         let running = Running::new(fetcher.clone(), delivery.handle.clone(), holds_connections, metrics.clone());
-        let mut view = JobView::of_running(fetcher.clone(), settings);
-        view.sink_sideline = sink_sideline;
-        admin.attach(running, view);
+        let view = || {
+            let mut view = JobView::of_running(fetcher.clone(), settings);
+            view.sink_sideline = sink_sideline.clone();
+            view.commands = context.commands.clone();
+            view
+        };
+        admin.attach(running, view());
+        let mut side_tasks = JoinSet::new();
+        if let Some(cloudwatch) = cloudwatch {
+            side_tasks.spawn(cloudwatch.publish(view(), fetcher.clone(), delivery.handle.stats.clone()));
+        }
 
         let who = match role {
             Role::Fixed(subtask) => format!("subtask {}", subtask.index()),
             Role::Member => format!("member {} of a fleet with a parallelism", fetcher.member().unwrap_or_default()),
         };
         tracing::info!("{who} of {} reads {}; its state is in {store}", settings.parallelism(), streams.join(", "));
-        let notice = AbortOnDropHandle::new(tokio::spawn(warn_of_parked_keys(store)));
-        Ok(Self { launched, _admin: admin, _parked_keys_notice: notice })
+        side_tasks.spawn(warn_of_parked_keys(store));
+        Ok(Self { launched, _admin: admin, _side_tasks: side_tasks })
     }
 
     /// For snapshots and positions.

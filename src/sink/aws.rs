@@ -15,6 +15,17 @@ use crate::util::{Error, Result, chain};
 pub use crate::source::aws::transport::tls_config;
 pub use crate::source::credentials::{configured_endpoint, domain_of};
 
+/// The URL of `service`, such as `lambda`, with FIPS and dual stack as `aws` says.
+pub fn regional_endpoint(service: &str, region: &str, aws: &SdkConfig) -> String {
+    let fips = if aws.use_fips() == Some(true) { "-fips" } else { "" };
+    let domain = match (aws.use_dual_stack() == Some(true), domain_of(region)) {
+        (true, "amazonaws.com") => "api.aws",
+        (true, "amazonaws.com.cn") => "api.amazonwebservices.com.cn",
+        (_, domain) => domain,
+    };
+    format!("https://{service}{fips}.{region}.{domain}")
+}
+
 /// Signs requests with the job's credentials, which it keeps while their source is down.
 pub struct Signer {
     service: String,

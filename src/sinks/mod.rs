@@ -42,3 +42,4 @@ pub(crate) const BUILT_IN: &[SinkType] = &[
     #[cfg(feature = "postgres")]
     SinkType::of::<postgres::PostgresSettings>(),
 ];
+pub(crate) use http::connector;

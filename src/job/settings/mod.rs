@@ -17,6 +17,7 @@ use serde_json::Value;
 pub(crate) use self::file::syntax_error;
 pub(crate) use self::layers::Layers;
 pub(crate) use self::sink::{ChosenSink, SinkTypes};
+use super::cloudwatch::MetricsSettings;
 use super::server::parse_address;
 use crate::dmux::DmuxSettings;
 use crate::fetcher::{OnDataLoss, SnapshotSettings, SourceSettings, WatermarkSettings};
@@ -52,6 +53,7 @@ pub(crate) struct Settings {
     pub snapshots: SnapshotSettings,
     pub dmux: DmuxSettings,
     admin: AdminSettings,
+    pub metrics: MetricsSettings,
     #[serde(skip)]
     pub application: Option<properties::Application>,
 }
@@ -68,6 +70,7 @@ impl Default for Settings {
             snapshots: SnapshotSettings::default(),
             dmux: DmuxSettings::default(),
             admin: AdminSettings::default(),
+            metrics: MetricsSettings::default(),
             application: None,
         }
     }
@@ -127,6 +130,7 @@ impl Settings {
         settings.watermarks.check()?;
         settings.snapshots.check()?;
         settings.fleet.check()?;
+        settings.metrics.check()?;
         settings.fleet.drain_timeout = settings.drain_timeout;
 
         duration::require_period("drain_timeout", settings.drain_timeout)?;
@@ -170,6 +174,7 @@ impl Settings {
         self.watermarks.max_lookahead = None;
         self.subtask = SubtaskSettings::default();
         self.admin = AdminSettings::default();
+        self.metrics = MetricsSettings::default();
         self.dmux.sideline = None;
     }
 

@@ -32,7 +32,7 @@ const KEEP_ALIVE: Duration = Duration::from_secs(60);
 pub(super) type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 #[derive(Clone)]
-pub(in crate::sinks) struct Proxy {
+pub(crate) struct Proxy {
     uri: Uri,
     authorization: Option<HeaderValue>,
 }
@@ -51,14 +51,14 @@ impl Proxy {
 }
 
 #[derive(Clone)]
-pub(in crate::sinks) struct Dialer {
+pub(crate) struct Dialer {
     tcp: HttpConnector,
     proxy: Option<Proxy>,
 }
 
-pub(in crate::sinks) type Connector = HttpsConnector<Dialer>;
+pub(crate) type Connector = HttpsConnector<Dialer>;
 
-pub(in crate::sinks) fn connector(tls: ClientConfig, proxy: Option<Proxy>, connect_timeout: Duration) -> Connector {
+pub(crate) fn connector(tls: ClientConfig, proxy: Option<Proxy>, connect_timeout: Duration) -> Connector {
     let mut tcp = HttpConnector::new();
     tcp.set_nodelay(true);
     tcp.set_keepalive(Some(KEEP_ALIVE));
@@ -72,11 +72,7 @@ pub(in crate::sinks) fn connector(tls: ClientConfig, proxy: Option<Proxy>, conne
 }
 
 /// Connects, completes any handshake, and sends no request.
-pub(in crate::sinks) async fn shake_hands(
-    mut connector: Connector,
-    endpoint: &Endpoint,
-    limit: Duration,
-) -> Result<(), String> {
+pub(crate) async fn shake_hands(mut connector: Connector, endpoint: &Endpoint, limit: Duration) -> Result<(), String> {
     let uri: Uri = endpoint.origin.parse().map_err(|cause| format!("{cause}"))?;
     let silent =
         |_| if endpoint.is_https() { "no answer to the TLS handshake; does it speak plain HTTP?" } else { "no answer" };
@@ -118,7 +114,7 @@ impl Service<Uri> for Dialer {
 }
 
 /// A socket that tells hyper whether its requests must name the whole URL, as a forwarding proxy needs.
-pub(in crate::sinks) struct Link {
+pub(crate) struct Link {
     socket: TokioIo<TcpStream>,
     is_forwarded: bool,
 }

@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 use super::reply::{LARGEST_PAYLOAD, describe_error, function_error};
 use crate::sink::Failure;
-use crate::sink::aws::{Signer, configured_endpoint, domain_of, tls_config};
+use crate::sink::aws::{Signer, configured_endpoint, regional_endpoint, tls_config};
 use crate::sinks::http::connector::{Connector, Proxy, connector, shake_hands};
 use crate::sinks::http::endpoint::Endpoint;
 use crate::util::{WarningLimit, chain, duration, time};
@@ -36,22 +36,12 @@ pub(super) struct Function {
     slow_warnings: WarningLimit,
 }
 
-fn regional_endpoint(region: &str, aws: &SdkConfig) -> String {
-    let service = if aws.use_fips() == Some(true) { "lambda-fips" } else { "lambda" };
-    let domain = match (aws.use_dual_stack() == Some(true), domain_of(region)) {
-        (true, "amazonaws.com") => "api.aws",
-        (true, "amazonaws.com.cn") => "api.amazonwebservices.com.cn",
-        (_, domain) => domain,
-    };
-    format!("https://{service}.{region}.{domain}")
-}
-
 impl Function {
     /// An ARN brings its own region.
     pub fn new(name: &str, timeout: Duration, aws: &SdkConfig) -> Result<Self> {
         let own_region = name.strip_prefix("arn:").and_then(|arn| arn.split(':').nth(2));
         let region = own_region.or(aws.region().map(AsRef::as_ref)).ok_or_else(Error::no_region)?;
-        let url = configured_endpoint("Lambda", aws).unwrap_or_else(|| regional_endpoint(region, aws));
+        let url = configured_endpoint("Lambda", aws).unwrap_or_else(|| regional_endpoint("lambda", region, aws));
         let endpoint = Endpoint::parse("the endpoint of Lambda", &url)?;
         let segment = name.replace(':', "%3A").replace('$', "%24");
         let uri = format!("{}/2015-03-31/functions/{segment}/invocations", endpoint.url().trim_end_matches('/'));
