@@ -9,6 +9,7 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::task::AbortOnDropHandle;
 
+use super::key_limit::KeyLimit;
 use super::listing::Seen;
 use super::parking::PARALLEL_READS;
 use super::replay_memory::{self, SMALL_SLOT_BYTES};
@@ -54,12 +55,14 @@ fn name_of(head: &Head) -> String {
 }
 
 impl KeyReplay<'_> {
-    pub async fn run(log: Log, listed: Head, stage: &ReplayStage) -> Result<()> {
+    pub async fn run(log: Log, listed: Head, stage: &ReplayStage, limit: &KeyLimit) -> Result<()> {
+        let permit = limit.acquire().await;
         let on_wait = || tracing::info!("another replay holds {}; waiting for it to end", name_of(&listed));
         let claim = stage.ended.run_until_cancelled(Claim::take(&log, on_wait)).await;
         let claim = claim.ok_or_else(|| {
             Error::new(ErrorKind::Stopped, format_args!("the replay was interrupted before {}", name_of(&listed)))
         })??;
+        let _turn = limit.adapt(permit, claim.write_time());
         let Some(head) = log.head(Some(&listed)).await?.filter(|head| head.open) else { return claim.release().await };
         let id = LogicalTime::now();
         let mut replay = KeyReplay {

@@ -34,6 +34,13 @@ impl ParkedRecord {
     }
 }
 
+impl From<Restored> for ParkedRecord {
+    fn from(Restored { entry, record, .. }: Restored) -> Self {
+        let Entry { error, attempts, parked_at, labels, .. } = entry;
+        Self { record, error, attempts, parked_at, labels }
+    }
+}
+
 /// A parked key, and why its oldest record is parked.
 #[derive(Clone, Debug, Serialize)]
 pub struct ParkedKey {
@@ -142,20 +149,33 @@ impl StoreSideline {
         Ok(selection)
     }
 
+    /// The oldest record of the first key that is selected.
+    pub(crate) async fn first_record(&self, selection: &Selection) -> Result<Option<ParkedRecord>> {
+        for (log, head) in self.selected(selection).await? {
+            for slot in log.slots().await?.into_iter().filter(|slot| *slot >= head.cursor.slot) {
+                if let Some(first) = log.records(&head, slot).await?.into_iter().next() {
+                    return Ok(Some(first.into()));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    /// Each selected key, with the error of its oldest record. It reads no later one.
+    pub(crate) async fn keys(&self, selection: &Selection) -> Result<Vec<ParkedKey>> {
+        let oldest = |(log, head)| async move { oldest_of(&log, &head).await };
+        let keys = stream::iter(self.selected(selection).await?).map(oldest).buffered(PARALLEL_READS);
+        Ok(keys.try_collect::<Vec<_>>().await?.into_iter().flatten().collect())
+    }
+
     /// Calls `visit` with the selected keys' records, oldest first for each key.
     pub async fn list(&self, selection: &Selection, mut visit: impl FnMut(ParkedRecord)) -> Result<()> {
         for (log, head) in self.selected(selection).await? {
             let mut seen = Seen::default();
             for slot in log.slots().await?.into_iter().filter(|slot| *slot >= head.cursor.slot) {
                 let records = log.records(&head, slot).await?.into_iter();
-                for Restored { entry, record, .. } in records.filter(|restored| seen.is_new(&restored.entry.place)) {
-                    visit(ParkedRecord {
-                        record,
-                        error: entry.error,
-                        attempts: entry.attempts,
-                        parked_at: entry.parked_at,
-                        labels: entry.labels,
-                    });
+                for restored in records.filter(|restored| seen.is_new(&restored.entry.place)) {
+                    visit(restored.into());
                 }
             }
         }

@@ -1,5 +1,6 @@
 //! The built-in sideline, in the job's state store.
 
+mod key_limit;
 mod key_replay;
 mod listing;
 mod parking;

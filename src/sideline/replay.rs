@@ -9,12 +9,13 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use futures_util::{StreamExt, stream};
 use tokio_util::sync::CancellationToken;
 
+use super::key_limit::KeyLimit;
 use super::key_replay::KeyReplay;
 use super::replay_stage::ReplayStage;
 use super::{Selection, StoreSideline};
 use crate::dmux::{DmuxSettings, Failure, Sink};
 use crate::record::Record;
-use crate::util::{Error, Result};
+use crate::util::{Error, ErrorKind, Result};
 
 /// Each key that is being replayed makes three requests a second to renew its claim.
 const MOST_KEYS_AT_ONCE: usize = 256;
@@ -34,6 +35,16 @@ struct Discard;
 impl Sink<Record> for Discard {
     async fn consume(&mut self, _record: &Record) -> Result<(), Failure> {
         Ok(())
+    }
+}
+
+/// Takes one record, and leaves the key parked from the next on.
+#[derive(Clone)]
+struct DiscardOnly(Record);
+
+impl Sink<Record> for DiscardOnly {
+    async fn consume(&mut self, record: &Record) -> Result<(), Failure> {
+        if record.raw().is_same_as(self.0.raw()) { Ok(()) } else { Err(Failure::reject("another record")) }
     }
 }
 
@@ -61,6 +72,21 @@ impl StoreSideline {
         self.discard_selected(selection, &Replay::default()).await
     }
 
+    /// Discards the selected key's oldest record, if that is still `record`. Gives whether it was.
+    pub(crate) async fn discard_first(&self, selection: &Selection, record: &Record) -> Result<bool> {
+        let replay = Replay::default();
+        match self.drain(selection, DiscardOnly(record.clone()), &DmuxSettings::default(), &replay).await {
+            Err(error) if error.kind() != ErrorKind::Sink => return Err(error),
+            _ => {}
+        }
+        // The refusal of the next record hides a failure to store the progress.
+        let first = self.first_record(selection).await?;
+        if first.is_some_and(|first| first.record.raw().is_same_as(record.raw())) {
+            return Err(Error::new(ErrorKind::Store, "the record is still parked; try again"));
+        }
+        Ok(replay.done.load(Relaxed) > 0)
+    }
+
     pub(crate) async fn discard_selected(&self, selection: &Selection, replay: &Replay) -> Result<u64> {
         let settings = DmuxSettings {
             batch_size: DISCARDED_AT_ONCE,
@@ -79,8 +105,9 @@ impl StoreSideline {
     ) -> Result<u64> {
         let stage = ReplayStage::start(sink, settings, replay.done.clone(), replay.stop.clone())?;
         let logs = self.selected(selection).await?;
-        let keys = stream::iter(logs).map(|(log, head)| KeyReplay::run(log, head, &stage));
         let at_once = settings.size.saturating_mul(settings.batch_size.max(1)).min(MOST_KEYS_AT_ONCE);
+        let limit = KeyLimit::up_to(at_once);
+        let keys = stream::iter(logs).map(|(log, head)| KeyReplay::run(log, head, &stage, &limit));
         let outcomes: Vec<_> = keys.buffer_unordered(at_once).collect().await;
         stage.finish().await?;
         self.sweep().await?;

@@ -22,6 +22,9 @@ pub trait SinkSideline: Send + Sync {
     /// has none. It fails if the oldest is refused again.
     async fn replay_some(&self, key: &ParkedKey) -> Result<u64>;
 
+    /// Removes the key's oldest record, if that is still `record`. Gives whether it was.
+    async fn discard_first(&self, key: &ParkedKey, record: &Record) -> Result<bool>;
+
     /// Removes the key's records, and gives how many.
     async fn discard(&self, key: &ParkedKey) -> Result<u64>;
 }

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
 use super::StateStore;
 use super::format::Stored;
@@ -91,11 +91,18 @@ impl Claim {
         let name = numbered(&self.folder, number);
         let is_ours = self.store.create(&name, &self.note).await?;
         let numbers = self.store.numbers(&self.folder).await?;
-        if !is_ours || numbers.last() != Some(&number) {
-            return Ok(false);
-        }
-        let older: Vec<_> = numbers.into_iter().filter(|older| (PAUSE_REQUEST + 1..number).contains(older)).collect();
-        self.store.prune(&self.folder, &older).await.map(|()| true)
+        Ok(is_ours && numbers.last() == Some(&number))
+    }
+
+    /// Deletes the claim before the last beside the write, so that a slow store has one request less to answer in time.
+    async fn renew(&self, number: u64) -> Result<bool> {
+        let outdated = Vec::from_iter(Some(number - 2).filter(|outdated| *outdated != PAUSE_REQUEST));
+        tokio::join!(self.write(number), self.store.prune(&self.folder, &outdated)).0
+    }
+
+    /// How long the write of the claim took, with all else that the store has to do.
+    pub fn write_time(&self) -> Duration {
+        self.taken_at.elapsed()
     }
 
     async fn is_ours(&self, number: u64) -> Result<bool> {
@@ -107,10 +114,11 @@ impl Claim {
     pub async fn keep(&self) -> Error {
         let mut number = self.first_number + 1;
         let mut valid_until = self.taken_at + VALIDITY;
+        let mut began = self.taken_at;
         loop {
-            sleep(RENEWAL_INTERVAL).await;
-            let began = Instant::now();
-            match timeout_at(valid_until, self.write(number)).await {
+            sleep_until(began + RENEWAL_INTERVAL).await;
+            began = Instant::now();
+            match timeout_at(valid_until, self.renew(number)).await {
                 Ok(Ok(true)) => {
                     number += 1;
                     valid_until = began + VALIDITY;

@@ -1,3 +1,4 @@
+use anyhow::Context as _;
 use std::collections::BTreeSet;
 use std::io::{self, Write};
 use std::sync::atomic::Ordering::Relaxed;
@@ -5,17 +6,19 @@ use std::time::Duration;
 
 use super::sink_sideline;
 use crate::cli::arguments::Keys;
-use crate::cli::tables::{Row, or_dash, table, time_cell};
+use crate::cli::tables::{Row, or_dash, span_cell, table, time_cell};
 use crate::cli::terminal::{confirm, counter, say};
 use crate::cli::{memory, signals};
 use crate::codec::lines::RecordWriter;
 use crate::job::context::Context;
 use crate::job::refuse_parked_keys;
-use crate::sideline::{ParkedRecord, Replay, Selection, StoreSideline};
+use crate::record::Record;
+use crate::sideline::{ParkedKey, ParkedRecord, Replay, Selection, StoreSideline};
 use crate::sink::ReplayPlan;
 use crate::source::aws::StreamName;
+use crate::state::StateStore;
 use crate::util::text::{counted, printable};
-use crate::util::{Error, Result};
+use crate::util::{Error, Result, time};
 
 const PREVIEW_CHARS: usize = 68;
 
@@ -24,6 +27,9 @@ async fn open(context: &Context) -> Result<StoreSideline> {
 }
 
 pub(crate) async fn list(context: &Context, key: Option<&str>, json: bool) -> anyhow::Result<()> {
+    if key.is_none() && !json {
+        return list_keys(context).await;
+    }
     let sideline = open(context).await?;
     let mut rows = Vec::new();
     let mut written = Ok(());
@@ -42,19 +48,50 @@ pub(crate) async fn list(context: &Context, key: Option<&str>, json: bool) -> an
         // A reader that has gone is no error.
         (true, _) if written.as_ref().is_err_and(|cause| cause.kind() == io::ErrorKind::BrokenPipe) => {}
         (true, _) => written?,
-        (false, true) => {
-            let store = context.store().await?;
-            let whose = key.map_or_else(String::new, |key| format!(" for key {key:?}"));
-            let caveat = if store.load().await?.latest.is_empty() {
-                ", which holds no job; check --config or --state"
-            } else {
-                ""
-            };
-            say(format_args!("Nothing is parked{whose} in {store}{caveat}."))?;
-        }
+        (false, true) => say_nothing_is_parked(context, key).await?,
         (false, false) => say(table(["STREAM", "KEY", "OFFSET", "PARKED AT", "ATTEMPTS"], rows))?,
     }
     Ok(())
+}
+
+async fn list_keys(context: &Context) -> anyhow::Result<()> {
+    let mut keys = open(context).await?.keys(&Selection::all()).await?;
+    if let Some(own) = context.own_sideline().await? {
+        keys.extend(own.keys().await?);
+    }
+    if keys.is_empty() {
+        return say_nothing_is_parked(context, None).await;
+    }
+    let now = time::local_now();
+    let row = |key: ParkedKey| [key.stream, or_dash(key.key), span_cell(Some((now - key.parked_at).max(0))), key.error];
+    say(table(["STREAM", "KEY", "AGE", "ERROR"], keys.into_iter().map(row)))?;
+    Ok(say("\nAdd --key KEY to see a key's records, and its whole error.")?)
+}
+
+async fn holds_job(store: &StateStore) -> Result<bool> {
+    Ok(!store.load().await?.latest.is_empty())
+}
+
+async fn say_nothing_is_parked(context: &Context, key: Option<&str>) -> anyhow::Result<()> {
+    let store = context.store().await?;
+    let whose = key.map_or_else(String::new, |key| format!(" for key {key:?}"));
+    let caveat = if holds_job(&store).await? { "" } else { ", which holds no job; check --config or --state" };
+    Ok(say(format_args!("Nothing is parked{whose} in {store}{caveat}."))?)
+}
+
+/// A command that was pasted without the job's flags opens the default state, and must not say that all is done.
+async fn require_job(context: &Context) -> Result<()> {
+    let store = context.store().await?;
+    if holds_job(&store).await? || open(context).await?.count_parked_keys().await? > 0 {
+        return Ok(());
+    }
+    // A table has the parked records of a job whose state is lost.
+    if let Some(own) = context.own_sideline().await?
+        && !own.keys().await?.is_empty()
+    {
+        return Ok(());
+    }
+    Err(Error::setting("state", format_args!("{store} holds no job; pass the job's --config or --state")))
 }
 
 fn write_json_line(ParkedRecord { record, error, attempts, parked_at, mut labels }: ParkedRecord) -> io::Result<()> {
@@ -151,6 +188,7 @@ impl<'a> Chosen<'a> {
 }
 
 pub(crate) async fn replay(context: &Context, keys: &Keys) -> anyhow::Result<()> {
+    require_job(context).await?;
     if let Some(own) = context.own_sideline().await? {
         refuse_parked_keys(&context.store().await?, "they were parked for another sink").await?;
         return sink_sideline::replay(&*own, keys).await;
@@ -187,6 +225,7 @@ pub(crate) async fn replay(context: &Context, keys: &Keys) -> anyhow::Result<()>
 }
 
 pub(crate) async fn discard(context: &Context, keys: &Keys) -> anyhow::Result<()> {
+    require_job(context).await?;
     let chosen = Chosen::find(context, keys).await?;
     // A job whose sink has a sideline of its own does not start while the state's holds a key.
     if chosen.key_count == 0
@@ -196,4 +235,45 @@ pub(crate) async fn discard(context: &Context, keys: &Keys) -> anyhow::Result<()
     }
     chosen.ask(|records| format!("Discard {records} for good, with any that follow them meanwhile?")).await?;
     chosen.discard("dropped").await
+}
+
+pub(crate) async fn skip(context: &Context, keys: &Keys) -> anyhow::Result<()> {
+    require_job(context).await?;
+    let chosen = Chosen::find(context, keys).await?;
+    if chosen.key_count == 0
+        && let Some(own) = context.own_sideline().await?
+    {
+        let key = sink_sideline::chosen(&*own, keys).await?;
+        require_one_key(key.len())?;
+        let mut first = None;
+        own.list(&key[0], &mut |parked| first = first.take().or(Some(parked))).await?;
+        let record = confirm_skip(first, keys)?;
+        return report_skip(own.discard_first(&key[0], &record).await?);
+    }
+    require_one_key(chosen.key_count)?;
+    let record = confirm_skip(chosen.sideline.first_record(&chosen.selection).await?, keys)?;
+    report_skip(chosen.sideline.discard_first(&chosen.selection, &record).await?)
+}
+
+fn require_one_key(count: usize) -> anyhow::Result<()> {
+    match count {
+        0 => anyhow::bail!("that key is not parked; see `shardmux sideline list`"),
+        1 => Ok(()),
+        _ => anyhow::bail!(Error::setting("--stream", "is needed, since that key is parked in several streams")),
+    }
+}
+
+/// The record is printed first, so that the user has a copy whatever happens next.
+fn confirm_skip(first: Option<ParkedRecord>, keys: &Keys) -> anyhow::Result<Record> {
+    let first = first.context("that key has no parked record")?;
+    let record = first.record.clone();
+    write_json_line(first)?;
+    confirm("Discard this record for good?", keys.yes)?;
+    Ok(record)
+}
+
+fn report_skip(is_discarded: bool) -> anyhow::Result<()> {
+    anyhow::ensure!(is_discarded, "another command has taken that record meanwhile, so nothing was discarded");
+    tracing::info!("discarded 1 record; `shardmux sideline replay` delivers any that follow it");
+    Ok(())
 }

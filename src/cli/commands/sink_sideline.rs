@@ -10,7 +10,7 @@ use crate::source::aws::StreamName;
 use crate::util::Result;
 use crate::util::text::counted;
 
-async fn chosen(sideline: &dyn SinkSideline, keys: &Keys) -> Result<Vec<ParkedKey>> {
+pub(super) async fn chosen(sideline: &dyn SinkSideline, keys: &Keys) -> Result<Vec<ParkedKey>> {
     let stream = keys.stream.as_deref().map(StreamName::parse).transpose()?;
     let mut found = sideline.keys().await?;
     found.retain(|parked| keys.key.is_none() || parked.key == keys.key);

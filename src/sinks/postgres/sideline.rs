@@ -6,7 +6,7 @@ use super::database::{Database, Session};
 use super::failure::{Fault, Outcome};
 use super::sideline_table::{self, StoredRecord};
 use crate::sink::{ParkedKey, SinkSideline};
-use crate::{ParkedRecord, Result};
+use crate::{ParkedRecord, Record, Result};
 
 const RECORDS_AT_ONCE: i64 = 1000;
 
@@ -68,6 +68,15 @@ impl SinkSideline for PostgresSideline {
             }
         }
         Ok(records.len() as u64)
+    }
+
+    async fn discard_first(&self, key: &ParkedKey, record: &Record) -> Result<bool> {
+        let oldest = self.read(key, 0).await?.into_iter().next();
+        let Some(StoredRecord { id, .. }) = oldest.filter(|oldest| oldest.parked.record.raw().is_same_as(record.raw()))
+        else {
+            return Ok(false);
+        };
+        Ok(self.0.run(|session| async move { sideline_table::remove(&session, key, id).await }).await? > 0)
     }
 
     async fn discard(&self, key: &ParkedKey) -> Result<u64> {

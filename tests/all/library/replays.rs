@@ -133,3 +133,43 @@ async fn a_busy_key_is_handed_back_on_a_slow_store() {
     until("all records", || service.taken().len() >= 3010).await;
     job.stream.written().assert_once_in_order(&service.taken());
 }
+
+/// Answers one request at a time, in 60 ms.
+struct Narrow(MemoryStorage, tokio::sync::Mutex<()>);
+
+impl Narrow {
+    async fn in_turn<R>(&self, request: impl Future<Output = R>) -> R {
+        let _turn = self.1.lock().await;
+        slowly(request).await
+    }
+}
+
+#[async_trait]
+impl Storage for Narrow {
+    async fn create(&self, name: &str, body: Vec<u8>) -> anyhow::Result<bool> {
+        self.in_turn(self.0.create(name, body)).await
+    }
+
+    async fn read(&self, name: &str) -> anyhow::Result<Option<Vec<u8>>> {
+        self.in_turn(self.0.read(name)).await
+    }
+
+    async fn list(&self, folder: &str) -> anyhow::Result<Vec<String>> {
+        self.in_turn(self.0.list(folder)).await
+    }
+
+    async fn delete(&self, name: &str) -> anyhow::Result<()> {
+        self.in_turn(self.0.delete(name)).await
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_replay_of_many_keys_finishes_on_a_slow_store_and_repeats_nothing() {
+    let job = Job::with_parked(300, 100).await;
+    let store = StateStore::new("narrow", Narrow(job.storage.clone(), Default::default()));
+    let sideline = StoreSideline::new(store, &SidelineSettings::default());
+    let replayed =
+        sideline.replay_with(&Selection::all(), Service::new(|_| Ok(())), &DmuxSettings::with_size(256)).await;
+    assert_eq!(replayed.unwrap(), 300);
+    assert!(job.parked_pairs().await.is_empty());
+}
