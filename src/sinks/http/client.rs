@@ -20,7 +20,7 @@ use crate::dmux::DmuxSettings;
 use crate::sink::Failure;
 use crate::sink::aws::Signer;
 use crate::sinks::excerpt::excerpt;
-use crate::util::{chain, duration, time};
+use crate::util::{WarningLimit, chain, duration, time};
 use crate::{Error, ErrorKind, Result};
 
 /// A reply's body is read this far, so that its connection can be used again.
@@ -29,6 +29,7 @@ const LARGEST_REPLY: usize = 64 << 10;
 const KEPT_OF_REFUSAL: usize = 16 << 10;
 const REPLY_BODY_WAIT: Duration = Duration::from_millis(250);
 const LONGEST_RETRY_AFTER: Duration = Duration::from_mins(5);
+const LONGEST_URL_SHOWN: usize = 400;
 const CHECK_TIMEOUT: Duration = Duration::from_secs(3);
 
 enum Authorization {
@@ -48,6 +49,7 @@ pub(super) struct Client {
     timeout: Duration,
     acknowledging: Vec<u16>,
     parking: Vec<u16>,
+    route_warnings: WarningLimit,
 }
 
 impl Client {
@@ -78,6 +80,7 @@ impl Client {
             secrets: endpoints.iter().chain(&proxy).flat_map(Endpoint::secrets).chain(in_headers).collect(),
             proxy_authorization: proxy.and_then(|proxy| proxy.credentials).map(|(_, value)| value),
             timeout: settings.timeout,
+            route_warnings: WarningLimit::default(),
             acknowledging: settings.non_retriable.clone(),
             parking: dmux.sideline.as_ref().map_or_else(Vec::new, |sideline| sideline.response_codes.clone()),
         })
@@ -113,6 +116,18 @@ impl Client {
         Ok(())
     }
 
+    /// It is no part of the failure, which is stored, and which would then differ for each record.
+    fn warn_of_route(&self, endpoint: &Endpoint, path: &str, status: u16) {
+        let advice = if path == endpoint.path {
+            ""
+        } else {
+            "; sink.format = \"dmux\" adds to the endpoint's path, so pass --format json if the service has only that one"
+        };
+        let url = endpoint.shown_url(path);
+        let url = &url[..url.floor_char_boundary(LONGEST_URL_SHOWN)];
+        self.route_warnings.warn(format_args!("the service answers status {status} to a request for {url}{advice}"));
+    }
+
     async fn exchange(
         &self,
         kept: &mut KeptConnection,
@@ -131,11 +146,17 @@ impl Client {
         Ok((connection, reply))
     }
 
-    /// `kept` must always be used for the same endpoint.
-    pub async fn send(&self, kept: &mut KeptConnection, mut request: Request<Content>) -> Result<(), Failure> {
+    /// `kept` must always be used with the same `endpoint`.
+    pub async fn send(
+        &self,
+        endpoint: &Endpoint,
+        kept: &mut KeptConnection,
+        mut request: Request<Content>,
+    ) -> Result<(), Failure> {
         self.authorize(&mut request).await?;
         let changing_secrets =
             [AUTHORIZATION.as_str(), "x-amz-security-token"].map(|name| request.headers().get(name).cloned());
+        let uri = request.uri().clone();
         let late = |_| Failure::timeout(format_args!("no answer in {}", duration::format(self.timeout)));
         let exchanged = timeout(self.timeout, self.exchange(kept, request)).await.map_err(late)?;
         let (mut connection, reply) = exchanged.map_err(|cause| connection_failure(&cause))?;
@@ -155,6 +176,9 @@ impl Client {
         }
         if let (Authorization::Signature(signer), 401 | 403) = (&self.authorization, status) {
             signer.invalidate_credentials();
+        }
+        if matches!(status, 404 | 405) {
+            self.warn_of_route(endpoint, uri.path(), status);
         }
         let secrets =
             self.secrets.iter().map(Vec::as_slice).chain(changing_secrets.iter().flatten().flat_map(secrets_in));

@@ -21,8 +21,10 @@ use crate::util::time;
 /// Something on the way may have forgotten a connection that was silent for longer.
 const LONGEST_IDLE: Duration = Duration::from_secs(90);
 
+type Http1 = http1::Connection<MaybeHttpsStream<Link>, RequestBody>;
+
 /// It reads and writes only while it is polled, and is None once it has closed.
-struct Socket(Option<Pin<Box<http1::Connection<MaybeHttpsStream<Link>, RequestBody>>>>);
+struct Socket(Option<Pin<Box<Http1>>>);
 
 impl Socket {
     fn poll(&mut self, context: &mut Context<'_>) {

@@ -9,6 +9,12 @@ use crate::{Error, Result};
 /// A shorter segment is hidden only with the whole path, since a word like `orders` belongs in a service's complaint.
 const SHORTEST_TOKEN_IN_PATH: usize = 16;
 
+/// Such as `orders` or `v2`, which no token looks like.
+fn is_plain_word(segment: &str) -> bool {
+    let is_version = segment.strip_prefix('v').is_some_and(|number| number.parse::<u8>().is_ok());
+    is_version || (segment.len() < SHORTEST_TOKEN_IN_PATH && segment.bytes().all(|byte| byte.is_ascii_lowercase()))
+}
+
 pub(super) fn secret(text: &str) -> Option<HeaderValue> {
     let mut value = HeaderValue::from_str(text).ok()?;
     value.set_sensitive(true);
@@ -65,6 +71,13 @@ impl Endpoint {
         let basic = self.credentials.iter().filter_map(|(_, value)| value.to_str().ok()?.strip_prefix("Basic "));
         let as_sent = values.chain(tokens).chain(basic).chain([&*self.path, &*self.password]);
         as_sent.flat_map(|text| [text.into(), percent_decode_str(text).collect()]).collect()
+    }
+
+    /// The address that `path` was requested at, without what may be a token.
+    pub fn shown_url(&self, path: &str) -> String {
+        let own = self.path.trim_end_matches('/');
+        let shown = own.split('/').map(|segment| if is_plain_word(segment) { segment } else { "…" });
+        format!("{}{}{}", self.origin, Vec::from_iter(shown).join("/"), path.strip_prefix(own).unwrap_or_default())
     }
 
     pub fn url(&self) -> String {

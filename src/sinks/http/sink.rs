@@ -150,7 +150,7 @@ impl Sink<Record> for HttpSink {
                 .extend(texts.into_iter().filter_map(|(name, text)| Some((name, text.parse::<HeaderValue>().ok()?))));
             request.headers_mut().insert(SUBSEQUENCE, first.subsequence().into());
         }
-        target.client.send(&mut self.connection, request).await
+        target.client.send(&target.endpoint, &mut self.connection, request).await
     }
 
     async fn event(&mut self, event: &Event) -> Result<(), Failure> {
@@ -163,7 +163,7 @@ impl Sink<Record> for HttpSink {
         )?;
         *request.method_mut() = Method::POST;
         request.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-        self.target.client.send(&mut self.connection, request).await
+        self.target.client.send(endpoint, &mut self.connection, request).await
     }
 
     fn batch_group(&self, record: &Record) -> u64 {
