@@ -10,7 +10,7 @@ const EXAMPLES: &str = "\
 Examples:
   shardmux demo
   shardmux tail orders --from 10m --limit 20
-  shardmux run --stream orders --sink http://127.0.0.1:8080/in
+  shardmux run --stream orders --sink http://127.0.0.1:8080/in --format json
   shardmux status --config job.toml --watch
 
 Settings come from --config, then from variables such as
@@ -21,7 +21,7 @@ may be lost or the stream was recreated, 5 a signal stopped it before its goal."
 
 const RUN_EXAMPLES: &str = "\
 Examples:
-  shardmux run --stream orders --sink http://127.0.0.1:8080/in
+  shardmux run --stream orders --sink http://127.0.0.1:8080/in --format json
   shardmux run --stream orders --from 2h --until-caught-up --sink archive:lake
   shardmux run --config job.toml --subtask-index any --parallelism 8";
 
@@ -29,7 +29,7 @@ const SCALING: &str = "Scaling";
 const PAYLOADS: &str = "Ranges, decoding and filters";
 const AWS: &str = "AWS and logs";
 
-/// An Amazon Kinesis consumer with key order, watermarks, and snapshots that restore at any parallelism.
+/// Delivers an Amazon Kinesis stream to your service, program or table. It keeps each key in order and loses nothing.
 #[derive(Debug, Parser)]
 #[command(name = "shardmux", version, after_help = EXAMPLES, max_term_width = 80)]
 pub(crate) struct Cli {
@@ -101,6 +101,8 @@ pub(crate) struct JobFlags {
     /// The table, for PostgreSQL or an Iceberg catalog
     #[arg(long)]
     pub table: Option<String>,
+    #[command(flatten)]
+    pub delivery: DeliveryFlags,
     /// Read by enhanced fan-out under this name or ARN
     #[arg(long, help_heading = SCALING)]
     pub consumer: Option<String>,
@@ -115,6 +117,19 @@ pub(crate) struct JobFlags {
     pub admin: Option<String>,
     #[command(flatten)]
     pub payloads: Payloads,
+}
+
+#[derive(Debug, Default, Args)]
+pub(crate) struct DeliveryFlags {
+    /// dmux or json for an HTTP sink; json, raw or parquet for an archive
+    #[arg(long)]
+    pub format: Option<String>,
+    /// How many calls of the sink may run at once [default: depends on the sink]
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    pub workers: Option<String>,
+    /// The most records in one call of the sink [default: depends on the sink]
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    pub batch_size: Option<String>,
 }
 
 #[derive(Debug, Subcommand)]
@@ -165,12 +180,22 @@ pub(crate) enum Command {
     /// Show, reset or import the job's positions, or switch its sink
     #[command(subcommand)]
     State(StateCommand),
-    /// List, replay or drop parked records
+    /// List, replay, skip or drop parked records
     #[command(subcommand)]
     Sideline(SidelineCommand),
     /// Manage the enhanced fan-out consumer
     #[command(subcommand)]
     Consumer(ConsumerCommand),
+    /// Test shardmux on your own AWS account, with a stream that it creates and removes; asks first
+    #[command(after_help = "Example:\n  shardmux self-test --state s3://my-bucket/tmp")]
+    SelfTest {
+        /// Where the report goes
+        #[arg(long, value_name = "FILE", default_value = "shardmux-self-test.txt")]
+        report: PathBuf,
+        /// Do not ask
+        #[arg(long, short)]
+        yes: bool,
+    },
     /// Print a shell's completions
     #[command(after_help = "Example:\n  source <(shardmux completions bash)")]
     Completions {
@@ -188,6 +213,9 @@ pub(crate) struct Status {
     /// Print one JSON object
     #[arg(long)]
     pub json: bool,
+    /// Show every shard, and not only the worst
+    #[arg(long)]
+    pub all: bool,
     /// Refresh every two seconds
     #[arg(long)]
     pub watch: bool,
@@ -294,10 +322,10 @@ pub(crate) enum StateCommand {
 
 #[derive(Debug, Subcommand)]
 pub(crate) enum SidelineCommand {
-    /// List parked records, oldest first for each key
+    /// List the parked keys, or with --key or --json their records
     #[command(after_help = "Example:\n  shardmux sideline list --config job.toml --key order-17 --json")]
     List {
-        /// Only this key
+        /// Show this key's records, oldest first
         #[arg(long, allow_hyphen_values = true)]
         key: Option<String>,
         /// Print a record line for each, with its error
@@ -311,6 +339,21 @@ pub(crate) enum SidelineCommand {
     Replay {
         #[command(flatten)]
         keys: Keys,
+        #[command(flatten)]
+        sink: SinkFlags,
+    },
+    /// Print a key's first parked record and discard it, so that the rest can be replayed
+    #[command(after_help = "Example:\n  shardmux sideline skip --config job.toml --key order-17")]
+    Skip {
+        /// The key
+        #[arg(long, allow_hyphen_values = true)]
+        key: String,
+        /// Its stream, if the key is parked in several
+        #[arg(long)]
+        stream: Option<String>,
+        /// Do not ask
+        #[arg(long, short)]
+        yes: bool,
         #[command(flatten)]
         sink: SinkFlags,
     },
@@ -332,6 +375,8 @@ pub(crate) struct SinkFlags {
     /// The table, for PostgreSQL or an Iceberg catalog
     #[arg(long)]
     pub table: Option<String>,
+    #[command(flatten)]
+    pub delivery: DeliveryFlags,
 }
 
 #[derive(Debug, Args)]

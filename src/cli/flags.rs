@@ -1,6 +1,8 @@
 //! The settings that each command's flags stand for.
 
-use super::arguments::{Command, Common, ConsumerCommand, JobFlags, Payloads, SidelineCommand, StateCommand};
+use super::arguments::{
+    Command, Common, ConsumerCommand, DeliveryFlags, JobFlags, Payloads, SidelineCommand, StateCommand,
+};
 use crate::job::context::AwsChoice;
 use crate::job::{Job, JobBuilder};
 
@@ -23,8 +25,12 @@ pub(super) fn builder_for(command: &Command, common: &Common) -> JobBuilder {
         Command::Sideline(
             SidelineCommand::List { sink, .. }
             | SidelineCommand::Replay { sink, .. }
+            | SidelineCommand::Skip { sink, .. }
             | SidelineCommand::Drop { sink, .. },
-        ) => flags.set_sink(sink.sink.as_ref(), sink.table.as_ref()),
+        ) => {
+            flags.set_sink(sink.sink.as_ref(), sink.table.as_ref());
+            flags.set_delivery(&sink.delivery);
+        }
         Command::Consumer(ConsumerCommand::Deregister { streams, consumer, .. }) => {
             flags.set_list("source.streams", &streams.names);
             flags.set("source.consumer", consumer.as_ref());
@@ -76,6 +82,13 @@ impl Flags {
         self.set("subtask.parallelism", job.parallelism.as_ref());
         self.set("admin.listen", job.admin.as_ref());
         self.set_sink(job.sink.as_ref(), job.table.as_ref());
+        self.set_delivery(&job.delivery);
+    }
+
+    fn set_delivery(&mut self, delivery: &DeliveryFlags) {
+        self.set("sink.format", delivery.format.as_ref());
+        self.set("dmux.size", delivery.workers.as_ref());
+        self.set("dmux.batch_size", delivery.batch_size.as_ref());
     }
 
     fn set_sink(&mut self, sink: Option<&String>, table: Option<&String>) {

@@ -373,3 +373,24 @@ async fn an_archive_on_s3_has_each_record_once_through_a_kill() {
     let marker = "lake/2001/t=2001-01-01T00%3A00%3A00Z/_SUCCESS";
     assert!(objects().await.iter().any(|location| location.as_ref() == marker));
 }
+
+#[tokio::test]
+#[ignore = "needs LocalStack: run localstack/test.sh"]
+async fn the_self_test_asks_first_passes_and_leaves_nothing_behind() {
+    let stack = Stack::on_s3_with_http(1).await;
+    let self_test = |flags: &str| {
+        Process::start(&mut stack.site.bare(&format!("self-test --state s3://{}/tmp {flags}", stack.name)))
+    };
+    self_test("").exits(2).await.saying(&["This test creates", "US dollars", "--yes"]);
+    self_test("--yes").exits(0).await;
+    let report = std::fs::read_to_string(stack.site.path("shardmux-self-test.txt")).unwrap();
+    assert!(
+        report.contains("400 records") && report.ends_with("PASSED\n") && !report.contains(&stack.name),
+        "{report}"
+    );
+    assert!(!stack.aws("s3", "GET", &stack.name, "", Value::Null).await.1.contains("<Key>"));
+    until_async("the stream's removal", async || {
+        stack.client.list_streams().send().await.unwrap().stream_names.iter().all(|name| !name.contains("self-test"))
+    })
+    .await;
+}

@@ -7,6 +7,7 @@ mod local_kinesis;
 mod progress;
 mod run;
 mod schema;
+mod self_test;
 mod sideline;
 mod sink_sideline;
 mod state;
@@ -16,7 +17,7 @@ mod tail;
 
 use clap::CommandFactory;
 
-use super::arguments::{Cli, Command, ConsumerCommand, SidelineCommand, StateCommand};
+use super::arguments::{Cli, Command, ConsumerCommand, Keys, SidelineCommand, StateCommand};
 use super::terminal::say;
 use crate::cli::flags::builder_for;
 use crate::job::settings::{Settings, SinkTypes};
@@ -49,6 +50,11 @@ pub(crate) async fn dispatch(Cli { command, common }: Cli) -> anyhow::Result<()>
         }
         Command::Sideline(SidelineCommand::Replay { keys, .. }) => sideline::replay(&context()?, keys).await,
         Command::Sideline(SidelineCommand::Drop { keys, .. }) => sideline::discard(&context()?, keys).await,
+        Command::Sideline(SidelineCommand::Skip { key, stream, yes, .. }) => {
+            let keys = Keys { key: Some(key.clone()), all: false, stream: stream.clone(), yes: *yes };
+            sideline::skip(&context()?, &keys).await
+        }
+        Command::SelfTest { report, yes } => self_test::self_test(&context()?, &common, report, *yes).await,
         Command::Consumer(ConsumerCommand::Deregister { yes, .. }) => consumer::deregister(&context()?, *yes).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
