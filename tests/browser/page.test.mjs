@@ -1,14 +1,15 @@
 // The job's page in Chromium, served by the real binary. tests/browser/run.sh runs this.
 
 import assert from "node:assert/strict";
-import { spawn } from "node:child_process";
+import { exec, spawn } from "node:child_process";
 import { once } from "node:events";
 import { mkdtempSync, renameSync, rmSync, writeFileSync } from "node:fs";
-import { createServer } from "node:http";
+import { createServer, request as forward } from "node:http";
 import { createRequire } from "node:module";
 import { tmpdir } from "node:os";
-import { join } from "node:path";
+import { dirname, join } from "node:path";
 import { after, afterEach, before, test } from "node:test";
+import { promisify } from "node:util";
 
 const { SHARDMUX, CHROMIUM, PLAYWRIGHT, PICTURES } = process.env;
 const { chromium } = createRequire(import.meta.url)(PLAYWRIGHT);
@@ -17,17 +18,18 @@ const folder = mkdtempSync(join(tmpdir(), "page-"));
 const children = [];
 let browser, demo, endpoint, demoPage;
 
+const variables = () => ({
+  AWS_ENDPOINT_URL: endpoint ?? "http://127.0.0.1:1",
+  AWS_REGION: "us-east-1",
+  AWS_ACCESS_KEY_ID: "test",
+  AWS_SECRET_ACCESS_KEY: "test",
+  AWS_EC2_METADATA_DISABLED: "true",
+});
+
 function start(words, settings = {}) {
   const config = join(mkdtempSync(join(folder, "settings-")), "job.json");
   writeFileSync(config, JSON.stringify({ source: { streams: ["orders"] }, snapshots: { interval: "500ms" }, ...settings }));
-  const env = {
-    AWS_ENDPOINT_URL: endpoint ?? "http://127.0.0.1:1",
-    AWS_REGION: "us-east-1",
-    AWS_ACCESS_KEY_ID: "test",
-    AWS_SECRET_ACCESS_KEY: "test",
-    AWS_EC2_METADATA_DISABLED: "true",
-  };
-  const child = spawn(SHARDMUX, [...words.split(" "), "--config", config], { cwd: folder, env });
+  const child = spawn(SHARDMUX, [...words.split(" "), "--config", config], { cwd: folder, env: variables() });
   let output = "";
   for (const pipe of [child.stdout, child.stderr]) {
     pipe.on("data", (data) => {
@@ -115,10 +117,63 @@ test("a stalled job names its cause, and keys and replies stay text", async () =
   const phone = await open(url, { viewport: { width: 360, height: 740 }, isMobile: true });
   await phone.says("headline", "2 problems");
   assert.equal(await phone.evaluate(() => document.documentElement.scrollWidth), 360);
+  const rightEdges = await phone.locator("td").evaluateAll((cells) => cells.map((cell) => cell.getBoundingClientRect().right));
+  assert.ok(rightEdges.length > 10 && Math.max(...rightEdges) <= 360);
   await phone.picture("stalled-phone");
   const background = (shown) => shown.evaluate(() => getComputedStyle(document.body).backgroundColor);
   assert.notEqual(await background(page), await background(phone));
   assert.deepEqual([...page.faults, ...phone.faults], []);
+});
+
+test("a command that is pasted in another folder replays the parked key", async () => {
+  let isFixed = false;
+  const sink = createServer((request, reply) => reply.writeHead(!isFixed && request.url.includes("/customer-3/") ? 422 : 200).end());
+  await once(sink.listen(0, "127.0.0.1").unref(), "listening");
+  const settings = { state: "it's pasted", dmux: { sideline: { sidelineResponseCodes: [422] } } };
+  const page = await open(await adminPage(start(`run --admin 127.0.0.1:0 --sink http://127.0.0.1:${sink.address().port}`, settings)));
+  await page.says("problems", "1 key parked");
+  isFixed = true;
+  const env = { ...variables(), PATH: dirname(SHARDMUX) };
+  await promisify(exec)(await page.locator("#problems code").last().textContent(), { cwd: tmpdir(), env });
+  await page.says("headline", "The job is well");
+});
+
+test("a stream that is always throttled becomes a problem, and its lag grows", async () => {
+  let isThrottled = false;
+  const proxy = createServer((request, reply) => {
+    if (isThrottled && request.headers["x-amz-target"].endsWith("GetRecords")) {
+      return reply.writeHead(400).end('{"__type": "ProvisionedThroughputExceededException"}');
+    }
+    const relay = (answer) => answer.pipe(reply.writeHead(answer.statusCode, answer.headers));
+    request.pipe(forward(endpoint, { method: "POST", headers: request.headers }, relay).on("error", () => reply.destroy()));
+  });
+  await once(proxy.listen(0, "127.0.0.1").unref(), "listening");
+  const flags = `--admin 127.0.0.1:0 --sink null --endpoint-url http://127.0.0.1:${proxy.address().port}`;
+  const page = await open(await adminPage(start(`run ${flags}`, { state: "throttled" })));
+  page.setDefaultTimeout(60_000);
+  await page.says("shards", "caught up");
+  isThrottled = true;
+  await page.says("problems", /throttled.*--consumer/s);
+  await page.says("summary", /at most [2-5]\d s behind/);
+  await page.picture("throttled");
+});
+
+test("one death is a notice, and three are a problem", async () => {
+  const run = async () => {
+    const child = start("run --sink null", { state: "crashing" });
+    await child.says(/(its state is in)/);
+    return child;
+  };
+  let job = await run();
+  const page = await open(await start("status --web 127.0.0.1:0", { state: "crashing" }).says(/page is at (\S+)/));
+  for (let deaths = 1; deaths <= 3; deaths++) {
+    job.kill("SIGKILL");
+    job = await run();
+    await page.says("notices", "died or failed");
+    if (deaths === 1) await page.says("headline", "The job is well");
+  }
+  await page.says("problems", "died three or more times in ten minutes");
+  await page.picture("crash-loop");
 });
 
 test("a dead member shows, and so do a store out of reach and a server that has gone", async () => {

@@ -77,6 +77,6 @@ function recordsPerSecond(job) {
 
 /** @param {Job} job */
 export function showCharts(job) {
-  lag.add(job.time, job.lag_seconds * 1000);
+  lag.add(job.time, job.lag_seconds === null ? null : job.lag_seconds * 1000);
   throughput.add(job.time, recordsPerSecond(job));
 }

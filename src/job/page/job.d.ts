@@ -4,11 +4,12 @@ export interface Job {
   time: number;
   generation: number;
   watermark: number | null;
-  lag_seconds: number;
+  lag_seconds: number | null;
   parked_keys: number;
   parked: { stream: string; key: string | null; error: string; parked_at: number }[];
   problems: { cause: string; remedy: string; command: string }[];
   warnings: string[];
+  notices: string[];
   members: { id: string; host: string; subtasks: number[] }[];
   subtasks: Subtask[];
   shards: Shard[];
@@ -32,6 +33,8 @@ export interface Shard {
   next_offset: number;
   ended: boolean;
   lag_ms: number | null;
+  unsettled_seconds: number;
+  stall: string | null;
   watermark: number | null;
   expires_in_ms: number | null;
   reason: string;

@@ -42,10 +42,11 @@ function showVerdict() {
 
   const open = counted(job.shards.filter((shard) => !shard.ended).length, "shard");
   const watermark = job.watermark === null ? "no watermark yet" : `watermark ${clock(job.watermark, job.time)}`;
-  const lag = span(job.lag_seconds * 1000);
-  const summary = `${open}, at most ${lag} behind, ${watermark}, generation ${job.generation}.`;
+  const lag = span((job.lag_seconds ?? 0) * 1000);
+  const behind = job.lag_seconds === null ? "lag not known" : `at most ${lag} behind`;
+  const summary = `${open}, ${behind}, ${watermark}, generation ${job.generation}.`;
   if (job.problems.length > 0) sayVerdict("bad", `The job has ${counted(job.problems.length, "problem")}`, summary);
-  else if (job.lag_seconds >= BEHIND_SECONDS) sayVerdict("slow", `The job runs, ${lag} behind`, summary);
+  else if ((job.lag_seconds ?? 0) >= BEHIND_SECONDS) sayVerdict("slow", `The job runs, ${lag} behind`, summary);
   else sayVerdict("good", "The job is well", summary);
 }
 
@@ -62,6 +63,7 @@ function showJob(job) {
   // These two warnings repeat a problem.
   const warnings = job.warnings.filter((warning) => !/^\d+ (keys? parked|shards? with no live owner)/.test(warning));
   showAll(byId("warnings"), warnings, (warning) => element("li", sentence(warning)));
+  showAll(byId("notices"), job.notices, (notice) => element("li", sentence(notice)));
   showCharts(job);
   showTables(job);
   byId("known").hidden = false;

@@ -6,7 +6,7 @@ import { NONE, byId, clock, counted, element, setText, showAll, span } from "./w
 /** @typedef {string | { text: string, tone?: string }} Cell A cell that is an object may wrap. */
 
 const SHARDS_AT_ONCE = 100;
-const PROBLEMS = ["no_live_owner", "store_failing", "sink_failing", "read_failing", "paused"];
+const PROBLEMS = ["no_live_owner", "store_failing", "sink_failing", "read_failing", "not_checkpointing", "paused"];
 
 const filter = /** @type {HTMLInputElement} */ (byId("filter"));
 let mostShards = SHARDS_AT_ONCE;
@@ -25,9 +25,21 @@ function row(cells) {
   return made;
 }
 
+/** Each cell gets its column's name, which a phone shows beside it.
+ * @param {string} id
+ * @param {Cell[][]} rows */
+function showRows(id, rows) {
+  const names = [...(byId(id).parentElement?.querySelectorAll("th") ?? [])].map((heading) => heading.textContent ?? "");
+  showAll(byId(id), rows, (cells) => {
+    const made = row(cells);
+    for (const [index, cell] of [...made.children].entries()) cell.setAttribute("data-column", names[index]);
+    return made;
+  });
+}
+
 /** @param {Shard} shard */
 function tone(shard) {
-  if (PROBLEMS.includes(shard.reason)) return "bad";
+  if (PROBLEMS.includes(shard.reason) || shard.stall) return "bad";
   if (shard.ended) return "unknown";
   return shard.reason === "caught_up" ? "good" : "slow";
 }
@@ -58,11 +70,12 @@ export function showShards(job) {
     { text: shard.detail, tone: tone(shard) },
     `${shard.owner ?? NONE}`,
     span(shard.lag_ms),
+    span(shard.unsettled_seconds * 1000),
     span(shard.expires_in_ms),
     clock(shard.watermark, job.time),
     lineage(shard),
   ]);
-  showAll(byId("shards"), rows, row);
+  showRows("shards", rows);
   setText(byId("shard-count"), `${rows.length.toLocaleString("en")} of ${counted(job.shards.length, "shard")}, the worst first.`);
   byId("more").hidden = rows.length === matching.length;
 }
@@ -76,12 +89,12 @@ export function showTables(job) {
     `${span(job.time - parked.parked_at)} ago`,
   ]);
   const unlisted = job.parked_keys - parked.length;
-  showAll(byId("parked"), parked, row);
+  showRows("parked", parked);
   setText(byId("parked-more"), unlisted > 0 ? `And ${unlisted} more: see shardmux sideline list.` : "");
   byId("parked-section").hidden = job.parked_keys === 0;
 
   const members = job.members.map((member) => [member.host, member.id, { text: member.subtasks.join(", ") || "standing by" }]);
-  showAll(byId("members"), members, row);
+  showRows("members", members);
   byId("members-section").hidden = members.length === 0;
 
   const subtasks = job.subtasks.map((subtask) => [
@@ -92,7 +105,7 @@ export function showTables(job) {
     subtask.idle ? "idle" : clock(subtask.watermark, job.time),
     subtask.member ?? NONE,
   ]);
-  showAll(byId("subtasks"), subtasks, row);
+  showRows("subtasks", subtasks);
   showShards(job);
 }
 
