@@ -212,8 +212,8 @@ async fn a_table_that_we_cannot_write_is_refused_by_name_and_stays_as_it_is() {
     for (pointer, value, words) in [
         ("/format-version", json!(3), "format version 3"),
         ("/schemas/0/fields/0", column(true, json!("long")), "\"extra\" is required"),
-        ("/schemas/0/fields/0", column(false, json!("variant")), "\"variant\""),
-        ("/schemas/0/fields/0", column(false, by_int), "keys are not strings"),
+        ("/schemas/0/fields/0", column(true, json!("variant")), "\"variant\""),
+        ("/schemas/0/fields/0", column(true, by_int), "keys are not strings"),
         ("/partition-specs/0/fields/0/transform", json!("zorder"), "\"zorder\" of \"_time\""),
         ("/location", json!("/elsewhere"), "cannot be moved"),
     ] {

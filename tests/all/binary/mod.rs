@@ -21,6 +21,7 @@ mod lambda_compatibility;
 #[cfg(target_os = "linux")]
 mod memory;
 mod network;
+mod on_call;
 mod output;
 mod page;
 mod parked_lines;

@@ -28,6 +28,8 @@ pub struct World {
     pub poison: Mutex<BTreeSet<Pair>>,
     pub sink_down_until: Mutex<Instant>,
     pub sink_hangs_until: Mutex<Instant>,
+    /// Reads get neither an answer nor an error.
+    pub reads_hang_until: Mutex<Instant>,
     /// The sink blames every record, as it does when a token has expired.
     pub refusing_until: Mutex<Instant>,
     pub store_down_until: Mutex<Instant>,
@@ -67,6 +69,7 @@ impl World {
         let (right, wrong) = match self.bug {
             Some(Bug::MarksTooSoon) => ("\"settled_before\": ", "\"settled_before\": 2"),
             Some(Bug::ForgetsSettledRanges) => ("\"settled\"", "\"forgotten\""),
+            Some(Bug::HidesStalls) => ("\"stall", "\"hidden"),
             Some(Bug::ForgetsTheSwitch) => ("\"until\": 1", "\"until\": -1"),
             _ => return body,
         };
@@ -320,6 +323,10 @@ struct Reader {
 impl ShardReader for Reader {
     async fn read(&mut self, from: &ReadFrom, limit: usize) -> Result<Reading, ReadError> {
         let Wiring { world, power, .. } = &self.wiring;
+        let hangs_until = *world.reads_hang_until.lock();
+        if hangs_until > Instant::now() {
+            sleep_until(hangs_until).await;
+        }
         power.pass(40).await;
         *power.last_read.lock() = Some(Instant::now());
         world.checker.lock().read(self.shard, self.id, world.stream.now());

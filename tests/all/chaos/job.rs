@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use shardmux::FetcherBuilder;
 use shardmux::dmux::{BatchId, DistributorType, Dmux, DmuxHandle, DmuxSettings, Flow, SidelineSettings, Source};
 use shardmux::sink::AnySink;
+use shardmux::test_support;
 use shardmux::{
     DecodeStep, ErrorKind, Event, Fetcher, FleetSettings, Lineage, RawRecord, Record, Selection, SnapshotSettings,
     SourceSettings, StoreSideline, Subtask, WatermarkSettings,
@@ -21,6 +23,8 @@ use super::faults::{Destination, Power, WatchedSideline, Wiring, World};
 use super::table::{Connection, Table};
 use crate::support::memory::{MemoryStorage, MemoryStream};
 use crate::support::ms;
+
+const SHOWN_WITHIN: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Bug {
@@ -57,6 +61,8 @@ pub enum Bug {
     HidesARestore,
     /// Staged rows that were given up go into the next commit.
     KeepsDiscardedRows,
+    /// Snapshots do not say that a shard stands still.
+    HidesStalls,
 }
 
 /// The sink that a job begins with.
@@ -136,6 +142,7 @@ impl Job {
             poison: Mutex::default(),
             sink_down_until: Mutex::new(Instant::now()),
             sink_hangs_until: Mutex::new(Instant::now()),
+            reads_hang_until: Mutex::new(Instant::now()),
             refusing_until: Mutex::new(Instant::now()),
             store_down_until: Mutex::new(Instant::now()),
             writes_down_until: Mutex::new(Instant::now()),
@@ -328,6 +335,10 @@ impl Job {
             self.revive();
             sleep(ms(1000)).await;
         }
+        self.deliver_the_rest().await
+    }
+
+    pub async fn deliver_the_rest(&mut self) -> Result<Vec<String>, String> {
         // After a switch only a later minute is sure to get its marker.
         self.world.stream.put("last");
         for _ in 0..400 {
@@ -347,6 +358,27 @@ impl Job {
             Some(missing) => Err(format!("lost or stalled: {missing:?} never came")),
             None => Err(format!("never marked: {:?}", self.unmarked())),
         }
+    }
+
+    /// Makes the reads or the sink hang without an error. `status` must not stay green while no position moves.
+    pub async fn hang(&mut self) -> Result<(), String> {
+        let world = self.world.clone();
+        let is_keyed = world.table.is_none() && !world.is_archiving();
+        let hanging = if is_keyed && fastrand::bool() { &world.sink_hangs_until } else { &world.reads_hang_until };
+        *hanging.lock() = Instant::now() + SHOWN_WITHIN + ms(3000);
+        world.trouble_for(SHOWN_WITHIN.as_millis() as u64 + 3000);
+        // A read that is on its way still gets its answer.
+        sleep(ms(1000)).await;
+        world.stream.write(12, 12);
+        sleep(SHOWN_WITHIN + ms(1000)).await;
+        let store = world.storage.store();
+        let problems = test_support::problems(&store, "orders", world.stream.listing(), world.stream.now()).await;
+        // The kills before it are a problem too, and must not stand in for this one.
+        let problems = problems.map_err(|error| error.to_string())?;
+        if problems.iter().all(|cause| cause.contains("died")) {
+            return Err(format!("silent: records have waited for {SHOWN_WITHIN:?}, and status has only {problems:?}"));
+        }
+        Ok(())
     }
 
     fn unmarked(&self) -> Option<String> {

@@ -64,7 +64,12 @@ fn run(seed: u64, bug: Option<Bug>) -> Result<Vec<String>, String> {
             tokio::time::sleep(ms(fastrand::u64(..600))).await;
             job.world.checker.lock().verdict()?;
         }
-        job.calm_down().await
+        let trace = job.calm_down().await?;
+        if seed % 11 < 3 || bug == Some(Bug::HidesStalls) {
+            job.hang().await?;
+            return job.deliver_the_rest().await;
+        }
+        Ok(trace)
     })
 }
 
@@ -114,6 +119,7 @@ fn the_checker_catches_planted_bugs() {
         (Bug::CommitsRowsApart, "twice"),
         (Bug::HidesARestore, "order"),
         (Bug::KeepsDiscardedRows, "twice"),
+        (Bug::HidesStalls, "silent"),
     ] {
         let is_caught =
             (0..100).filter_map(|seed| run(seed, Some(bug)).err()).any(|broken| broken.starts_with(expected));
