@@ -4,7 +4,7 @@
 
   <groupId>shardmux</groupId>
   <artifactId>shardmux-kcl</artifactId>
-  <version>0.2.0</version>
+  <version>0.3.0</version>
   <description>Runs KCL record processors on shardmux</description>
 
   <licenses>

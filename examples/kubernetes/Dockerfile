@@ -1,4 +1,4 @@
-# From the repository's root: docker build --file examples/kubernetes/Dockerfile --tag shardmux:0.2.0 .
+# From the repository's root: docker build --file examples/kubernetes/Dockerfile --tag shardmux:0.3.0 .
 FROM rust:1.95-bookworm AS build
 WORKDIR /source
 COPY . .

@@ -24,7 +24,7 @@ spec:
       volumes: [{name: settings, configMap: {name: shardmux}}]
       containers:
         - name: shardmux
-          image: shardmux:0.2.0
+          image: shardmux:0.3.0
           args:
             - run
             - --config=/etc/shardmux/shardmux.toml

@@ -36,7 +36,7 @@ spec:
           type: RuntimeDefault
       containers:
         - name: shardmux
-          image: shardmux:0.2.0
+          image: shardmux:0.3.0
           args: [run, --config, /etc/shardmux/shardmux.toml, --log-format, json]
           env:
             - name: SHARDMUX_SUBTASK__INDEX
