@@ -121,7 +121,7 @@ impl Client {
         let advice = if path == endpoint.path {
             ""
         } else {
-            "; sink.format = \"dmux\" adds to the endpoint's path, so pass --format json if the service has only that one"
+            "; sink.format = \"dmux\" adds to the endpoint's path, so pass --format json to post JSON arrays to the endpoint itself"
         };
         let url = endpoint.shown_url(path);
         let url = &url[..url.floor_char_boundary(LONGEST_URL_SHOWN)];
@@ -170,6 +170,9 @@ impl Client {
         } else {
             connection.drive(start_of(body, if is_taken { 0 } else { KEPT_OF_REFUSAL })).await
         };
+        if is_taken {
+            timeout(self.timeout, connection.finish_request()).await.map_err(late)?;
+        }
         kept.0 = Some(connection);
         if is_taken {
             return Ok(());

@@ -3,11 +3,11 @@
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::task::{Context, Waker};
+use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
 use http::header::HOST;
-use http::{HeaderValue, Request, Response, Uri};
+use http::{Extensions, HeaderValue, Request, Response, Uri};
 use hyper::body::Incoming;
 use hyper::client::conn::http1;
 use hyper_rustls::MaybeHttpsStream;
@@ -15,7 +15,7 @@ use hyper_util::client::legacy::connect::Connection as _;
 use tower_service::Service;
 
 use super::body::RequestBody;
-use super::connector::{BoxError, Connector, Link};
+use super::connector::{BoxError, Connector, FullSocket, Link};
 use crate::util::time;
 
 /// Something on the way may have forgotten a connection that was silent for longer.
@@ -40,6 +40,7 @@ pub(super) struct Connection {
     host: HeaderValue,
     /// A forwarding proxy needs the whole URL in each request.
     is_forwarded: bool,
+    is_full: FullSocket,
     last_used: Instant,
 }
 
@@ -48,6 +49,9 @@ impl Connection {
     pub async fn open(connector: Arc<Connector>, url: &Uri) -> Result<Self, BoxError> {
         let stream = Connector::clone(&connector).call(url.clone()).await?;
         let is_forwarded = stream.connected().is_proxied();
+        let mut extras = Extensions::new();
+        stream.connected().get_extras(&mut extras);
+        let is_full = extras.remove().unwrap_or_default();
         let (sender, socket) = http1::handshake(stream).await?;
         let usual_port = if url.scheme_str() == Some("https") { 443 } else { 80 };
         let host = url.host().unwrap_or_default();
@@ -61,6 +65,7 @@ impl Connection {
             connector,
             host,
             is_forwarded,
+            is_full,
             last_used: time::now(),
         })
     }
@@ -80,6 +85,21 @@ impl Connection {
         }
         let reply = self.sender.send_request(request);
         self.drive(reply).await
+    }
+
+    /// A service may answer before it has read the body. Waits until the rest is written, or the service has closed.
+    pub async fn finish_request(&mut self) {
+        poll_fn(|context| {
+            if !self.is_done() {
+                self.socket.poll(context);
+            }
+            if self.is_done() { Poll::Ready(()) } else { Poll::Pending }
+        })
+        .await;
+    }
+
+    fn is_done(&self) -> bool {
+        self.socket.0.is_none() || (self.sender.is_ready() && !self.is_full.get())
     }
 
     /// Reads and writes for as long as `work` takes.

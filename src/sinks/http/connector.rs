@@ -2,6 +2,8 @@
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -88,14 +90,14 @@ pub(crate) async fn shake_hands(mut connector: Connector, endpoint: &Endpoint, l
 impl Dialer {
     async fn dial(mut self, target: Uri) -> Result<Link, BoxError> {
         let Some(Proxy { uri, authorization }) = self.proxy else {
-            return Ok(Link { socket: self.tcp.call(target).await?, is_forwarded: false });
+            return Ok(Link::new(self.tcp.call(target).await?, false));
         };
         let blame = |cause: &(dyn std::error::Error + 'static)| format!("sink.proxy: {}", chain(cause));
         if target.scheme_str() == Some("http") {
-            return Ok(Link { socket: self.tcp.call(uri).await.map_err(|cause| blame(&cause))?, is_forwarded: true });
+            return Ok(Link::new(self.tcp.call(uri).await.map_err(|cause| blame(&cause))?, true));
         }
         let mut tunnel = authorization.into_iter().fold(Tunnel::new(uri, self.tcp), Tunnel::with_auth);
-        Ok(Link { socket: tunnel.call(target).await.map_err(|cause| blame(&cause))?, is_forwarded: false })
+        Ok(Link::new(tunnel.call(target).await.map_err(|cause| blame(&cause))?, false))
     }
 }
 
@@ -117,11 +119,33 @@ impl Service<Uri> for Dialer {
 pub(crate) struct Link {
     socket: TokioIo<TcpStream>,
     is_forwarded: bool,
+    is_full: FullSocket,
+}
+
+/// Set while bytes wait above the socket, since its last write found no room. hyper does not tell that.
+#[derive(Clone, Default)]
+pub(super) struct FullSocket(Arc<AtomicBool>);
+
+impl FullSocket {
+    pub fn get(&self) -> bool {
+        self.0.load(Relaxed)
+    }
+
+    fn note<R>(&self, write: Poll<R>) -> Poll<R> {
+        self.0.store(write.is_pending(), Relaxed);
+        write
+    }
+}
+
+impl Link {
+    fn new(socket: TokioIo<TcpStream>, is_forwarded: bool) -> Self {
+        Self { socket, is_forwarded, is_full: FullSocket::default() }
+    }
 }
 
 impl Connection for Link {
     fn connected(&self) -> Connected {
-        self.socket.connected().proxy(self.is_forwarded)
+        self.socket.connected().proxy(self.is_forwarded).extra(self.is_full.clone())
     }
 }
 
@@ -137,7 +161,8 @@ impl Read for Link {
 
 impl Write for Link {
     fn poll_write(mut self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.socket).poll_write(context, bytes)
+        let write = Pin::new(&mut self.socket).poll_write(context, bytes);
+        self.is_full.note(write)
     }
 
     fn poll_write_vectored(
@@ -145,7 +170,8 @@ impl Write for Link {
         context: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.socket).poll_write_vectored(context, slices)
+        let write = Pin::new(&mut self.socket).poll_write_vectored(context, slices);
+        self.is_full.note(write)
     }
 
     fn is_write_vectored(&self) -> bool {

@@ -246,3 +246,21 @@ async fn nothing_leaves_the_sideline_unasked_and_nothing_enters_it_unsaid() {
     asking.exits(0).await;
     assert_eq!(world.succeeds("sideline list --json").await.pairs(), [("b".into(), 0)]);
 }
+
+#[tokio::test]
+async fn a_service_that_answers_before_it_reads_still_gets_the_whole_body() {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    let world = World::new(1).await;
+    let length = 9 << 20;
+    world.kinesis.put("orders", "k", &vec![b'x'; length]);
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let run = world.start(&format!("run --until-caught-up --sink http://{}/in", listener.local_addr().unwrap()));
+    let (mut socket, _) = listener.accept().await.unwrap();
+    socket.read_u8().await.unwrap();
+    socket.write_all(b"HTTP/1.1 202 Accepted\r\ncontent-length: 0\r\n\r\n").await.unwrap();
+    let mut request = Vec::new();
+    socket.read_to_end(&mut request).await.unwrap();
+    assert!(request.len() > length, "only {} bytes came", request.len());
+    run.exits(0).await;
+}
