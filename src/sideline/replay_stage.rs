@@ -76,7 +76,11 @@ impl ReplayStage {
         let logs = Logs { done, ..Logs::default() };
         let (feed, records) = mpsc::unbounded_channel();
         let source = Feed { records: records.into(), logs: logs.clone(), stop };
-        let stage = Dmux::new(settings).for_replay().connect_with_sideline(source, Impatient(sink), logs.clone())?;
+        let stage = Dmux::new(settings).for_replay().connect_with_sideline(
+            source,
+            Impatient { sink, logs: logs.clone() },
+            logs.clone(),
+        )?;
         let ended = CancellationToken::new();
         let on_end = ended.clone().drop_guard();
         let outcome = AbortOnDropHandle::new(tokio::spawn(async move {
@@ -160,7 +164,9 @@ impl Sideline<Record> for Logs {
     async fn park(&self, record: &Record, cause: &Cause) -> Result<()> {
         let failure = Error::new(ErrorKind::Sink, format_args!("the sink failed with {}", cause.error));
         if let Some(log) = self.of(record) {
-            log.update(|progress| progress.stopped = Some(failure.clone()));
+            log.update(|progress| {
+                progress.stopped.get_or_insert_with(|| failure.clone());
+            });
         }
         Ok(())
     }
@@ -172,7 +178,15 @@ impl Sideline<Record> for Logs {
 
 /// Somebody is waiting for the replay, so every failure counts, and none ends the other keys.
 #[derive(Clone)]
-struct Impatient<K>(K);
+struct Impatient<K> {
+    sink: K,
+    logs: Logs,
+}
+
+/// For a record that still waited when its key's replay ended. Another replay may have passed it since.
+fn stopped() -> Failure {
+    Failure::reject("a replay that has stopped")
+}
 
 fn counted(mut failure: Failure) -> Failure {
     let is_final = matches!(failure.kind, FailureKind::Reject | FailureKind::Fatal);
@@ -182,22 +196,29 @@ fn counted(mut failure: Failure) -> Failure {
 
 impl<K: Sink<Record>> Sink<Record> for Impatient<K> {
     async fn consume(&mut self, record: &Record) -> Result<(), Failure> {
-        self.0.consume(record).await.map_err(counted)
+        if self.logs.is_parked(record) {
+            return Err(stopped());
+        }
+        self.sink.consume(record).await.map_err(counted)
     }
 
     async fn consume_batch(&mut self, records: &[Record]) -> Result<(), Failure> {
-        self.0.consume_batch(records).await.map_err(counted)
+        let open = records.iter().take_while(|record| !self.logs.is_parked(record)).count();
+        if open > 0 {
+            self.sink.consume_batch(&records[..open]).await.map_err(counted)?;
+        }
+        if open < records.len() { Err(stopped().at(open)) } else { Ok(()) }
     }
 
     fn batch_group(&self, record: &Record) -> u64 {
-        self.0.batch_group(record)
+        self.sink.batch_group(record)
     }
 
     fn batch_share(&self, record: &Record) -> f32 {
-        self.0.batch_share(record)
+        self.sink.batch_share(record)
     }
 
     fn retry_delay(&self, failures: u32) -> Duration {
-        self.0.retry_delay(failures)
+        self.sink.retry_delay(failures)
     }
 }
