@@ -81,6 +81,9 @@ pub(crate) struct Holding {
     pub unsettled_ms: Option<i64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stall: Option<Stall>,
+    /// The stream's, for a `status` that cannot list it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retention_ms: Option<i64>,
     /// The `source.until` at which its reading has stopped. Its descendants then hold nothing earlier.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stopped_at: Option<i64>,
@@ -100,7 +103,22 @@ pub(crate) struct Completion {
 
 impl Holding {
     pub fn new(activity: Activity, lag_ms: Option<i64>) -> Self {
-        Self { activity, lag_ms, unsettled_ms: None, stall: None, stopped_at: None, completion: None }
+        Self {
+            activity,
+            lag_ms,
+            unsettled_ms: None,
+            stall: None,
+            retention_ms: None,
+            stopped_at: None,
+            completion: None,
+        }
+    }
+
+    /// Whether all is settled that had arrived when the service's clock read `time`. That clock is read to the second,
+    /// so within the next second only a read that has reached the shard's tip proves it.
+    pub fn is_settled_past(&self, time: i64, through: Option<i64>) -> bool {
+        let is_at_tip = self.lag_ms == Some(0) && self.unsettled_ms.is_none() && self.stopped_at.is_none();
+        through >= Some(if is_at_tip { time } else { time.saturating_add(1000) })
     }
 }
 
@@ -188,5 +206,18 @@ impl Snapshot {
     pub(crate) fn is_live_at(&self, now: i64) -> bool {
         // The service's clock is read to the second.
         !self.stopped && now.saturating_sub(self.time) <= self.timeout_ms().saturating_add(1000)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn within_the_clocks_second_only_the_tip_proves_that_all_is_settled() {
+        let at_tip = Holding::new(Activity::ended(), Some(0));
+        let stopped_early = Holding { stopped_at: Some(0), ..at_tip.clone() };
+        assert!(at_tip.is_settled_past(5000, Some(5300)) && !at_tip.is_settled_past(5000, Some(4999)));
+        assert!(!stopped_early.is_settled_past(5000, Some(5300)) && stopped_early.is_settled_past(5000, Some(6000)));
     }
 }

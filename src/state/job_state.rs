@@ -103,9 +103,11 @@ impl JobState {
         }
         // A write can be frozen for any time. It is harmless only once the job has stored its records too.
         let abandoned_at = self.snapshots().filter_map(|last| last.abandoned_at).max()?;
-        let owned =
-            self.snapshots().flat_map(|last| last.shards()).filter_map(|shard| self.positions.get(&shard.key()));
-        let behind = { owned }.find(|shard| !shard.ended && shard.through < Some(abandoned_at))?;
+        let behind = self.snapshots().flat_map(|last| &last.shards).find_map(|entry| {
+            let holding = entry.owned.as_ref()?;
+            let shard = self.positions.get(&entry.checkpoint.key())?;
+            (!shard.ended && !holding.is_settled_past(abandoned_at, shard.through)).then_some(shard)
+        })?;
         Some(format!("a process that was replaced may still write records of {} that are unsettled", behind.key()))
     }
 
