@@ -23,7 +23,7 @@ pub(crate) fn confirm(question: &str, yes: bool) -> anyhow::Result<()> {
     let mut answer = String::new();
     if io::stdin().read_line(&mut answer)? == 0 {
         writeln!(io::stderr())?;
-        bail!(Error::setting("--yes", "pass it to confirm, since stdin gave no answer; nothing was changed"));
+        bail!(Error::setting("--yes", "stdin gave no answer, so nothing was changed; pass --yes to confirm"));
     }
     if !matches!(answer.trim().to_lowercase().as_str(), "y" | "yes") {
         bail!("nothing was changed");

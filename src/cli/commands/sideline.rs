@@ -21,6 +21,7 @@ use crate::util::text::{counted, printable};
 use crate::util::{Error, Result, time};
 
 const PREVIEW_CHARS: usize = 68;
+const RECORD_HEADER: [&str; 5] = ["STREAM", "KEY", "OFFSET", "PARKED AT", "ATTEMPTS"];
 
 async fn open(context: &Context) -> Result<StoreSideline> {
     Ok(StoreSideline::new(context.store().await?, &Default::default()))
@@ -49,7 +50,7 @@ pub(crate) async fn list(context: &Context, key: Option<&str>, json: bool) -> an
         (true, _) if written.as_ref().is_err_and(|cause| cause.kind() == io::ErrorKind::BrokenPipe) => {}
         (true, _) => written?,
         (false, true) => say_nothing_is_parked(context, key).await?,
-        (false, false) => say(table(["STREAM", "KEY", "OFFSET", "PARKED AT", "ATTEMPTS"], rows))?,
+        (false, false) => say(table(RECORD_HEADER, rows))?,
     }
     Ok(())
 }
@@ -263,12 +264,13 @@ fn require_one_key(count: usize) -> anyhow::Result<()> {
     }
 }
 
-/// The record is printed first, so that the user has a copy whatever happens next.
+/// The record is printed before it is discarded, so that the user has a copy whatever happens next.
 fn confirm_skip(first: Option<ParkedRecord>, keys: &Keys) -> anyhow::Result<Record> {
     let first = first.context("that key has no parked record")?;
     let record = first.record.clone();
+    let shown = table(RECORD_HEADER, [row(&first)]);
+    confirm(&format!("{shown}\nDiscard this record for good?"), keys.yes)?;
     write_json_line(first)?;
-    confirm("Discard this record for good?", keys.yes)?;
     Ok(record)
 }
 

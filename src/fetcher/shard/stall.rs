@@ -51,11 +51,22 @@ pub(crate) struct StallWatch {
     fed: Instant,
     /// When the task last began to try, after a success or a wait.
     trying_since: Instant,
+    /// The first of the failed reads since the last success, and how long after it the last came.
+    first_failure: Option<Instant>,
+    failing_for: Duration,
 }
 
 impl StallWatch {
     pub fn new(now: Instant) -> Self {
-        Self { waiting_at: None, moved: now, read: now, fed: now, trying_since: now }
+        Self {
+            waiting_at: None,
+            moved: now,
+            read: now,
+            fed: now,
+            trying_since: now,
+            first_failure: None,
+            failing_for: Duration::ZERO,
+        }
     }
 
     pub fn note_position(&mut self, waiting_at: Option<u64>, now: impl FnOnce() -> Instant) {
@@ -66,10 +77,16 @@ impl StallWatch {
 
     pub fn note_read(&mut self, has_records: bool, now: Instant) {
         self.read = now;
+        self.first_failure = None;
+        self.failing_for = Duration::ZERO;
         self.trying_since = now;
         if has_records {
             self.fed = now;
         }
+    }
+
+    pub fn note_failure(&mut self, now: Instant) {
+        self.failing_for = now - *self.first_failure.get_or_insert(now);
     }
 
     pub fn note_released(&mut self, now: Instant) {
@@ -91,6 +108,8 @@ impl StallWatch {
         }
         let is_read_overdue = now - self.trying_since >= poll_interval.saturating_add(grace);
         match reading {
+            // Short waits between the failures must not hide them.
+            Reading::Trying | Reading::HeldBack if self.failing_for >= grace => Some(Stall::Unread),
             Reading::Trying if is_read_overdue => Some(Stall::Unread),
             Reading::HeldBack if is_read_overdue && !has_waiting_records && stood_for >= grace => Some(Stall::Waiting),
             _ => None,
@@ -135,5 +154,8 @@ mod tests {
         assert_eq!(watch.stall(Reading::Trying, limits(MINUTE, false), late), Some(Stall::Unread));
         watch.note_released(late);
         assert_eq!(watch.stall(Reading::Trying, limits(MINUTE, false), late), None);
+        watch.note_failure(start);
+        watch.note_failure(late);
+        assert_eq!(watch.stall(Reading::HeldBack, limits(MINUTE, false), late), Some(Stall::Unread));
     }
 }

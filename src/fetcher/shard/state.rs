@@ -106,6 +106,7 @@ impl ShardReport {
             lag_ms: self.lag.map(time::millis),
             unsettled_ms: (!self.unsettled.is_zero()).then(|| time::millis(self.unsettled)),
             stall: self.stall,
+            retention_ms: self.retention.map(time::millis),
             stopped_at: self.stopped_at,
             completion: self.completion,
         }

@@ -97,6 +97,7 @@ impl<T: Send + 'static> ShardTask<T> {
                 }
                 Err(error) => {
                     drop(reservation);
+                    self.context.update(|state| state.stall_watch.note_failure(time::now()));
                     if let Some(cutter) = &mut self.cutter {
                         cutter.rewind();
                     }

@@ -78,6 +78,11 @@ impl Commands {
         self.streams = streams.iter().map(|stream| flag("--stream", stream)).collect();
     }
 
+    /// For settings that lack the job's sink. Without one, a command would print the records.
+    pub fn ask_for_sink(&mut self) {
+        self.sink = r#" --sink "${SINK:?set it to the sink of the job, and add any --format}""#.into();
+    }
+
     pub fn set_admin(&mut self, address: SocketAddr) {
         self.admin = Some(address);
     }

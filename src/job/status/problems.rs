@@ -84,6 +84,9 @@ fn remedy_for(shard: &ShardStatus, restart: Restart) -> Option<&'static str> {
         (Reason::NoLiveOwner, _) if restart.is_fleet => "start a member, if no live one takes over within seconds",
         (Reason::NoLiveOwner, _) => "start the missing subtask",
         (Reason::StoreFailing, _) => "fix the state store, or the access to it",
+        (Reason::SinkFailing, _) if detail.contains("status 404") => {
+            "the log has the URL that was requested; the default format adds to the path, and --format json does not"
+        }
         (Reason::SinkFailing, _) => {
             "fix the sink, and delivery resumes automatically; if it refuses only this record, dmux.sideline can park its key"
         }
@@ -190,8 +193,7 @@ pub(super) fn find(findings: &Findings<'_>, restart: Restart, commands: &Command
     problems.extend(of_subtasks(findings, commands));
     problems.extend(of_expiry(findings.shards, commands));
     if findings.parked_keys > 0 {
-        let remedy =
-            "fix what made the sink refuse the first record, or drop that one with `sideline skip`; then replay";
+        let remedy = "fix what made the sink refuse the first record, or discard only that one with `sideline skip`; then replay";
         problems.push(Problem::new(
             format!("{} parked", counted(findings.parked_keys, "key")),
             remedy,
@@ -208,7 +210,7 @@ pub(super) fn notices(latest: &[&Snapshot], now: i64) -> Vec<String> {
         let ago = duration::format(time::between(0, (now - death.at) / 1000 * 1000));
         let index = last.subtask.index;
         Some(match (&death.member, last.running_member()) {
-            (Some(dead), Some(heir)) => format!("member {dead} died, and {heir} took subtask {index} over {ago} ago"),
+            (Some(dead), Some(heir)) => format!("member {dead} died, and {heir} took over subtask {index}, {ago} ago"),
             _ if last.stopped => format!("a process of subtask {index} died or failed {ago} ago"),
             _ => format!("a process of subtask {index} died or failed {ago} ago, and another has taken over"),
         })

@@ -47,19 +47,20 @@ impl ShardStatus {
     pub fn new(
         checkpoint: &Checkpoint,
         owner: Option<u32>,
-        Holding { activity, lag_ms, unsettled_ms, stall, .. }: Holding,
+        Holding { activity, lag_ms, unsettled_ms, stall, retention_ms, .. }: Holding,
         retention: Option<Duration>,
         now: i64,
     ) -> Self {
-        let expires_in_ms = retention
-            .zip(unsettled_for(checkpoint, now))
-            .map(|(retention, age)| (time::millis(retention) - age).max(0));
+        let retention = retention.map(time::millis).or(retention_ms);
+        let expires_in_ms =
+            retention.zip(unsettled_for(checkpoint, now)).map(|(retention, age)| (retention - age).max(0));
         // A read that crosses an empty stretch at the start of a shard is far behind too, with no record at stake.
-        let may_have_records = unsettled_ms.is_some() || activity.reason != Reason::CatchingUp;
+        let may_have_records =
+            unsettled_ms.is_some() || checkpoint.sequence.is_some() || activity.reason != Reason::CatchingUp;
         let is_expiring = may_have_records
             && activity.reason < Reason::CaughtUp
             && activity.reason != Reason::WaitingForParent
-            && expires_in_ms.zip(retention).is_some_and(|(left, retention)| left < time::millis(retention) / 4);
+            && expires_in_ms.zip(retention).is_some_and(|(left, retention)| left < retention / 4);
         let Checkpoint { subsequence, ended, watermark, .. } = *checkpoint;
         Self {
             key: checkpoint.key(),

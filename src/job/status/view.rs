@@ -16,7 +16,7 @@ use crate::record::StreamStart;
 use crate::sideline::{ParkedSample, StoreSideline};
 use crate::sink::SinkSideline;
 use crate::source::{Listed, Listing, RecordPublisher};
-use crate::state::{Loader, StateStore};
+use crate::state::{Loader, RunIdentity, StateStore, StreamIdentity};
 use crate::util::{Result, time};
 
 const LISTING_TIMEOUT: Duration = Duration::from_secs(5);
@@ -77,6 +77,10 @@ impl JobView {
         }
         let names = named.unwrap_or_else(|| starts.keys().cloned().collect());
         anyhow::ensure!(!names.is_empty(), "{store} holds no job; pass the job's --config or --state");
+        let streams = names.iter().map(|name| StreamIdentity::new(name, None)).collect();
+        if !context.sink.is_named() && store.check_job(&RunIdentity { streams, ..context.identity()? }).await.is_err() {
+            commands.ask_for_sink();
+        }
         let streams = Streams::Asked { publishers: context.publishers(&names).await, starts };
         // A status needs none of the sink's files, such as its password, so it is shown without them too.
         let sink_sideline = context.own_sideline().await.inspect_err(|error| tracing::warn!("{error}")).ok().flatten();
@@ -97,6 +101,11 @@ impl JobView {
             tokio::try_join!(self.loader.load(), self.store.last_heartbeats(), self.parked.refresh(&sideline))?;
         let Listings { by_stream, mut warnings, now } = listings;
         warnings.extend(by_stream.iter().filter_map(|(name, listing)| listing.warning(name)));
+        if state.latest.is_empty() {
+            let store = &self.store;
+            warnings
+                .push(format!("{store} holds no job yet; if the job has run, check --state and the working directory"));
+        }
         if let Some(sideline) = &self.sink_sideline {
             match timeout(LISTING_TIMEOUT, sideline.keys()).await {
                 Ok(Ok(keys)) => self.parked.add(keys),

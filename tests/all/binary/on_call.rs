@@ -86,6 +86,23 @@ async fn a_stream_that_only_the_job_cannot_list_is_a_problem_until_it_can() {
 }
 
 #[tokio::test]
+async fn records_near_their_expiry_are_a_problem_even_for_a_status_that_cannot_list() {
+    let mut world = World::with_http(1).await;
+    world.http.status(|_, _| 500);
+    let arrival = jiff::Timestamp::now().as_millisecond() - 20 * 3_600_000;
+    world.kinesis.put_in_shard(
+        "orders",
+        0,
+        Some("k"),
+        &world.written.next("k").to_string().into_bytes(),
+        Some(arrival),
+    );
+    let _run = world.start("run");
+    world.settings["source"]["streams"] = json!(["absent"]);
+    world.until_problem("expire in about").await;
+}
+
+#[tokio::test]
 async fn a_death_is_a_notice_and_three_are_a_problem_but_a_clean_stop_is_neither() {
     let world = World::new(1).await;
     world.catch_up(1).await;
@@ -133,6 +150,7 @@ async fn a_shown_command_works_in_any_folder_and_a_bare_one_is_refused() {
     for command in ["replay --all", "drop --all", "skip --key k0"] {
         Process::start(&mut world.bare(&format!("sideline {command} --yes"))).exits(2).await.saying(&["holds no job"]);
     }
+    Process::start(&mut world.bare("status --state state")).exits(0).await.saying(&["${SINK:?"]);
     let shown = world.succeeds("status").await.stdout();
     let command = shown[shown.find("shardmux sideline replay").unwrap()..].split("\n\n").next().unwrap();
     let binary = std::path::Path::new(env!("CARGO_BIN_EXE_shardmux"));
@@ -146,7 +164,7 @@ async fn a_shown_command_works_in_any_folder_and_a_bare_one_is_refused() {
 #[tokio::test]
 async fn skip_discards_one_record_at_a_time_and_the_last_hands_the_key_back() {
     let world = World::with_parked_keys().await;
-    world.start("sideline skip --key k0").exits(2).await.saying(&["--yes"]);
+    assert!(world.start("sideline skip --key k0").exits(2).await.saying(&["status 422", "--yes"]).stdout().is_empty());
     for n in 0..3 {
         assert_eq!(world.succeeds("sideline skip --key k0 --yes").await.pairs(), [("k0".into(), n)]);
     }

@@ -213,8 +213,13 @@ impl Trial {
 
     async fn delete_state(&self) -> anyhow::Result<()> {
         let files = FileStore::at_url(&self.state, &self.aws)?;
-        for file in files.list("").await?.files {
-            files.delete(&file.path).await?;
+        let mut folders = vec![String::new()];
+        while let Some(folder) = folders.pop() {
+            let entries = files.list(&folder).await?;
+            folders.extend(entries.folders);
+            for file in entries.files {
+                files.delete(&file.path).await?;
+            }
         }
         Ok(())
     }
