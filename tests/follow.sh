@@ -20,7 +20,7 @@ follow() (
   # What a page leaves running ends with it.
   echo "trap 'jobs -p | xargs --no-run-if-empty kill || true' EXIT" >"$folder/page.sh"
   awk '/^```/ { is_inside = ($0 == "```sh"); next } is_inside' "$1" >>"$folder/page.sh"
-  cp -r "$root/examples" "$root/java" "$folder"
+  cp -R "$root/examples" "$root/java" "$folder"
   if [ -d "$root/target/java/kcl" ]; then mkdir -p "$folder/target/java" && ln -s "$root/target/java/kcl" "$folder/target/java"; fi
   cd "$folder"
   timeout 300 bash -euo pipefail -x page.sh </dev/null >page.log 2>&1 || { tail -n 40 page.log; exit 1; }
