@@ -9,6 +9,7 @@ shift
 
 follow() (
   folder=$(mktemp -d)
+  touch "$folder/demo.log"
   shardmux demo --serve >"$folder/demo.log" &
   demo=$!
   trap 'kill "$demo"; rm -rf "$folder"' EXIT

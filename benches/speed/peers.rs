@@ -163,9 +163,19 @@ impl Run {
 
     /// Gives when the first processor started.
     fn wait_until_ready(&self) -> anyhow::Result<f64> {
-        let started = self.next_mark()?.seconds;
-        self.next_mark()?;
+        let started = self.wait_for("started")?.seconds;
+        self.wait_for("ready")?;
         Ok(started)
+    }
+
+    /// KCL's logger prints lines of its own.
+    fn wait_for(&self, word: &str) -> anyhow::Result<Mark> {
+        loop {
+            let mark = self.next_mark()?;
+            if mark.word == word {
+                return Ok(mark);
+            }
+        }
     }
 
     fn measure(mut self) -> anyhow::Result<Figures> {

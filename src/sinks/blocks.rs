@@ -20,6 +20,7 @@ impl Blocks {
     }
 
     /// Takes out the blocks that are full.
+    #[cfg_attr(not(feature = "iceberg"), allow(dead_code, reason = "only Iceberg uploads a file while it grows"))]
     pub fn take_full(&mut self) -> Vec<Bytes> {
         std::mem::take(&mut self.full)
     }
