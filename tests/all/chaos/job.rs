@@ -360,6 +360,16 @@ impl Job {
         }
     }
 
+    /// The one case that needs a fence. Random faults meet it too seldom to show a planted bug.
+    pub async fn rescale_past_a_frozen_subtask(&mut self) {
+        self.parallelism = 1;
+        self.revive();
+        sleep(ms(3000)).await;
+        self.world.trouble_for(12_000);
+        self.power(0).freeze(12_000);
+        self.parallelism = 2;
+    }
+
     /// Makes the reads or the sink hang without an error. `status` must not stay green while no position moves.
     pub async fn hang(&mut self) -> Result<(), String> {
         let world = self.world.clone();

@@ -54,6 +54,10 @@ fn run(seed: u64, bug: Option<Bug>) -> Result<Vec<String>, String> {
             Some(bug) => crashes && matches!(bug, Bug::MixesGenerations | Bug::ForgetsTheSwitch),
             None => crashes && seed % 7 < 3,
         };
+        if bug == Some(Bug::FencesNobody) {
+            job.rescale_past_a_frozen_subtask().await;
+            return job.calm_down().await;
+        }
         job.world.set_stormy(true);
         for _ in 0..STEPS {
             job.revive();

@@ -50,8 +50,9 @@ async fn each_type_takes_what_fits_exactly_and_parks_the_rest() {
     }
     assert_eq!(world.succeeds("sideline list --json").await.lines().len(), 2 * cases.len());
     let listed = world.succeeds("sideline list --json").await.lines();
-    let skip = format!("sideline skip --yes --key {}", listed[0]["key"].as_str().unwrap());
-    assert_eq!(world.succeeds(&skip).await.lines(), listed[..1]);
+    let mut skip = world.command("sideline skip --yes");
+    let skipped = crate::support::process::Process::start(skip.args(["--key", "bad 0"])).exits(0).await.lines();
+    assert!(skipped.len() == 1 && skipped[0]["key"] == "bad 0" && listed.contains(&skipped[0]));
     assert_eq!(world.succeeds("sideline list --json").await.lines().len(), listed.len() - 1);
     world.succeeds("sideline drop --all --yes").await;
     assert_eq!(database.sql("SELECT count(*) FROM shardmux_sideline"), "0");
